@@ -1,0 +1,200 @@
+#include "protocol/infer_request.h"
+
+#include "protocol/name.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static Status read_flag(const InferRequest *request, const json_t *node, const char *name,
+                        bool *flag) {
+    if (!node) return STATUS_OK;
+    return status_about(json_document_scalar(&request->document, node, DATATYPE_BOOL, flag),
+                        "parameter", name);
+}
+
+static Status read_resident_name(const json_t *node, const char **name) {
+    if (!json_is_string(node)) return fail(STATUS_BAD_NAME, "a tensor's name must be a string");
+    *name = json_string_value(node);
+    return name_check(*name);
+}
+
+static Status read_parameters(const json_t *owner, json_t **parameters) {
+    *parameters = json_member(owner, "parameters");
+    if (*parameters && !json_is_object(*parameters))
+        return fail(STATUS_BAD_REQUEST, "\"parameters\" must be an object");
+    return STATUS_OK;
+}
+
+static Status parse_input_object(InferRequest *request, json_t *node, RequestInput *input) {
+    static const char *const keys[] = {"name", "datatype", "shape", "data", "parameters", NULL};
+    static const char *const parameter_keys[] = {"binary_data_size", NULL};
+    json_t *parameters = NULL;
+    TRY(json_check_keys(node, "key", keys));
+    TRY(read_parameters(node, &parameters));
+    TRY(json_check_keys(parameters, "parameter", parameter_keys));
+    TRY(tensor_json_parse(&request->document, node, &input->tensor));
+    const json_t *size = json_member(parameters, "binary_data_size");
+    if (!size == !input->tensor.data.start)
+        return fail(STATUS_BAD_REQUEST,
+                    "it needs either \"data\" or the parameter \"binary_data_size\"");
+    if (!size) return STATUS_OK;
+    input->source = SOURCE_BINARY;
+    return status_about(
+        json_document_scalar(&request->document, size, DATATYPE_UINT64, &input->binary_size),
+        "parameter", "binary_data_size");
+}
+
+static Status parse_input_value(InferRequest *request, json_t *node, RequestInput *input) {
+    if (json_is_object(node)) return parse_input_object(request, node, input);
+    if (!json_is_string(node)) return tensor_json_parse(&request->document, node, &input->tensor);
+    input->source = SOURCE_RESIDENT;
+    return read_resident_name(node, &input->resident);
+}
+
+static Status add_input(InferRequest *request, const char *name, json_t *node) {
+    RequestInput *input = &request->inputs[request->input_count++];
+    input->name = name;
+    return status_about(parse_input_value(request, node, input), "input", name);
+}
+
+static Status parse_inputs(InferRequest *request, json_t *inputs) {
+    const char *name = NULL;
+    json_t *node = NULL;
+    json_object_foreach(inputs, name, node) TRY(add_input(request, name, node));
+    for (size_t i = 0; i < json_array_size(inputs); i++) {
+        node = json_array_get(inputs, i);
+        name = json_string_value(json_object_get(node, "name"));
+        if (!name) return fail(STATUS_BAD_REQUEST, "input %zu must be an object with a name", i);
+        TRY(add_input(request, name, node));
+    }
+    return STATUS_OK;
+}
+
+static Status parse_output_object(InferRequest *request, json_t *node, RequestOutput *output) {
+    static const char *const keys[] = {"name", "parameters", NULL};
+    static const char *const parameter_keys[] = {"binary_data", NULL};
+    json_t *parameters = NULL;
+    TRY(json_check_keys(node, "key", keys));
+    TRY(read_parameters(node, &parameters));
+    TRY(json_check_keys(parameters, "parameter", parameter_keys));
+    return read_flag(request, json_member(parameters, "binary_data"), "binary_data",
+                     &output->binary);
+}
+
+static Status parse_outputs(InferRequest *request, json_t *node) {
+    const json_t *outputs = json_document_list(&request->document, node);
+    if (!outputs) return fail(STATUS_BAD_REQUEST, "\"outputs\" must be a list of names or objects");
+    request->outputs = calloc(json_array_size(outputs) + 1, sizeof *request->outputs);
+    if (!request->outputs) return fail_out_of_host_memory();
+    for (size_t i = 0; i < json_array_size(outputs); i++) {
+        json_t *each = json_array_get(outputs, i);
+        RequestOutput *output = &request->outputs[request->output_count++];
+        output->name = json_string_value(json_is_object(each) ? json_member(each, "name") : each);
+        if (!output->name) return fail(STATUS_BAD_REQUEST, "output %zu has no name", i);
+        output->binary = request->binary_outputs && json_is_string(each);
+        if (json_is_object(each))
+            TRY(status_about(parse_output_object(request, each, output), "output", output->name));
+    }
+    return STATUS_OK;
+}
+
+static const char *after_prefix(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+// Triton's clients may send these with any request.
+static bool is_reserved_by_triton(const char *key) {
+    static const char *const reserved[] = {"sequence_id", "sequence_start", "sequence_end",
+                                           "priority",    "timeout",        "headers"};
+    for (size_t i = 0; i < COUNT_OF(reserved); i++)
+        if (strcmp(key, reserved[i]) == 0) return true;
+    return after_prefix(key, "triton_") != NULL;
+}
+
+static Status sort_parameter(InferRequest *request, const char *key, json_t *node) {
+    const char *input_name = after_prefix(key, "input.");
+    if (input_name) {
+        RequestInput *input = &request->inputs[request->input_count++];
+        *input = (RequestInput){.name = input_name, .source = SOURCE_RESIDENT};
+        return status_about(read_resident_name(node, &input->resident), "parameter", key);
+    }
+    const char *output_name = after_prefix(key, "store.");
+    if (output_name) {
+        RequestStore *store = &request->stores[request->store_count++];
+        store->output = output_name;
+        return status_about(read_resident_name(node, &store->resident), "parameter", key);
+    }
+    if (strcmp(key, "binary_data_output") == 0)
+        return read_flag(request, node, key, &request->binary_outputs);
+    if (is_reserved_by_triton(key)) return STATUS_OK;
+    if (!request->parameters) request->parameters = json_object();
+    const bool kept = json_object_set_nocheck(request->parameters, key, node) == 0;
+    return kept ? STATUS_OK : fail_out_of_host_memory();
+}
+
+static Status sort_parameters(InferRequest *request, json_t *parameters) {
+    const char *key = NULL;
+    json_t *node = NULL;
+    json_object_foreach(parameters, key, node) TRY(sort_parameter(request, key, node));
+    return STATUS_OK;
+}
+
+// Any parameter may turn out to be an input or a store.
+static Status make_room(InferRequest *request, size_t listed_inputs, const json_t *parameters) {
+    const size_t extra = json_object_size(parameters) + 1;
+    request->inputs = calloc(listed_inputs + extra, sizeof *request->inputs);
+    request->stores = calloc(extra, sizeof *request->stores);
+    return request->inputs && request->stores ? STATUS_OK : fail_out_of_host_memory();
+}
+
+Status infer_request_parse(InferRequest *request, const char *text, size_t size) {
+    static const char *const keys[] = {"id", "inputs", "outputs", "parameters", "model_name", NULL};
+    *request = (InferRequest){0};
+    TRY(json_document_parse(&request->document, text, size));
+    json_t *root = request->document.root;
+    if (!json_is_object(root))
+        return fail(STATUS_BAD_REQUEST, "the request must be a JSON object with \"inputs\"");
+    TRY(json_check_keys(root, "key", keys));
+    request->id = json_string_value(json_member(root, "id"));
+    if (json_member(root, "id") && !request->id)
+        return fail(STATUS_BAD_REQUEST, "\"id\" must be a string");
+
+    json_t *inputs = json_member(root, "inputs");
+    if (inputs && !json_is_object(inputs)) {
+        inputs = json_document_list(&request->document, inputs);
+        if (!inputs)
+            return fail(STATUS_BAD_REQUEST, "\"inputs\" must be an object or a list of objects");
+    }
+    json_t *parameters = NULL;
+    TRY(read_parameters(root, &parameters));
+    TRY(make_room(request, json_array_size(inputs) + json_object_size(inputs), parameters));
+    TRY(parse_inputs(request, inputs));
+    TRY(sort_parameters(request, parameters));
+    json_t *outputs = json_member(root, "outputs");
+    return outputs ? parse_outputs(request, outputs) : STATUS_OK;
+}
+
+Status infer_request_from_query(InferRequest *request, json_t *query, size_t body_size) {
+    *request = (InferRequest){.document.root = query, .binary_outputs = true};
+    TRY(make_room(request, 1, query));
+    RequestInput *input = &request->inputs[request->input_count++];
+    *input = (RequestInput){.source = SOURCE_BINARY, .binary_size = body_size};
+    input->tensor.datatype = DATATYPE_FP32;
+    const char *datatype = json_string_value(json_object_get(query, "datatype"));
+    const char *shape = json_string_value(json_object_get(query, "shape"));
+    if (datatype) TRY(datatype_parse(datatype, &input->tensor.datatype));
+    if (shape) TRY(shape_parse(shape, &input->tensor.shape));
+    input->tensor.has_shape = shape != NULL;
+    json_object_del(query, "datatype");
+    json_object_del(query, "shape");
+    return sort_parameters(request, query);
+}
+
+void infer_request_free(InferRequest *request) {
+    json_decref(request->parameters);
+    json_document_free(&request->document);
+    free(request->inputs);
+    free(request->outputs);
+    free(request->stores);
+    *request = (InferRequest){0};
+}

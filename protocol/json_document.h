@@ -1,0 +1,44 @@
+// A JSON request. A scanner cuts out every number and every array of numbers as a span of the
+// text, and jansson reads the rest, the envelope, in which each span stands as its index. So tensor
+// data costs no tree, and may hold NaN and 64-bit integers, which jansson refuses.
+//
+// A jansson integer in `root` is therefore never a value: read numbers through this header.
+#pragma once
+
+#include "protocol/json_array.h"
+
+#include <jansson.h>
+
+enum { MAX_JSON_ENVELOPE = 16 << 20, MAX_JSON_DEPTH = 32 };
+
+typedef struct {
+    json_t *root;
+    JsonSpan *spans;
+    size_t span_count;
+    json_t *reparsed; // keeps what json_document_list() made
+} JsonDocument;
+
+// `text` ends in a NUL and outlives the document. Free the document whatever the result.
+Status json_document_parse(JsonDocument *document, const char *text, size_t size);
+void json_document_free(JsonDocument *document);
+
+// Whether `node` is a number, a boolean or an array of them, and if so its text.
+bool json_document_span(const JsonDocument *document, const json_t *node, JsonSpan *span);
+
+// `node` as an array of strings or objects, or NULL if it is none.
+json_t *json_document_list(JsonDocument *document, json_t *node);
+
+// One number, or true or false, as a `datatype`. A string that holds one serves too, since a query
+// string has no types.
+Status json_document_scalar(const JsonDocument *document, const json_t *node, Datatype datatype,
+                            void *value);
+
+// A flat array of at most `capacity` numbers.
+Status json_document_numbers(const JsonDocument *document, const json_t *node, Datatype datatype,
+                             void *values, size_t capacity, size_t *count);
+
+// Refuses a key that is not in `known`, which ends in NULL. `kind` is what to call a key.
+Status json_check_keys(json_t *object, const char *kind, const char *const *known);
+
+// The member, or NULL if it is missing or null: some clients write null for what is unset.
+json_t *json_member(const json_t *object, const char *key);

@@ -1,0 +1,67 @@
+#include "protocol/shape.h"
+
+#include "protocol/number_text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+Status shape_append(Shape *shape, int64_t dimension) {
+    if (shape->rank == MAX_RANK)
+        return fail(STATUS_BAD_SHAPE, "a shape has at most %d dimensions", MAX_RANK);
+    if (dimension < 0)
+        return fail(STATUS_BAD_SHAPE, "dimension %d of the shape is negative (%" PRId64 ")",
+                    shape->rank, dimension);
+    // Zeros count as ones: kernels multiply any subset of the dimensions.
+    size_t room = MAX_ELEMENTS;
+    for (int i = 0; i < shape->rank; i++) room /= max_size(shape->dims[i], 1);
+    if ((size_t)dimension > room)
+        return fail(STATUS_BAD_SHAPE, "the shape is too large: it describes over 2^46 elements");
+    shape->dims[shape->rank++] = (size_t)dimension;
+    return STATUS_OK;
+}
+
+Status shape_parse(const char *text, Shape *shape) {
+    *shape = (Shape){0};
+    if (*text == '\0') return STATUS_OK;
+    for (const char *at = text;; at++) {
+        at += strspn(at, " ");
+        int64_t dimension = 0;
+        at = number_parse_int64(at, at + strlen(at), &dimension);
+        if (!at || (*at != ',' && *at != '\0'))
+            return fail(STATUS_BAD_SHAPE, "the shape \"%.64s\" is not a list such as 2,3", text);
+        TRY(shape_append(shape, dimension));
+        if (*at == '\0') return STATUS_OK;
+    }
+}
+
+size_t shape_count(const Shape *shape) {
+    size_t count = 1;
+    for (int i = 0; i < shape->rank; i++) count *= shape->dims[i];
+    return count;
+}
+
+size_t shape_bytes(const Shape *shape, Datatype datatype) {
+    return shape_count(shape) * datatype_size(datatype);
+}
+
+bool shape_equal(const Shape *a, const Shape *b) {
+    return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims) == 0;
+}
+
+ShapeText shape_dims_text(const Shape *shape) {
+    ShapeText result = {{0}};
+    char *at = result.text;
+    for (int i = 0; i < shape->rank; i++) {
+        if (i > 0) *at++ = ',';
+        at += snprintf(at, 16, "%zu", shape->dims[i]);
+    }
+    return result;
+}
+
+ShapeText shape_text(const Shape *shape) {
+    ShapeText result;
+    snprintf(result.text, sizeof result.text, "[%.*s]", (int)sizeof result.text - 3,
+             shape_dims_text(shape).text);
+    return result;
+}

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "protocol/datatype.h"
+
+#include <stdint.h>
+
+enum { MAX_RANK = 8 };
+
+// Far above any memory, and low enough that sums and small multiples of sizes cannot overflow.
+#define MAX_ELEMENTS ((size_t)1 << 46)
+
+// Every Shape from outside is built by shape_append(), so its element count cannot overflow.
+typedef struct {
+    int rank;
+    size_t dims[MAX_RANK];
+} Shape;
+
+typedef struct {
+    char text[MAX_RANK * 17 + 3];
+} ShapeText;
+
+Status shape_append(Shape *shape, int64_t dimension);
+
+// Reads "2,3". The empty string is a scalar.
+Status shape_parse(const char *text, Shape *shape);
+
+size_t shape_count(const Shape *shape);
+size_t shape_bytes(const Shape *shape, Datatype datatype);
+bool shape_equal(const Shape *a, const Shape *b);
+
+// "2,3" and "[2,3]". Use `.text` within the calling expression.
+ShapeText shape_dims_text(const Shape *shape);
+ShapeText shape_text(const Shape *shape);
+
+static inline Shape shape_vector(size_t length) {
+    const Shape shape = {1, {length}};
+    return shape;
+}

@@ -1,0 +1,62 @@
+// Every call that can fail returns a Status, and leaves a sentence for the user in its thread.
+#pragma once
+
+// X(constant, code in an error reply, HTTP status)
+#define STATUS_CODES(X)                                                                            \
+    X(STATUS_OK, "ok", 200)                                                                        \
+    X(STATUS_BAD_REQUEST, "bad_request", 400)                                                      \
+    X(STATUS_BAD_JSON, "bad_json", 400)                                                            \
+    X(STATUS_BAD_NAME, "bad_name", 400)                                                            \
+    X(STATUS_BAD_DATA, "bad_data", 400)                                                            \
+    X(STATUS_BAD_PARAMETER, "bad_parameter", 400)                                                  \
+    X(STATUS_BAD_DATATYPE, "bad_datatype", 400)                                                    \
+    X(STATUS_BAD_SHAPE, "bad_shape", 400)                                                          \
+    X(STATUS_SHAPE_MISMATCH, "shape_mismatch", 400)                                                \
+    X(STATUS_MISSING_INPUT, "missing_input", 400)                                                  \
+    X(STATUS_FORBIDDEN, "forbidden", 403)                                                          \
+    X(STATUS_NOT_FOUND, "not_found", 404)                                                          \
+    X(STATUS_METHOD_NOT_ALLOWED, "method_not_allowed", 405)                                        \
+    X(STATUS_CONFLICT, "conflict", 409)                                                            \
+    X(STATUS_STEP_MISMATCH, "step_mismatch", 409)                                                  \
+    X(STATUS_PRECONDITION_FAILED, "precondition_failed", 412)                                      \
+    X(STATUS_TOO_LARGE, "too_large", 413)                                                          \
+    X(STATUS_UNKNOWN_ENCODING, "unknown_encoding", 415)                                            \
+    X(STATUS_BAD_GRADIENT, "bad_gradient", 422)                                                    \
+    X(STATUS_INTERNAL, "internal", 500)                                                            \
+    X(STATUS_UNAVAILABLE, "unavailable", 503)                                                      \
+    X(STATUS_DEVICE_FAILED, "device_failed", 503)                                                  \
+    X(STATUS_OUT_OF_MEMORY, "out_of_memory", 507)
+
+typedef enum {
+#define X(constant, code, http) constant,
+    STATUS_CODES(X)
+#undef X
+} Status;
+
+enum { STATUS_MESSAGE_SIZE = 1024 };
+
+#define PRINTF_LIKE(position) __attribute__((format(printf, (position), (position) + 1)))
+
+// Returns a failure to the caller.
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        const Status tried = (call);                                                               \
+        if (tried != STATUS_OK) return tried;                                                      \
+    } while (0)
+
+// Records why, and yields `status`. A macro, so that static analysis sees the value.
+#define fail(status, ...) (status_set_message(__VA_ARGS__), (status))
+#define fail_out_of_host_memory() fail(STATUS_OUT_OF_MEMORY, "the host is out of memory")
+
+void status_set_message(const char *format, ...) PRINTF_LIKE(1);
+void status_prefix_message(const char *format, ...) PRINTF_LIKE(1);
+const char *status_message(void);
+
+// If `status` is a failure, says what it concerns: `input "x": ...`.
+static inline Status status_about(Status status, const char *kind, const char *name) {
+    if (status != STATUS_OK) status_prefix_message("%s \"%.255s\": ", kind, name);
+    return status;
+}
+
+const char *status_code(Status status);
+unsigned status_http(Status status);

@@ -1,0 +1,83 @@
+#include "protocol/text.h"
+
+#include "protocol/name.h"
+#include "protocol/util.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FIRST_CAPACITY = 256 };
+
+char *text_reserve(Text *text, size_t extra) {
+    if (text->failed) return NULL;
+    if (extra >= text->capacity - text->size) {
+        const size_t capacity =
+            max_size(text->size + extra + 1, max_size(2 * text->capacity, FIRST_CAPACITY));
+        char *data = realloc(text->data, capacity);
+        if (!data) {
+            text->failed = true;
+            return NULL;
+        }
+        data[text->size] = '\0';
+        text->data = data;
+        text->capacity = capacity;
+    }
+    return text->data + text->size;
+}
+
+void text_commit(Text *text, size_t count) {
+    text->size += count;
+    text->data[text->size] = '\0';
+}
+
+void text_append(Text *text, const void *bytes, size_t count) {
+    char *room = text_reserve(text, count);
+    if (!room || count == 0) return;
+    memcpy(room, bytes, count);
+    text_commit(text, count);
+}
+
+void text_append_string(Text *text, const char *string) {
+    text_append(text, string, strlen(string));
+}
+
+void text_printf(Text *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *room = text_reserve(text, length);
+    if (!room) return;
+    va_start(arguments, format);
+    vsnprintf(room, length + 1, format, arguments);
+    va_end(arguments);
+    text_commit(text, length);
+}
+
+void text_append_quoted(Text *text, const char *string) {
+    text_append(text, "\"", 1);
+    for (const char *at = string; *at;) {
+        const size_t length = utf8_character_length(at);
+        if (length == 0)
+            text_append_string(text, "\\ufffd");
+        else if (*at == '"' || *at == '\\')
+            text_printf(text, "\\%c", *at);
+        else if ((unsigned char)*at < 0x20 || *at == 0x7F)
+            text_printf(text, "\\u%04x", (unsigned)*at);
+        else
+            text_append(text, at, length);
+        at += max_size(length, 1);
+    }
+    text_append(text, "\"", 1);
+}
+
+Status text_status(const Text *text) {
+    return text->failed ? fail_out_of_host_memory() : STATUS_OK;
+}
+
+void text_free(Text *text) {
+    free(text->data);
+    *text = (Text){0};
+}
