@@ -1,0 +1,81 @@
+// What a device can do, as a struct of functions.
+//
+// Work is queued on a lane, which one thread uses at a time, and is complete after finish().
+// Queuing never allocates or waits, and returns nothing: finish() reports the first failure.
+// Memory is usable from any lane once allocated, and is released only when no work on it is queued.
+#pragma once
+
+#include "kernels/digitize.h"
+#include "kernels/fault.h"
+#include "kernels/map.h"
+#include "kernels/sharing.h"
+#include "kernels/update.h"
+
+enum {
+    DEVICE_ALIGNMENT = 256,
+    LANE_STAGING_BYTES = 1 << 20,
+};
+
+typedef enum {
+    LANE_COMPUTE,
+    LANE_TRANSFER, // copies only
+} LaneKind;
+
+struct Lane {
+    Backend *backend;
+    char *staging;  // host memory that kernels can address and that copies at full speed
+    unsigned step;  // recorded with a fault
+    uint64_t fault; // set by finish(): NO_FAULT, or the first since the last finish()
+};
+
+// The whole device's, other processes included. NaN: not known.
+typedef struct {
+    double utilization; // from 0 to 1
+    double memory_used_bytes;
+    double power_watts;
+    double temperature_celsius;
+} DeviceFigures;
+
+struct Backend {
+    char name[16]; // "cpu" or "cuda:N"
+    char description[320];
+    size_t memory_bytes;
+    bool is_host;           // the host can address its memory
+    int device_id;          // CUDA's number for it
+    const Sharing *sharing; // NULL if is_host
+
+    void (*close)(Backend *backend);
+    // Whether the device is lost to this process.
+    bool (*has_failed)(Backend *backend);
+    DeviceFigures (*read_figures)(Backend *backend); // NULL if is_host
+
+    // The memory holds what its last owner left.
+    Status (*allocate)(Backend *backend, size_t bytes, void **memory);
+    void (*release)(Backend *backend, void *memory);
+    // Hands pooled memory that is not in use back to the system.
+    void (*trim)(Backend *backend);
+
+    Status (*open_lane)(Backend *backend, LaneKind kind, Lane **lane);
+    void (*close_lane)(Lane *lane);
+    Status (*finish)(Lane *lane);
+
+    // Either side may be host memory.
+    void (*copy)(Lane *lane, void *to, const void *from, size_t bytes);
+    void (*fill)(Lane *lane, const Tensor *tensor, const void *element);
+
+    void (*map)(Lane *lane, const Map *map);
+    size_t (*channel_sum_scratch)(Axis channels, Datatype datatype);
+    // to[outer, inner] = the sum of from[outer, length, inner] over length, over `divisor`.
+    void (*sum_axis)(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, double divisor);
+    void (*digitize)(Lane *lane, const Digitize *digitize);
+    // Does nothing if the lane has a fault.
+    void (*update)(Lane *lane, const Update *update);
+};
+
+typedef struct {
+    const char *instructions; // "avx512", "avx2", "portable", or NULL for the best that runs here
+    unsigned threads;         // 0: one for each core that the process may use
+} CpuOptions;
+
+Status cpu_backend_open(const CpuOptions *options, Backend **backend);
+Status cuda_backend_open(int device, Backend **backend);

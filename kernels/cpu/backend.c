@@ -1,0 +1,207 @@
+#include "kernels/cpu/cpu.h"
+
+#include "protocol/name.h"
+
+#include <malloc.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { HUGE_PAGE = 2 << 20, MALLOC_POOL_LIMIT = 32 << 20 };
+
+#define TARGET_NAME(unused, target) #target,
+static const char *const target_names[] = {CPU_TARGETS(TARGET_NAME, )};
+
+static int best_target(void) {
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
+    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return avx512 ? 2 : 1;
+#else
+    return 0;
+#endif
+}
+
+static Status choose_target(const char *name, int *target) {
+    *target = best_target();
+    if (!name) return STATUS_OK;
+    NameList usable = {0};
+    for (; *target >= 0; --*target) {
+        if (strcmp(name, target_names[*target]) == 0) return STATUS_OK;
+        name_list_add(&usable, target_names[*target]);
+    }
+    return fail(STATUS_UNAVAILABLE, "this processor cannot run \"%.32s\"; it can run: %s", name,
+                usable.text);
+}
+
+static unsigned usable_cores(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (unsigned)CPU_COUNT(&cores) : 1;
+}
+
+// The machine's memory, or the container's if that is less.
+static size_t usable_memory(void) {
+    static const char *const cgroup_limits[] = {"/sys/fs/cgroup/memory.max",
+                                                "/sys/fs/cgroup/memory/memory.limit_in_bytes"};
+    size_t bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    for (size_t i = 0; i < COUNT_OF(cgroup_limits); i++) {
+        FILE *file = fopen(cgroup_limits[i], "re");
+        if (!file) continue;
+        char line[32];
+        const size_t limit = fgets(line, sizeof line, file) ? strtoull(line, NULL, 10) : 0;
+        if (limit > 0) bytes = min_size(bytes, limit);
+        fclose(file);
+    }
+    return bytes;
+}
+
+static void close_backend(Backend *backend) {
+    workers_stop(((CpuBackend *)backend)->workers);
+    free(backend);
+}
+
+static bool has_failed(Backend *backend) {
+    (void)backend;
+    return false;
+}
+
+static Status allocate(Backend *backend, size_t bytes, void **memory) {
+    (void)backend;
+    const bool large = bytes >= MALLOC_POOL_LIMIT;
+    if (posix_memalign(memory, large ? HUGE_PAGE : DEVICE_ALIGNMENT, max_size(bytes, 1)) != 0)
+        return fail(STATUS_OUT_OF_MEMORY, "the host has no room for %zu more bytes", bytes);
+    // These come fresh from the kernel each time, and faulting them in is most of their cost.
+    if (large) madvise(*memory, bytes, MADV_HUGEPAGE);
+    return STATUS_OK;
+}
+
+static void release(Backend *backend, void *memory) {
+    (void)backend;
+    free(memory);
+}
+
+static void trim(Backend *backend) {
+    (void)backend;
+    malloc_trim(0);
+}
+
+static Status open_lane(Backend *backend, LaneKind kind, Lane **lane) {
+    (void)kind;
+    CpuLane *own = malloc(sizeof *own);
+    char *staging = aligned_alloc(DEVICE_ALIGNMENT, LANE_STAGING_BYTES);
+    if (!own || !staging) {
+        free(own);
+        free(staging);
+        return fail_out_of_host_memory();
+    }
+    *own = (CpuLane){{.backend = backend, .staging = staging, .fault = NO_FAULT}, NO_FAULT};
+    *lane = &own->base;
+    return STATUS_OK;
+}
+
+static void close_lane(Lane *lane) {
+    free(lane->staging);
+    free(lane);
+}
+
+static Status finish(Lane *lane) {
+    lane->fault = atomic_exchange(&((CpuLane *)lane)->fault, NO_FAULT);
+    return STATUS_OK;
+}
+
+void cpu_record_fault(Lane *lane, uint64_t word) {
+    _Atomic uint64_t *fault = &((CpuLane *)lane)->fault;
+    uint64_t first = atomic_load(fault);
+    while (word < first && !atomic_compare_exchange_weak(fault, &first, word)) {}
+}
+
+bool cpu_has_fault(Lane *lane) {
+    return atomic_load(&((CpuLane *)lane)->fault) != NO_FAULT;
+}
+
+typedef struct {
+    char *to;
+    const char *from;
+    size_t pattern_bytes; // 0: a plain copy
+    Split split;
+} Copy;
+
+static void copy_task(void *context, size_t task) {
+    const Copy *copy = context;
+    const size_t start = task_start(&copy->split, task);
+    const size_t bytes = task_end(&copy->split, task) - start;
+    char *to = copy->to + start;
+    if (copy->pattern_bytes == 0) {
+        memcpy(to, copy->from + start, bytes);
+        return;
+    }
+    memcpy(to, copy->from, copy->pattern_bytes);
+    for (size_t done = copy->pattern_bytes; done < bytes; done *= 2)
+        memcpy(to + done, to, min_size(done, bytes - done));
+}
+
+static void copy(Lane *lane, void *to, const void *from, size_t bytes) {
+    Copy job = {to, from, 0, split_work(bytes, 1 << 20, MAX_TASKS)};
+    cpu_run(lane, copy_task, &job, &job.split);
+}
+
+static void fill(Lane *lane, const Tensor *tensor, const void *element) {
+    Copy job = {tensor->data, element, datatype_size(tensor->datatype),
+                split_work(tensor_bytes(tensor), 1 << 20, MAX_TASKS)};
+    cpu_run(lane, copy_task, &job, &job.split);
+}
+
+static void map(Lane *lane, const Map *map) {
+    CPU_PASS(MapLoop, cpu_map, lane, map->datatype)(lane, map);
+}
+
+static size_t channel_sum_scratch(Axis channels, Datatype datatype) {
+    (void)datatype;
+    return split_channel_sum(channels).tasks * channels.length * sizeof(double);
+}
+
+static const Backend functions = {
+    .name = "cpu",
+    .is_host = true,
+    .close = close_backend,
+    .has_failed = has_failed,
+    .allocate = allocate,
+    .release = release,
+    .trim = trim,
+    .open_lane = open_lane,
+    .close_lane = close_lane,
+    .finish = finish,
+    .copy = copy,
+    .fill = fill,
+    .map = map,
+    .channel_sum_scratch = channel_sum_scratch,
+    .sum_axis = cpu_sum_axis,
+    .digitize = cpu_digitize,
+    .update = cpu_update,
+};
+
+Status cpu_backend_open(const CpuOptions *options, Backend **backend) {
+    CpuBackend opened = {.base = functions};
+    TRY(choose_target(options->instructions, &opened.target));
+    const unsigned threads = options->threads ? options->threads : usable_cores();
+    opened.base.memory_bytes = usable_memory();
+    snprintf(opened.base.description, sizeof opened.base.description, "%s, %u threads",
+             target_names[opened.target], threads);
+    // malloc is this back end's pool: it keeps freed blocks until trim().
+    mallopt(M_MMAP_THRESHOLD, MALLOC_POOL_LIMIT);
+    mallopt(M_TRIM_THRESHOLD, 4 * MALLOC_POOL_LIMIT);
+
+    TRY(workers_start(threads, &opened.workers));
+    CpuBackend *cpu = malloc(sizeof *cpu);
+    if (!cpu) {
+        workers_stop(opened.workers);
+        return fail_out_of_host_memory();
+    }
+    *cpu = opened;
+    *backend = &cpu->base;
+    return STATUS_OK;
+}

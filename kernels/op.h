@@ -1,0 +1,121 @@
+// The op table. A row is all that the daemon knows of an op: its metadata, its validation and its
+// `_grad` sibling follow from it. Each file in a folder of kernels/ops/ defines one, `op_FILENAME`.
+#pragma once
+
+#include "kernels/backend.h"
+
+#include <float.h>
+
+enum { MAX_INPUTS = 5, MAX_OUTPUTS = 3, MAX_PARAMETERS = 8 };
+
+// Which types a port takes, and which one inline data gets if it names none.
+typedef enum {
+    PORT_FLOAT,      // the float type that the call's float inputs share
+    PORT_INDEX,      // any integer type; INT64
+    PORT_TARGET,     // class indices, or probabilities if it has the first input's rank
+    PORT_NUMBER,     // any number type; INT64 or FP64, as the text needs
+    PORT_BOUNDARIES, // the same, but the first input's type if that is a given float type
+    PORT_FLAGS,      // any type
+} PortKind;
+
+typedef struct {
+    const char *name;
+    PortKind kind;
+    int rank; // 0: any
+    bool optional;
+    // An input that has a gradient names it; an output of a differentiable op names its upstream.
+    const char *gradient;
+} Port;
+
+typedef enum {
+    PARAMETER_REAL,
+    PARAMETER_INTEGER,
+    PARAMETER_FLAG,
+    PARAMETER_CHOICE,
+} ParameterKind;
+
+// Every value is held as a double; a choice as its index.
+typedef struct {
+    const char *name;
+    ParameterKind kind;
+    double fallback; // NaN: the caller must give it
+    double lowest;
+    double highest;
+    const char *const *choices; // ends in NULL
+} Parameter;
+
+#define ABOVE_ZERO DBL_MIN
+#define BELOW_ONE (1 - DBL_EPSILON / 2)
+#define LARGEST_INTEGER (0x1p53 - 1)
+
+// clang-format off
+#define RANGE_PARAMETER(name, fallback, low, high) {name, PARAMETER_REAL, fallback, low, high, NULL}
+#define REAL_PARAMETER(name, fallback) RANGE_PARAMETER(name, fallback, -DBL_MAX, DBL_MAX)
+#define INTEGER_PARAMETER(name, fallback, low, high) {name, PARAMETER_INTEGER, fallback, low, high, NULL}
+#define FLAG_PARAMETER(name, fallback) {name, PARAMETER_FLAG, fallback, 0, 1, NULL}
+#define CHOICE_PARAMETER(name, fallback, choices) {name, PARAMETER_CHOICE, fallback, 0, 0, choices}
+#define NO_PARAMETERS {0}
+// clang-format on
+
+typedef struct Op Op;
+
+// One use of an op. The caller fills the first part, op_plan() the datatypes and shapes of the
+// second, and the caller then gives them memory.
+typedef struct {
+    const Op *op;
+    const Backend *backend;
+    Tensor inputs[MAX_INPUTS];
+    double parameters[MAX_PARAMETERS];
+    bool backward;
+    unsigned wanted; // bit i: the gradient of input i
+    // An absent one counts as 0. If a loss has none at all, that of its first output is 1.
+    Tensor upstream[MAX_OUTPUTS];
+
+    Tensor outputs[MAX_OUTPUTS]; // backward writes them only for a loss
+    Tensor gradients[MAX_INPUTS];
+    size_t scratch_bytes;
+    void *scratch;
+} Call;
+
+struct Op {
+    const char *name;
+    const char *summary;
+    // Each list ends at the first entry without a name.
+    Port inputs[MAX_INPUTS + 1];
+    Port outputs[MAX_OUTPUTS + 1];
+    Parameter parameters[MAX_PARAMETERS + 1];
+    bool is_loss;
+
+    // The shape rule: checks what the ports cannot say, and describes the outputs and the scratch.
+    Status (*plan)(Call *call);
+    void (*forward)(Lane *lane, const Call *call);
+    void (*backward)(Lane *lane, const Call *call); // NULL: not differentiable
+    // For rows that share their family's functions.
+    const Formula *forward_formula;
+    const Formula *backward_formula;
+};
+
+// In order of name.
+size_t op_count(void);
+const Op *op_at(size_t index);
+const Op *op_find(const char *name);
+
+// A call with no inputs yet, and the default parameters.
+Call op_call(const Op *op, const Backend *backend);
+// Checks the inputs' types and shapes, and describes what the call writes.
+Status op_plan(Call *call);
+void op_launch(Lane *lane, const Call *call);
+// The error for a fault that one of the op's kernels recorded.
+Status op_explain_fault(const Op *op, Fault fault);
+
+// For shape rules.
+Status op_check_same_shape(const Call *call, int input, int other);
+// Reads a `dim` parameter, which may count from the end.
+Status op_dimension(const Call *call, int parameter, int *dimension);
+// A map over the first input's type and shape, with the call's parameters.
+Map op_map(const Call *call, const Formula *formula);
+
+static inline Tensor tensor_like(const Tensor *tensor) {
+    const Tensor like = {NULL, tensor->datatype, tensor->shape};
+    return like;
+}

@@ -1,0 +1,65 @@
+// Activations. An op's file defines
+//
+//     FORMULA real value(real x, const real *p)
+//     FORMULA real slope(real x, const real *p)
+//
+// where p holds its parameters in order, and ends with ACTIVATION(name, summary, parameters...).
+#pragma once
+
+#include "kernels/ops/formula.h"
+
+// clang-format off
+#define ACTIVATION_INPUT {"x", .gradient = "grad_x"}
+#define ACTIVATION_OUTPUT {"y", .gradient = "grad_y"}
+// clang-format on
+
+#define ACTIVATION(op, text, ...)                                                                  \
+    FORMULA void op##_forward(const real *in, real *out, const real *p) {                          \
+        out[0] = value(in[0], p);                                                                  \
+    }                                                                                              \
+    FORMULA void op##_backward(const real *in, real *out, const real *p) {                         \
+        out[0] = slope(in[0], p) * in[1];                                                          \
+    }                                                                                              \
+    KERNEL(op##_forward, LOOP_MAP, 1, 1);                                                          \
+    KERNEL(op##_backward, LOOP_MAP, 2, 1);                                                         \
+    ROW(op, .summary = (text), .inputs = {ACTIVATION_INPUT}, .outputs = {ACTIVATION_OUTPUT},       \
+        .plan = activation_plan, .forward = activation_forward, .backward = activation_backward,   \
+        .forward_formula = &op##_forward_formula, .backward_formula = &op##_backward_formula,      \
+        .parameters = {__VA_ARGS__})
+
+// An activation with a learned value for each channel. Its file defines
+//
+//     FORMULA real value(real x, real learned)
+//     FORMULA void slopes(real x, real learned, real *by_x, real *by_learned)
+//
+// If the input `port` is optional, the first parameter stands in for it.
+#define CHANNEL_ACTIVATION(op, text, port, is_optional, ...)                                       \
+    FORMULA void op##_forward(const real *in, real *out, const real *p) {                          \
+        (void)p;                                                                                   \
+        out[0] = value(in[0], in[CHANNEL_INPUT]);                                                  \
+    }                                                                                              \
+    FORMULA void op##_backward(const real *in, real *out, const real *p) {                         \
+        (void)p;                                                                                   \
+        slopes(in[0], in[CHANNEL_INPUT], &out[1], &out[0]);                                        \
+        out[0] *= in[2];                                                                           \
+        out[1] *= in[2];                                                                           \
+    }                                                                                              \
+    KERNEL(op##_forward, LOOP_CHANNELS, 2, 1);                                                     \
+    KERNEL(op##_backward, LOOP_CHANNEL_SUM, 3, 2);                                                 \
+    ROW(op, .summary = (text),                                                                     \
+        .inputs = {ACTIVATION_INPUT,                                                               \
+                   {#port, .optional = (is_optional), .gradient = "grad_" #port}},                 \
+        .outputs = {ACTIVATION_OUTPUT}, .plan = channel_activation_plan,                           \
+        .forward = channel_activation_forward, .backward = channel_activation_backward,            \
+        .forward_formula = &op##_forward_formula, .backward_formula = &op##_backward_formula,      \
+        .parameters = {__VA_ARGS__})
+
+#ifdef OP_ROW
+Status activation_plan(Call *call);
+void activation_forward(Lane *lane, const Call *call);
+void activation_backward(Lane *lane, const Call *call);
+
+Status channel_activation_plan(Call *call);
+void channel_activation_forward(Lane *lane, const Call *call);
+void channel_activation_backward(Lane *lane, const Call *call);
+#endif

@@ -1,0 +1,24 @@
+// What digitize and histogram share: their inputs, and the parameters that they begin with.
+#pragma once
+
+#include "kernels/op.h"
+
+enum { X, BOUNDARIES };
+enum { SIDE, NUM_BINS, LOW, HIGH, BINNING_PARAMETER_COUNT };
+
+extern const char *const binning_sides[];
+
+// clang-format off
+#define BINNING_INPUTS                                                                             \
+    {"x", .kind = PORT_NUMBER}, {"boundaries", PORT_BOUNDARIES, .rank = 1, .optional = true}
+// clang-format on
+
+#define BINNING_PARAMETERS                                                                         \
+    CHOICE_PARAMETER("side", 0, binning_sides),                                                    \
+        INTEGER_PARAMETER("num_bins", 128, 0, MAX_BOUNDARIES),                                     \
+        RANGE_PARAMETER("low", 0, -FLT_MAX, FLT_MAX),                                              \
+        RANGE_PARAMETER("high", 100, -FLT_MAX, FLT_MAX)
+
+size_t binning_boundary_count(const Call *call);
+Status binning_plan(Call *call);
+void binning_launch(Lane *lane, const Call *call, bool histogram);

@@ -1,0 +1,57 @@
+// Elementwise losses. An op's file defines
+//
+//     FORMULA real value(const real *in, const real *p)
+//     FORMULA real slope(const real *in, const real *p)     the derivative by in[0]
+//
+// where `in` holds one element of each input, and p its parameters from FIRST_PARAMETER on. It ends
+// with LOSS(name, summary, parameters...), or with LOSS_KERNELS and LOSS_ROW if it has other inputs.
+#pragma once
+
+#include "kernels/ops/formula.h"
+
+enum { Y_PRED, Y_TRUE };
+
+// Parameter 0 is the reduction. In a formula its place holds what the reduction scales a term by.
+enum { REDUCTION, TERM_SCALE = REDUCTION, FIRST_PARAMETER };
+
+typedef enum { REDUCTION_MEAN, REDUCTION_SUM, REDUCTION_NONE, REDUCTION_BATCH_MEAN } Reduction;
+
+// The backward kernel's last input is the upstream gradient.
+#define LOSS_KERNELS(op, input_count)                                                              \
+    FORMULA void op##_forward(const real *in, real *out, const real *p) {                          \
+        out[0] = value(in, p);                                                                     \
+    }                                                                                              \
+    FORMULA void op##_backward(const real *in, real *out, const real *p) {                         \
+        out[0] = value(in, p);                                                                     \
+        out[1] = slope(in, p) * (p[TERM_SCALE] * in[input_count]);                                 \
+    }                                                                                              \
+    KERNEL(op##_forward, LOOP_SUM, input_count, 1);                                                \
+    KERNEL(op##_backward, LOOP_SUM, (input_count) + 1, 2)
+
+// clang-format off
+#define LOSS_INPUTS {"y_pred", .gradient = "grad_y_pred"}, {.name = "y_true"}
+#define LOSS_OUTPUT {"loss", .gradient = "grad_loss"}
+// clang-format on
+#define REDUCTION_PARAMETER CHOICE_PARAMETER("reduction", REDUCTION_MEAN, loss_reductions)
+
+#define LOSS_ROW(op, text, ...)                                                                    \
+    ROW(op, .summary = (text), .outputs = {LOSS_OUTPUT}, .is_loss = true, .plan = loss_plan,       \
+        .forward = loss_launch, .backward = loss_launch, .forward_formula = &op##_forward_formula, \
+        .backward_formula = &op##_backward_formula, __VA_ARGS__)
+
+#define LOSS(op, text, ...)                                                                        \
+    LOSS_KERNELS(op, 2);                                                                           \
+    LOSS_ROW(op, text, .inputs = {LOSS_INPUTS}, .parameters = {REDUCTION_PARAMETER, __VA_ARGS__})
+
+#ifdef OP_ROW
+extern const char *const loss_reductions[];
+
+// A loss over terms shaped as `terms`: a scalar, or those terms.
+Tensor loss_output(const Call *call, const Tensor *terms);
+// What the sum of those terms is divided by.
+double loss_divisor(const Call *call, const Shape *terms);
+
+// Optional inputs are weights, which broadcast; the others must have one shape.
+Status loss_plan(Call *call);
+void loss_launch(Lane *lane, const Call *call);
+#endif

@@ -1,0 +1,69 @@
+// The type that formulas compute in, and the functions that they may call. Formulas select between
+// values rather than branch, so that loops over them vectorise.
+#pragma once
+
+#include "protocol/datatype.h"
+
+#include <float.h>
+#include <math.h>
+
+#if defined(REAL_BITS) && REAL_BITS == 32
+typedef float real;
+#define REAL_DATATYPE DATATYPE_FP32
+#define BY_PRECISION(single, wide) ((real)(single))
+#define LIBM(name) name##f
+#else
+typedef double real;
+#define REAL_DATATYPE DATATYPE_FP64
+#define BY_PRECISION(single, wide) ((real)(wide))
+#define LIBM(name) name
+#endif
+
+#define REAL(literal) ((real)(literal))
+
+#ifdef __CUDACC__
+#define FORMULA static __device__ __forceinline__ __attribute__((unused))
+#else
+#define FORMULA HOST_DEVICE
+#endif
+
+// glibc has vector versions of these, but declares them only under -ffast-math, which breaks NaN.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__CUDACC__)
+#if __GLIBC_PREREQ(2, 35)
+__attribute__((simd("notinbranch"))) real LIBM(exp)(real), LIBM(expm1)(real), LIBM(log)(real),
+    LIBM(log1p)(real), LIBM(tanh)(real), LIBM(erfc)(real);
+#endif
+#endif
+
+#define real_abs LIBM(fabs)
+#define real_copysign LIBM(copysign)
+#define real_sqrt LIBM(sqrt)
+#define real_exp LIBM(exp)
+#define real_tanh LIBM(tanh)
+#define real_erfc LIBM(erfc)
+
+#if defined(__CUDACC__) && REAL_BITS == 32
+#include "kernels/cuda/float_math.cuh"
+#else
+#define real_expm1 LIBM(expm1)
+#define real_log LIBM(log)
+#define real_log1p LIBM(log1p)
+#endif
+
+// Unlike fmax and fmin, these keep a NaN in x.
+FORMULA real at_least(real x, real lowest) {
+    return x < lowest ? lowest : x;
+}
+
+FORMULA real at_most(real x, real highest) {
+    return x > highest ? highest : x;
+}
+
+FORMULA real clamp(real x, real lowest, real highest) {
+    return at_most(at_least(x, lowest), highest);
+}
+
+// `value`, unless `input` is NaN.
+FORMULA real keeping_nan(real input, real value) {
+    return isnan(input) ? input : value;
+}
