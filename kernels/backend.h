@@ -8,6 +8,7 @@
 #include "kernels/digitize.h"
 #include "kernels/fault.h"
 #include "kernels/map.h"
+#include "kernels/rows.h"
 #include "kernels/sharing.h"
 #include "kernels/update.h"
 
@@ -68,7 +69,12 @@ struct Backend {
     // to[outer, inner] = the sum of from[outer, length, inner] over length, over `divisor`.
     void (*sum_axis)(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, double divisor);
     void (*digitize)(Lane *lane, const Digitize *digitize);
-    // Does nothing if the lane has a fault.
+    void (*softmax)(Lane *lane, const Softmax *softmax);
+    void (*class_loss)(Lane *lane, const ClassLoss *loss);
+    void (*advantages)(Lane *lane, const Advantages *advantages);
+    size_t (*quantiles_scratch)(size_t count, Datatype datatype);
+    void (*quantiles)(Lane *lane, const Quantiles *quantiles);
+    // Does nothing if the lane has a fault. Uses the lower half of the lane's staging.
     void (*update)(Lane *lane, const Update *update);
 };
 

@@ -85,8 +85,8 @@ Status op_explain_fault(const Op *op, Fault fault) {
     if (fault.kind == FAULT_NAN_BOUNDARY)
         return fail(STATUS_BAD_DATA, "input \"boundaries\": element %zu is NaN", fault.index);
     if (fault.kind == FAULT_DESCENDING_BOUNDARY)
-        return fail(STATUS_BAD_DATA,
-                    "input \"boundaries\": element %zu is below the one before it", fault.index);
+        return fail(STATUS_BAD_DATA, "input \"boundaries\": element %zu is below the one before it",
+                    fault.index);
     const Port *port = op->inputs;
     while (port[1].name && port->kind != PORT_INDEX && port->kind != PORT_TARGET) port++;
     return fail(STATUS_BAD_DATA, "input \"%s\": element %zu is an index out of range", port->name,

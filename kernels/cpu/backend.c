@@ -116,7 +116,8 @@ static Status finish(Lane *lane) {
 void cpu_record_fault(Lane *lane, uint64_t word) {
     _Atomic uint64_t *fault = &((CpuLane *)lane)->fault;
     uint64_t first = atomic_load(fault);
-    while (word < first && !atomic_compare_exchange_weak(fault, &first, word)) {}
+    while (word < first && !atomic_compare_exchange_weak(fault, &first, word)) {
+    }
 }
 
 bool cpu_has_fault(Lane *lane) {

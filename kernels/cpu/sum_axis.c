@@ -36,7 +36,9 @@ static void sum_task(void *context, size_t task) {
 
 void cpu_sum_axis(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, double divisor) {
     const size_t strips = divide_up(axis.inner, STRIP);
-    SumJob job = {from, to, axis, divisor, strips,
-                  split_items(axis.outer * strips, axis.length * min_size(axis.inner, STRIP))};
+    SumJob job = {
+        from,   to,
+        axis,   divisor,
+        strips, split_items(axis.outer * strips, axis.length * min_size(axis.inner, STRIP))};
     cpu_run(lane, sum_task, &job, &job.split);
 }

@@ -30,7 +30,8 @@ SCALAR Exact load_exact(const void *data, Datatype datatype, size_t index) {
     // Without its low 11 bits a 64-bit integer is a double.
     const uint64_t bits = (uint64_t)load_integer(data, datatype, index);
     const uint64_t high_bits = bits & ~(uint64_t)0x7FF;
-    const double high = datatype == DATATYPE_UINT64 ? (double)high_bits : (double)(int64_t)high_bits;
+    const double high =
+        datatype == DATATYPE_UINT64 ? (double)high_bits : (double)(int64_t)high_bits;
     const double low = (double)(bits & 0x7FF);
     const Exact value = {high + low, low - ((high + low) - high)};
     return value;

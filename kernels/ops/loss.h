@@ -4,7 +4,8 @@
 //     FORMULA real slope(const real *in, const real *p)     the derivative by in[0]
 //
 // where `in` holds one element of each input, and p its parameters from FIRST_PARAMETER on. It ends
-// with LOSS(name, summary, parameters...), or with LOSS_KERNELS and LOSS_ROW if it has other inputs.
+// with LOSS(name, summary, parameters...), or with LOSS_KERNELS and LOSS_ROW if it has other
+// inputs.
 #pragma once
 
 #include "kernels/ops/formula.h"

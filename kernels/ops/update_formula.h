@@ -29,8 +29,8 @@ FORMULA real adam_direction(UpdateMethod method, Trained *trained, real gradient
 }
 
 FORMULA Trained train(UpdateMethod method, Trained trained, real gradient, const real *rule) {
-    gradient = rule[RULE_GRADIENT_SIGN] * gradient +
-               decay_of(trained.parameter, rule[RULE_COUPLED_DECAY]);
+    gradient =
+        rule[RULE_GRADIENT_SIGN] * gradient + decay_of(trained.parameter, rule[RULE_COUPLED_DECAY]);
     trained.average =
         rule[RULE_AVERAGE_KEPT] * trained.average + rule[RULE_AVERAGE_ADDED] * gradient;
     real direction = gradient;

@@ -94,7 +94,8 @@ static void update_block(const UpdateJob *job, const UpdateTensor *tensor, size_
     train_block(arrays, &job->update->rules[tensor->rule], whole_vectors(count));
 
     for (int k = 0; k < STATE_COUNT; k++)
-        if (tensor->state[k]) block_commit(&state[k], tensor->state[k], REAL_DATATYPE, first, count);
+        if (tensor->state[k])
+            block_commit(&state[k], tensor->state[k], REAL_DATATYPE, first, count);
     if (!usable_in_place(tensor->datatype, count))
         block_write(arrays.parameter, tensor->parameter, tensor->datatype, first, count);
 }

@@ -53,8 +53,8 @@ FORMULA void slopes(real x, real alpha, real *by_x, real *by_alpha) {
 
     const real y = real_abs(shift) < NEGLIGIBLE ? x + alpha : t * reciprocal;
     const real near = (shrinks ? y : x * slope) * remainder_series(t) * (shrinks ? y : x);
-    const real far = shrinks ? (t - 1 + slope) * reciprocal
-                             : (t - 1) * (slope * reciprocal) + reciprocal;
+    const real far =
+        shrinks ? (t - 1 + slope) * reciprocal : (t - 1) * (slope * reciprocal) + reciprocal;
     const bool is_near = real_abs(t) < BY_PRECISION(0.5, 0.05);
     const real curvature = is_near ? near : far * reciprocal;
 

@@ -93,12 +93,12 @@ static Status plan(Call *call) {
 // results[0] = first + weight * second, where an absent tensor is 0.
 static void combine(Lane *lane, const Tensor *first, const Tensor *second, double weight,
                     const Tensor *results, int result_count) {
-    Map map = {.formula = &trpo_combine_formula,
-               .datatype = results->datatype,
-               .shape = results->shape,
-               .inputs = {map_operand(first, &results->shape),
-                          map_operand(second, &results->shape)},
-               .parameters = {[MAX_KL] = weight}};
+    Map map = {
+        .formula = &trpo_combine_formula,
+        .datatype = results->datatype,
+        .shape = results->shape,
+        .inputs = {map_operand(first, &results->shape), map_operand(second, &results->shape)},
+        .parameters = {[MAX_KL] = weight}};
     map.inputs[0].constant = map.inputs[1].constant = 0;
     for (int i = 0; i < result_count; i++) map.outputs[i] = map_operand(&results[i], &map.shape);
     map_launch(lane, &map);

@@ -1,0 +1,80 @@
+# Every file in a folder of kernels/ops/ is an op. One that has formulas is compiled for each pass
+# (see kernels/pass.h), as are the CPU's loops.
+
+OP_SOURCES := $(wildcard kernels/ops/*/*.c)
+FORMULA_SOURCES := $(shell grep -l FORMULA $(OP_SOURCES))
+CPU_PASS_SOURCES := $(FORMULA_SOURCES) $(wildcard kernels/cpu/loops/*.c)
+PRECISIONS := 32 64
+
+KERNEL_OBJECTS := $(call objects,$(OP_SOURCES) \
+    $(filter-out kernels/no_cuda.c,$(wildcard kernels/*.c kernels/ops/*.c kernels/cpu/*.c)))
+
+pass_objects = $(patsubst %.c,$(BUILD)/obj/$1_$2/%.o,$3)
+pass_defines = -DPASS_TARGET=$1 -DREAL_BITS=$2
+
+# A formula takes all its family's arguments, whether it needs them or not.
+FORMULA_FLAGS := -Wno-unused-parameter
+VECTOR_FLAGS := -O3 -fno-math-errno -fno-trapping-math -Wdouble-promotion
+CPU_TARGETS := portable $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),avx2 avx512)
+TARGET_FLAGS_avx2 := -mavx2 -mfma -mf16c -ffp-contract=fast
+TARGET_FLAGS_avx512 := $(TARGET_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl \
+    -mprefer-vector-width=512
+
+define cpu_pass
+KERNEL_OBJECTS += $(call pass_objects,$1,$2,$(CPU_PASS_SOURCES))
+$(BUILD)/obj/$1_$2/%.o: %.c
+	$$(call compile_c,$(call pass_defines,$1,$2) $(FORMULA_FLAGS) $(VECTOR_FLAGS) $(TARGET_FLAGS_$1))
+endef
+$(foreach target,$(CPU_TARGETS),$(foreach bits,$(PRECISIONS),\
+    $(eval $(call cpu_pass,$(target),$(bits)))))
+
+ifeq ($(CUDA),yes)
+CUDA_ARCH ?= $(or $(sort $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader \
+    2>/dev/null | tr -d . | grep -x '[0-9]*')),90)
+# Later GPUs compile the last architecture's PTX when they first run a kernel.
+CUDA_CODE := $(foreach arch,$(CUDA_ARCH),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+    -gencode arch=compute_$(lastword $(CUDA_ARCH)),code=compute_$(lastword $(CUDA_ARCH))
+CUDA_HOME ?= $(realpath $(dir $(realpath $(NVCC)))..)
+
+# Division and square roots within 2 ulp; subnormals, NaN and the infinities are kept.
+define compile_cuda
+$(call announce,NVCC)
+$(Q)$(NVCC) -x cu -std=c++17 -O2 $(CUDA_CODE) -prec-div=false -prec-sqrt=false $(INCLUDES) \
+    $(if $(WERROR),-Werror all-warnings) $(NVCCFLAGS) $1 \
+    -Xcompiler -fPIC,-Wall,-Wextra,-Wno-missing-field-initializers -MMD -MP -c $< -o $@
+endef
+
+$(BUILD)/obj/%.o: %.cu $(BUILD)/generated/cuda_options
+	$(compile_cuda)
+
+define cuda_pass
+KERNEL_OBJECTS += $(call pass_objects,cuda,$1,$(FORMULA_SOURCES)) \
+    $(patsubst %.cu,$(BUILD)/obj/cuda_$1/%.o,$(wildcard kernels/cuda/loops/*.cu))
+$(BUILD)/obj/cuda_$1/%.o: %.c $(BUILD)/generated/cuda_options
+	$$(call compile_cuda,$(call pass_defines,cuda,$1) -Xcompiler $(FORMULA_FLAGS))
+$(BUILD)/obj/cuda_$1/%.o: %.cu $(BUILD)/generated/cuda_options
+	$$(call compile_cuda,$(call pass_defines,cuda,$1))
+endef
+$(foreach bits,$(PRECISIONS),$(eval $(call cuda_pass,$(bits))))
+
+KERNEL_OBJECTS += $(call objects,$(wildcard kernels/cuda/*.cu))
+KERNEL_LIBS := -L$(CUDA_HOME)/lib64 -lcudart_static -ldl -lrt
+else
+KERNEL_OBJECTS += $(call objects,kernels/no_cuda.c)
+endif
+
+$(BUILD)/generated/cuda_options: FORCE
+	$(call remember,$(CUDA) $(CUDA_ARCH) $(NVCCFLAGS))
+
+$(call objects,$(FORMULA_SOURCES)): $(BUILD)/generated/cuda_options
+$(call objects,$(FORMULA_SOURCES)): FILE_FLAGS := $(FORMULA_FLAGS) \
+    $(if $(filter yes,$(CUDA)),-DWITH_CUDA)
+
+$(BUILD)/generated/op_list.h: FORCE
+	$(call remember,$(foreach op,$(sort $(basename $(notdir $(OP_SOURCES)))),'OP($(op))'))
+
+$(call objects,kernels/op_table.c): $(BUILD)/generated/op_list.h
+
+KERNELS := $(BUILD)/lib/libkernels.a
+$(KERNELS): $(KERNEL_OBJECTS)
+	$(archive)
