@@ -28,12 +28,24 @@ void set_parameter(Call *call, const char *name, double value) {
     call->parameters[parameter_index(call->op, name)] = value;
 }
 
-void set_choice(Call *call, const char *name, const char *choice) {
-    const char *const *choices = call->op->parameters[parameter_index(call->op, name)].choices;
+double parameter_of(const Call *call, const char *name) {
+    return call->parameters[parameter_index(call->op, name)];
+}
+
+static int choice_index(const Op *op, const char *name, const char *choice) {
+    const char *const *choices = op->parameters[parameter_index(op, name)].choices;
     int index = 0;
     while (choices[index] && strcmp(choices[index], choice) != 0) index++;
     if (!choices[index]) fail_msg("\"%s\" cannot be \"%s\"", name, choice);
-    set_parameter(call, name, index);
+    return index;
+}
+
+void set_choice(Call *call, const char *name, const char *choice) {
+    set_parameter(call, name, choice_index(call->op, name, choice));
+}
+
+bool has_choice(const Call *call, const char *name, const char *choice) {
+    return parameter_of(call, name) == choice_index(call->op, name, choice);
 }
 
 static void describe_tensor(Text *text, const char *name, const Tensor *tensor) {

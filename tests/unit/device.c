@@ -135,7 +135,7 @@ void end_case(void) {
     release_memory();
 }
 
-static void run_test(void **state) {
+static void run_on_device(void **state) {
     const struct CMUnitTest *test = *state;
     if (!device.lane && needs_gpu()) fail_msg("there is no GPU: %s", status_message());
     if (!device.lane) skip();
@@ -173,7 +173,8 @@ static int run_group(const char *instructions, const struct CMUnitTest *tests, s
     char names[count][MAX_TEST_NAME];
     for (size_t i = 0; i < count; i++) {
         snprintf(names[i], sizeof names[i], "%s/%s", group, tests[i].name);
-        wrapped[i] = (struct CMUnitTest){names[i], run_test, NULL, clean_up, (void *)&tests[i]};
+        wrapped[i] =
+            (struct CMUnitTest){names[i], run_on_device, NULL, clean_up, (void *)&tests[i]};
     }
     open_device(instructions);
     const int failures = _cmocka_run_group_tests(group, wrapped, count, NULL, NULL);
