@@ -7,19 +7,24 @@ Status activation_plan(Call *call) {
     return STATUS_OK;
 }
 
-void activation_forward(Lane *lane, const Call *call) {
-    Map map = op_map(call, call->op->forward_formula);
+void activation_launch_formula(Lane *lane, const Call *call, const Formula *formula) {
+    Map map = op_map(call, formula);
     map.inputs[0] = map_operand(&call->inputs[X], &map.shape);
-    map.outputs[0] = map_operand(&call->outputs[0], &map.shape);
+    map.inputs[1] = map_operand(&call->upstream[0], &map.shape);
+    map.outputs[0] = map_operand(call->backward ? call->gradients : call->outputs, &map.shape);
     map_launch(lane, &map);
 }
 
-void activation_backward(Lane *lane, const Call *call) {
-    Map map = op_map(call, call->op->backward_formula);
-    map.inputs[0] = map_operand(&call->inputs[X], &map.shape);
-    map.inputs[1] = map_operand(&call->upstream[0], &map.shape);
-    map.outputs[0] = map_operand(&call->gradients[X], &map.shape);
-    map_launch(lane, &map);
+void activation_launch(Lane *lane, const Call *call) {
+    const Op *op = call->op;
+    activation_launch_formula(lane, call,
+                              call->backward ? op->backward_formula : op->forward_formula);
+}
+
+Axis activation_axis(const Call *call, int parameter) {
+    const Shape *shape = &call->inputs[X].shape;
+    const int given = (int)call->parameters[parameter];
+    return axis_of(shape, shape->rank > 0 ? (given + shape->rank) % shape->rank : 0);
 }
 
 static bool has_channels(const Call *call) {

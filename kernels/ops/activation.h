@@ -12,20 +12,30 @@
 #define ACTIVATION_INPUT {"x", .gradient = "grad_x"}
 #define ACTIVATION_OUTPUT {"y", .gradient = "grad_y"}
 // clang-format on
+#define DIM_PARAMETER INTEGER_PARAMETER("dim", -1, -MAX_RANK, MAX_RANK - 1)
 
-#define ACTIVATION(op, text, ...)                                                                  \
-    FORMULA void op##_forward(const real *in, real *out, const real *p) {                          \
+#define ACTIVATION_KERNELS(name, value, slope)                                                     \
+    FORMULA void name##_forward(const real *in, real *out, const real *p) {                        \
         out[0] = value(in[0], p);                                                                  \
     }                                                                                              \
-    FORMULA void op##_backward(const real *in, real *out, const real *p) {                         \
+    FORMULA void name##_backward(const real *in, real *out, const real *p) {                       \
         out[0] = slope(in[0], p) * in[1];                                                          \
     }                                                                                              \
-    KERNEL(op##_forward, LOOP_MAP, 1, 1);                                                          \
-    KERNEL(op##_backward, LOOP_MAP, 2, 1);                                                         \
+    KERNEL(name##_forward, LOOP_MAP, 1, 1);                                                        \
+    KERNEL(name##_backward, LOOP_MAP, 2, 1)
+
+#define ACTIVATION_ROW(op, text, check, launch, ...)                                               \
     ROW(op, .summary = (text), .inputs = {ACTIVATION_INPUT}, .outputs = {ACTIVATION_OUTPUT},       \
-        .plan = activation_plan, .forward = activation_forward, .backward = activation_backward,   \
+        .plan = (check), .forward = (launch), .backward = (launch),                                \
         .forward_formula = &op##_forward_formula, .backward_formula = &op##_backward_formula,      \
         .parameters = {__VA_ARGS__})
+
+// For an op whose own shape rule, `check`, refuses what the ranges of its parameters cannot.
+#define CHECKED_ACTIVATION(op, text, check, ...)                                                   \
+    ACTIVATION_KERNELS(op, value, slope);                                                          \
+    ACTIVATION_ROW(op, text, check, activation_launch, __VA_ARGS__)
+
+#define ACTIVATION(op, text, ...) CHECKED_ACTIVATION(op, text, activation_plan, __VA_ARGS__)
 
 // An activation with a learned value for each channel. Its file defines
 //
@@ -56,8 +66,10 @@
 
 #ifdef OP_ROW
 Status activation_plan(Call *call);
-void activation_forward(Lane *lane, const Call *call);
-void activation_backward(Lane *lane, const Call *call);
+void activation_launch(Lane *lane, const Call *call);
+void activation_launch_formula(Lane *lane, const Call *call, const Formula *formula);
+// x around the dimension that a parameter names, once op_dimension() has accepted it.
+Axis activation_axis(const Call *call, int parameter);
 
 Status channel_activation_plan(Call *call);
 void channel_activation_forward(Lane *lane, const Call *call);

@@ -30,6 +30,11 @@
     CUDA_PASSES_DECLARE(name);                                                                     \
     static const Formula name##_formula = {loop, inputs, outputs, CPU_PASSES_TABLE(name),          \
                                            CUDA_PASSES_TABLE(name)}
+
+// An op has a pair of kernels for each form that a parameter chooses between, since a vector loop
+// would work out every form and then select.
+#define FORMULA_FOR(call, name)                                                                    \
+    ((call)->backward ? &name##_backward_formula : &name##_forward_formula)
 #endif
 
 // Defines an op's row in the pass that wants it.

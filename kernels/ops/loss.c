@@ -37,10 +37,9 @@ Status loss_plan(Call *call) {
     return STATUS_OK;
 }
 
-void loss_launch(Lane *lane, const Call *call) {
-    const Op *op = call->op;
-    Map map = op_map(call, call->backward ? op->backward_formula : op->forward_formula);
-    const int input_count = op->forward_formula->input_count;
+void loss_launch_formula(Lane *lane, const Call *call, const Formula *formula) {
+    Map map = op_map(call, formula);
+    const int input_count = call->op->forward_formula->input_count;
     for (int i = 0; i < input_count; i++) map.inputs[i] = map_operand(&call->inputs[i], &map.shape);
     map.sum_divisor = loss_divisor(call, &map.shape);
     map.parameters[TERM_SCALE] = 1 / map.sum_divisor;
@@ -53,4 +52,9 @@ void loss_launch(Lane *lane, const Call *call) {
         map.outputs[1] = map_operand(&call->gradients[Y_PRED], &map.shape);
     }
     map_launch(lane, &map);
+}
+
+void loss_launch(Lane *lane, const Call *call) {
+    const Op *op = call->op;
+    loss_launch_formula(lane, call, call->backward ? op->backward_formula : op->forward_formula);
 }

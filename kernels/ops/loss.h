@@ -18,7 +18,7 @@ enum { REDUCTION, TERM_SCALE = REDUCTION, FIRST_PARAMETER };
 typedef enum { REDUCTION_MEAN, REDUCTION_SUM, REDUCTION_NONE, REDUCTION_BATCH_MEAN } Reduction;
 
 // The backward kernel's last input is the upstream gradient.
-#define LOSS_KERNELS(op, input_count)                                                              \
+#define LOSS_KERNELS(op, input_count, value, slope)                                                \
     FORMULA void op##_forward(const real *in, real *out, const real *p) {                          \
         out[0] = value(in, p);                                                                     \
     }                                                                                              \
@@ -32,17 +32,19 @@ typedef enum { REDUCTION_MEAN, REDUCTION_SUM, REDUCTION_NONE, REDUCTION_BATCH_ME
 // clang-format off
 #define LOSS_INPUTS {"y_pred", .gradient = "grad_y_pred"}, {.name = "y_true"}
 #define LOSS_OUTPUT {"loss", .gradient = "grad_loss"}
+#define WEIGHT_INPUT(name) {name, .optional = true}
 // clang-format on
 #define REDUCTION_PARAMETER CHOICE_PARAMETER("reduction", REDUCTION_MEAN, loss_reductions)
 
-#define LOSS_ROW(op, text, ...)                                                                    \
+#define LOSS_ROW(op, text, launch, ...)                                                            \
     ROW(op, .summary = (text), .outputs = {LOSS_OUTPUT}, .is_loss = true, .plan = loss_plan,       \
-        .forward = loss_launch, .backward = loss_launch, .forward_formula = &op##_forward_formula, \
+        .forward = (launch), .backward = (launch), .forward_formula = &op##_forward_formula,       \
         .backward_formula = &op##_backward_formula, __VA_ARGS__)
 
 #define LOSS(op, text, ...)                                                                        \
-    LOSS_KERNELS(op, 2);                                                                           \
-    LOSS_ROW(op, text, .inputs = {LOSS_INPUTS}, .parameters = {REDUCTION_PARAMETER, __VA_ARGS__})
+    LOSS_KERNELS(op, 2, value, slope);                                                             \
+    LOSS_ROW(op, text, loss_launch, .inputs = {LOSS_INPUTS},                                       \
+             .parameters = {REDUCTION_PARAMETER, __VA_ARGS__})
 
 #ifdef OP_ROW
 extern const char *const loss_reductions[];
@@ -55,4 +57,5 @@ double loss_divisor(const Call *call, const Shape *terms);
 // Optional inputs are weights, which broadcast; the others must have one shape.
 Status loss_plan(Call *call);
 void loss_launch(Lane *lane, const Call *call);
+void loss_launch_formula(Lane *lane, const Call *call, const Formula *formula);
 #endif

@@ -67,3 +67,8 @@ FORMULA real clamp(real x, real lowest, real highest) {
 FORMULA real keeping_nan(real input, real value) {
     return isnan(input) ? input : value;
 }
+
+// -1, 0 or 1.
+FORMULA real sign_of(real x) {
+    return real_abs(x) > 0 ? real_copysign(1, x) : x;
+}

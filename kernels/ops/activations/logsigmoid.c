@@ -1,0 +1,12 @@
+#include "kernels/ops/activation.h"
+#include "kernels/ops/logistic.h"
+
+FORMULA real value(real x, const real *p) {
+    return -softplus(-x);
+}
+
+FORMULA real slope(real x, const real *p) {
+    return logistic(x).falling;
+}
+
+ACTIVATION(logsigmoid, "ln(sigmoid(x))", NO_PARAMETERS);

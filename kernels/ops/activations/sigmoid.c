@@ -1,0 +1,12 @@
+#include "kernels/ops/activation.h"
+#include "kernels/ops/logistic.h"
+
+FORMULA real value(real x, const real *p) {
+    return logistic(x).rising;
+}
+
+FORMULA real slope(real x, const real *p) {
+    return logistic_slope(x);
+}
+
+ACTIVATION(sigmoid, "1 / (1 + exp(-x))", NO_PARAMETERS);

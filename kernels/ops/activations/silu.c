@@ -1,0 +1,13 @@
+#include "kernels/ops/activation.h"
+#include "kernels/ops/logistic.h"
+
+FORMULA real value(real x, const real *p) {
+    return x * logistic(x).rising;
+}
+
+FORMULA real slope(real x, const real *p) {
+    const Logistic gate = logistic(x);
+    return gate.rising * (1 + x * gate.falling);
+}
+
+ACTIVATION(silu, "x * sigmoid(x)", NO_PARAMETERS);

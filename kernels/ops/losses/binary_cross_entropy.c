@@ -1,0 +1,29 @@
+#include "kernels/ops/loss.h"
+
+enum { WEIGHT = Y_TRUE + 1 };
+
+// PyTorch's limits, which keep a prediction of exactly 0 or 1 finite.
+#define LOWEST_LOG (-100)
+#define LEAST_VARIANCE REAL(1e-12F)
+
+// NaN unless both inputs are probabilities.
+FORMULA real checked_weight(const real *in) {
+    const bool outside = (in[Y_PRED] < 0) | (in[Y_PRED] > 1) | (in[Y_TRUE] < 0) | (in[Y_TRUE] > 1);
+    return outside ? REAL(NAN) : in[WEIGHT];
+}
+
+FORMULA real value(const real *in, const real *p) {
+    const real if_true = at_least(real_log(in[Y_PRED]), LOWEST_LOG);
+    const real if_false = at_least(real_log1p(-in[Y_PRED]), LOWEST_LOG);
+    return checked_weight(in) * ((in[Y_TRUE] - 1) * if_false - in[Y_TRUE] * if_true);
+}
+
+FORMULA real slope(const real *in, const real *p) {
+    const real variance = at_least(in[Y_PRED] * (1 - in[Y_PRED]), LEAST_VARIANCE);
+    return checked_weight(in) * (in[Y_PRED] - in[Y_TRUE]) / variance;
+}
+
+LOSS_KERNELS(binary_cross_entropy, 3, value, slope);
+LOSS_ROW(binary_cross_entropy, "-weight * (y_true * ln(y_pred) + (1 - y_true) * ln(1 - y_pred))",
+         loss_launch, .inputs = {LOSS_INPUTS, WEIGHT_INPUT("weight")},
+         .parameters = {REDUCTION_PARAMETER});

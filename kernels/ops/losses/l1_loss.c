@@ -1,0 +1,11 @@
+#include "kernels/ops/loss.h"
+
+FORMULA real value(const real *in, const real *p) {
+    return real_abs(in[Y_PRED] - in[Y_TRUE]);
+}
+
+FORMULA real slope(const real *in, const real *p) {
+    return sign_of(in[Y_PRED] - in[Y_TRUE]);
+}
+
+LOSS(l1_loss, "abs(y_pred - y_true)", NO_PARAMETERS);
