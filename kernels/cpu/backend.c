@@ -1,4 +1,5 @@
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/rows.h"
 
 #include "protocol/name.h"
 
@@ -182,6 +183,11 @@ static const Backend functions = {
     .channel_sum_scratch = channel_sum_scratch,
     .sum_axis = cpu_sum_axis,
     .digitize = cpu_digitize,
+    .softmax = cpu_softmax,
+    .class_loss = cpu_class_loss,
+    .advantages = cpu_advantages,
+    .quantiles_scratch = cpu_quantiles_scratch,
+    .quantiles = cpu_quantiles,
     .update = cpu_update,
 };
 

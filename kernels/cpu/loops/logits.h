@@ -1,0 +1,25 @@
+// A bundle of scores on its way to probabilities: exp(score - peak) over the sum of those.
+#pragma once
+
+#include "kernels/cpu/loops/bundle.h"
+
+typedef struct {
+    const Bundle *bundle;
+    const Tensor *tensor;
+    real peaks[VECTOR];
+    Window scores;
+    Window exponentials;
+} Logits;
+
+#define logits_open PASS_NAME(logits_open)
+#define logits_exponentials PASS_NAME(logits_exponentials)
+
+// Finds the peaks. They pass over NaN, which still reaches the sum through its exponential.
+void logits_open(Logits *logits, const Bundle *bundle, const Tensor *tensor);
+
+// exp(score - peak) for the chunk at `first`, padded with 0.
+const real *logits_exponentials(Logits *logits, size_t first);
+
+static inline const real *logits_scores(Logits *logits, size_t first) {
+    return window_read(&logits->scores, logits->bundle, logits->tensor, first, -REAL(INFINITY));
+}
