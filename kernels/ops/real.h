@@ -70,5 +70,5 @@ FORMULA real keeping_nan(real input, real value) {
 
 // -1, 0 or 1.
 FORMULA real sign_of(real x) {
-    return real_abs(x) > 0 ? real_copysign(1, x) : x;
+    return real_abs(x) > 0 ? real_copysign(REAL(1), x) : x;
 }
