@@ -5,7 +5,7 @@
 #include <string.h>
 
 Call forward_call(const char *op) {
-    if (!op_find(op)) fail_msg("there is no op \"%s\"", op);
+    if (!op_find(op)) fail_test("there is no op \"%s\"", op);
     return op_call(op_find(op), device.backend);
 }
 
@@ -20,7 +20,7 @@ Call backward_call(const char *op) {
 static int parameter_index(const Op *op, const char *name) {
     for (int i = 0; op->parameters[i].name; i++)
         if (strcmp(op->parameters[i].name, name) == 0) return i;
-    fail_msg("%s has no parameter \"%s\"", op->name, name);
+    fail_test("%s has no parameter \"%s\"", op->name, name);
     return 0;
 }
 
@@ -36,7 +36,7 @@ static int choice_index(const Op *op, const char *name, const char *choice) {
     const char *const *choices = op->parameters[parameter_index(op, name)].choices;
     int index = 0;
     while (choices[index] && strcmp(choices[index], choice) != 0) index++;
-    if (!choices[index]) fail_msg("\"%s\" cannot be \"%s\"", name, choice);
+    if (!choices[index]) fail_test("\"%s\" cannot be \"%s\"", name, choice);
     return index;
 }
 

@@ -26,6 +26,15 @@ bool small_run(void) {
     return small && strcmp(small, "1") == 0;
 }
 
+void skip_because(const char *reason) {
+    print_message("skipped: %s\n", reason);
+    skip();
+}
+
+void skip_if_small(void) {
+    if (small_run()) skip_because("too large for TENSORD_TEST_SMALL");
+}
+
 static bool needs_gpu(void) {
     const char *name = getenv("TENSORD_TEST_DEVICE");
     return name && strncmp(name, "cuda", strlen("cuda")) == 0;
@@ -137,8 +146,8 @@ void end_case(void) {
 
 static void run_on_device(void **state) {
     const struct CMUnitTest *test = *state;
-    if (!device.lane && needs_gpu()) fail_msg("there is no GPU: %s", status_message());
-    if (!device.lane) skip();
+    if (!device.lane && needs_gpu()) fail_test("there is no GPU: %s", status_message());
+    if (!device.lane) skip_because(status_message());
     device.misalignment = 0;
     seed_values(1);
     begin_expectations();

@@ -23,6 +23,8 @@ int run_on_each_backend(const struct CMUnitTest *tests, size_t count);
 int run_on_gpu(const struct CMUnitTest *tests, size_t count);
 
 bool small_run(void);
+void skip_if_small(void);
+void skip_because(const char *reason);
 
 // Waits for the lane's work, and returns its fault word.
 uint64_t finish_work(void);

@@ -15,7 +15,7 @@ void begin_expectations(void) {
 }
 
 void end_expectations(void) {
-    if (mismatches > 0) fail_msg("%d results were wrong", mismatches);
+    if (mismatches > 0) fail_test("%d results were wrong", mismatches);
 }
 
 void describe_case(const char *format, ...) {
@@ -37,7 +37,7 @@ void report_mismatch(const char *format, ...) {
 
 void expect_ok(Status status) {
     if (status != STATUS_OK)
-        fail_msg("%s: %s: %s", description, status_code(status), status_message());
+        fail_test("%s: %s: %s", description, status_code(status), status_message());
 }
 
 Wanted *wanted_array(size_t count) {

@@ -3,14 +3,9 @@
 #pragma once
 
 #include "kernels/tensor.h"
+#include "tests/testing.h"
 
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-
-// cmocka and protocol/status.h each have a fail(). Tests get cmocka's.
-#undef fail
-#include <cmocka.h>
 
 // A float64 result, and the sum of the magnitudes of the terms that it adds or subtracts.
 typedef struct {

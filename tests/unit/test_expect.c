@@ -1,24 +1,21 @@
 // The checker that the kernel tests rely on.
 #include "tests/unit/device.h"
 
-static void nan_matches_only_nan(void **state) {
-    (void)state;
+TEST(nan_matches_only_nan) {
     assert_false(within_bound(DATATYPE_FP32, NAN, wanted_value(1)));
     assert_false(within_bound(DATATYPE_FP32, NAN, (Wanted){1, INFINITY}));
     assert_false(within_bound(DATATYPE_FP32, 1, wanted_value(NAN)));
     assert_true(within_bound(DATATYPE_FP32, NAN, wanted_value(NAN)));
 }
 
-static void infinity_matches_only_itself_or_an_overflow(void **state) {
-    (void)state;
+TEST(infinity_matches_only_itself_or_an_overflow) {
     assert_false(within_bound(DATATYPE_FP32, FLT_MAX, wanted_value(INFINITY)));
     assert_false(within_bound(DATATYPE_FP32, -INFINITY, wanted_value(INFINITY)));
     assert_false(within_bound(DATATYPE_FP32, INFINITY, wanted_value(1e5)));
     assert_true(within_bound(DATATYPE_FP16, INFINITY, wanted_value(1e5)));
 }
 
-static void the_bound_follows_the_type(void **state) {
-    (void)state;
+TEST(the_bound_follows_the_type) {
     assert_true(within_bound(DATATYPE_FP32, 100.0009, wanted_value(100)));
     assert_false(within_bound(DATATYPE_FP32, 100.0011, wanted_value(100)));
     assert_true(within_bound(DATATYPE_FP32, 0.0009, (Wanted){0, 100}));
