@@ -1,0 +1,112 @@
+"""What is measured, and what each row must reach."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from bridge import Op, op_table
+from data import Data, Inputs, Shape, adam, even_boundaries, inputs_of, quantile_boundaries
+
+FLAT = 2**26
+ROW_LENGTHS = (128, 4096, 32768, 131072)
+TYPE_NAMES = {torch.float32: "FP32", torch.bfloat16: "BF16"}
+
+CORE_SHAPES: dict[str, list[Shape]] = {
+    "trpo_loss": [(4194304, 18), (262144, 256), (2048, 32768), (1000003, 67)],
+    "squared_hinge_loss": [(FLAT,), (FLAT - 5,)],
+    "soft_exponential": [(64, 256, 4096), (65536, 1024), (65, 255, 4099)],
+}
+SHAPES: dict[str, Shape] = {
+    "trpo_loss": (262144, 256),
+    "soft_exponential": (64, 256, 4096),
+    "prelu": (64, 256, 4096),
+    "glu": (16384, 4096),
+    "nll_loss": (65536, 1024),
+    "gae": (128, 262144),
+    "quantile_boundaries": (2**23,),
+}
+PARAMETERS = {"threshold": {"threshold": 0.1, "value": 20.0}}
+ALONG_ROWS = ("softmax", "log_softmax", "cross_entropy")
+# These are not one pass over their data, and have no form that torch.compile takes whole.
+IRREGULAR = ("histogram", "quantile_boundaries", "gae")
+
+
+@dataclass(frozen=True)
+class Row:
+    op: Op | None  # None: an Adam update, with a tensor for each row of the shape
+    data: Data
+    inputs: Inputs
+    floor_target: float | None  # on a GPU
+    detail: str = ""
+    cpu_target: float = 0.9  # times PyTorch's speed
+    backward: bool = False
+    check_finite: bool = False
+
+    @property
+    def name(self) -> str:
+        op = self.op.name + "_grad" * self.backward if self.op else "Adam"
+        shape = "×".join(map(str, self.data.shape))
+        return f"{op} {TYPE_NAMES[self.data.dtype]} {shape} {self.detail}".strip()
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        return PARAMETERS.get(self.op.name, {}) if self.op else {}
+
+    @property
+    def compiles(self) -> bool:
+        return self.op.name not in IRREGULAR if self.op else self.data.shape[0] == 1
+
+
+@dataclass(frozen=True)
+class Selection:
+    device: str
+    shrink: int
+    pattern: str
+
+    def data(self, shape: Shape, dtype: torch.dtype = torch.float32) -> Data:
+        """A half type has twice the rows, and so as many bytes."""
+        rows = shape[0] * 4 // dtype.itemsize
+        return Data((max(rows // self.shrink, 1), *shape[1:]), dtype, self.device)
+
+
+def op_rows(op: Op, data: Data, target: float | None, cpu_target: float = 0.9) -> Iterator[Row]:
+    row = Row(op, data, inputs_of(op.name, op.is_loss), target, cpu_target=cpu_target)
+    # nll_loss reads one element of each row.
+    yield replace(row, floor_target=None) if op.name == "nll_loss" else row
+    if op.gradients:
+        yield replace(row, backward=True)
+
+
+def core_rows(ops: dict[str, Op], selection: Selection) -> Iterator[Row]:
+    for name, shapes in CORE_SHAPES.items():
+        for shape in shapes:
+            yield from op_rows(ops[name], selection.data(shape), 0.9, cpu_target=2)
+    flat = selection.data((FLAT,))
+    for count in (128, 4096):
+        yield Row(ops["digitize"], flat, even_boundaries(count), 0.85, f"{count} even", 2)
+        yield Row(ops["digitize"], flat, quantile_boundaries(count), 0.7, f"{count} quantiles", 2)
+    yield from op_rows(ops["adam_step"], flat, 0.88, cpu_target=2)
+    single = replace(flat, shape=(1, *flat.shape))
+    yield Row(None, single, adam, 0.95, cpu_target=1)
+    yield Row(None, single, adam, 0.95, "check_finite", 1, check_finite=True)
+    yield Row(None, selection.data((1000, 16384)), adam, 0.7, cpu_target=1)
+
+
+def catalogue_rows(op: Op, selection: Selection) -> Iterator[Row]:
+    for dtype, target in ((torch.float32, 0.88), (torch.bfloat16, 0.75)):
+        if op.name in ALONG_ROWS:
+            for length in ROW_LENGTHS:
+                yield from op_rows(op, selection.data((2 * FLAT // length, length), dtype), 0.8)
+        elif dtype != torch.float32 or op.name not in (*CORE_SHAPES, "adam_step"):
+            data = selection.data(SHAPES.get(op.name, (FLAT,)), dtype)
+            yield from op_rows(op, data, None if op.name in IRREGULAR else target)
+
+
+def select_rows(selection: Selection) -> list[Row]:
+    ops = op_table()
+    rows = list(core_rows(ops, selection))
+    for op in ops.values():
+        if op.name != "digitize":
+            rows += catalogue_rows(op, selection)
+    return [row for row in rows if re.search(selection.pattern, row.name)]

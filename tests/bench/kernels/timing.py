@@ -1,0 +1,44 @@
+"""The one way that everything is timed."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+BATCHES = 5
+BATCH_SECONDS = 0.004
+LONGEST_SECONDS = 0.25
+
+# Makes that many calls back to back, and waits until the device has done them.
+Batch = Callable[[int], object]
+
+
+def synchronize(device: str) -> None:
+    if device != "cpu":
+        torch.cuda.synchronize(device)
+
+
+def torch_batch(call: Callable[[], object], device: str) -> Batch:
+    def batch(calls: int) -> None:
+        for _ in range(calls):
+            call()
+        synchronize(device)
+
+    return batch
+
+
+def seconds_per_call(batch: Batch) -> float:
+    """The median of a few batches, after a call to warm up and one to size them."""
+
+    def timed(calls: int) -> float:
+        start = time.perf_counter()
+        batch(calls)
+        return (time.perf_counter() - start) / calls
+
+    batch(1)
+    estimate = timed(1)
+    calls = math.ceil(BATCH_SECONDS / estimate)
+    batches = BATCHES if estimate * BATCHES < LONGEST_SECONDS else 3
+    return statistics.median(timed(calls) for _ in range(batches))
