@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 import torch
 
-BATCHES = 5
-BATCH_SECONDS = 0.004
-LONGEST_SECONDS = 0.25
+BATCHES = 3
+BATCH_SECONDS = 0.012  # long enough that the first launch and the last wait do not count
 
 # Makes that many calls back to back, and waits until the device has done them.
 Batch = Callable[[int], object]
@@ -40,5 +39,4 @@ def seconds_per_call(batch: Batch) -> float:
     batch(1)
     estimate = timed(1)
     calls = math.ceil(BATCH_SECONDS / estimate)
-    batches = BATCHES if estimate * BATCHES < LONGEST_SECONDS else 3
-    return statistics.median(timed(calls) for _ in range(batches))
+    return statistics.median(timed(calls) for _ in range(BATCHES))
