@@ -4,5 +4,5 @@ from harness import Daemon
 
 @pytest.fixture(scope="module")
 def daemon():
-    with Daemon() as started:
+    with Daemon("--allow-shared-memory") as started:
         yield started

@@ -1,0 +1,44 @@
+"""NVIDIA's load tool, unmodified. It reads each model's metadata, config and statistics."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import DEVICE
+
+SEARCHED = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+PROGRAM = shutil.which("perf_analyzer", path=SEARCHED)
+pytestmark = pytest.mark.skipif(not PROGRAM, reason="perf_analyzer is not installed")
+
+MODELS = {
+    "squared_hinge_loss": "--shape y_pred:1024 --shape y_true:1024",
+    "soft_exponential": "--shape x:1024 --shape alpha:1",
+}
+needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs TENSORD_TEST_DEVICE=cuda")
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    "transport",
+    [
+        "--input-tensor-format binary",
+        "--input-tensor-format json --output-tensor-format json",
+        "--async",
+        "--shared-memory system",
+        pytest.param("--shared-memory cuda", marks=needs_gpu),
+    ],
+)
+def test_a_run_completes_with_the_servers_statistics(daemon, model, transport):
+    def statistics():
+        return daemon.call("GET", f"/v2/models/{model}/stats")["model_stats"][0]["inference_stats"]
+
+    before = statistics()
+    options = f"-m {model} -u {daemon.address} --concurrency-range 2 --request-count 200"
+    command = [PROGRAM, *f"{options} {MODELS[model]} {transport}".split()]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "Successful request count: 200" in result.stdout
+    assert statistics()["fail"] == before["fail"]
