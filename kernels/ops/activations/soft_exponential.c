@@ -10,25 +10,29 @@
 #define EXPONENT_SHIFT 32
 #define EXP_OF_SHIFT REAL(78962960182680.695)
 
+// Two finite factors, each scaled down by this, have a finite product.
+#define FACTOR_SCALE BY_PRECISION(0x1p-64, 0x1p-512)
+#define LOG_OF_SCALES BY_PRECISION(128 * M_LN2, 1024 * M_LN2)
+
 // ln(1 + shift) for shift = -alpha * (x + alpha), also where that product overflows.
 FORMULA real log_of_argument(real x, real alpha, real shift) {
-    const bool huge = shift > REAL(0x1p100);
-    const real scaled = (-alpha * REAL(0x1p-64)) * (x + alpha);
-    const real usable = (alpha < 0) & (shift > -1) ? shift : 0;
-    return real_log1p(huge ? scaled : usable) + (huge ? REAL(64 * M_LN2) : 0);
+    const bool overflows = (alpha < -1) & (shift > BY_PRECISION(FLT_MAX, DBL_MAX));
+    const real scale = overflows ? FACTOR_SCALE : 1;
+    const real scaled = (-alpha * scale) * ((x + alpha) * scale) - (overflows ? REAL(1) : 0);
+    const real usable = (alpha < 0) & (shift > -1) ? scaled : 0;
+    return real_log1p(usable) + (overflows ? LOG_OF_SCALES : 0);
 }
 
 FORMULA real value(real x, real alpha) {
     const real exponent = alpha * x;
     const real shift = -alpha * (x + alpha);
     const bool huge = exponent > HUGE_EXPONENT;
-    const real grown = real_expm1(huge ? exponent - EXPONENT_SHIFT : exponent);
+    const real grown = real_expm1(exponent - (huge ? REAL(EXPONENT_SHIFT) : 0));
     const real shrunk = log_of_argument(x, alpha, shift);
     const real quotient = (alpha > 0 ? grown : shrunk) / real_abs(alpha);
     const real y = alpha > 0 ? quotient * (huge ? EXP_OF_SHIFT : 1) + alpha : quotient;
-    // A NaN in x or alpha lands here too.
-    const bool linear = !(real_abs(alpha > 0 ? exponent : shift) >= NEGLIGIBLE);
-    return linear ? x + alpha : y;
+    // A NaN in x or alpha fails the comparison too.
+    return real_abs(alpha * (x + at_most(alpha, 0))) >= NEGLIGIBLE ? y : x + alpha;
 }
 
 // (exp(-t) - 1 + t) / t^2 near t = 0.

@@ -5,7 +5,7 @@ FORMULA real value(const real *in, const real *p) {
 }
 
 FORMULA real slope(const real *in, const real *p) {
-    return 1 - in[Y_TRUE] * in[Y_PRED] >= 0 ? -in[Y_TRUE] : 0;
+    return 1 - in[Y_TRUE] * in[Y_PRED] > 0 ? -in[Y_TRUE] : 0;
 }
 
 LOSS(hinge_loss, "max(0, 1 - y_true * y_pred)", NO_PARAMETERS);

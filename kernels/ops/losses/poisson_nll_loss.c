@@ -3,7 +3,6 @@
 
 enum { LOG_INPUT = FIRST_PARAMETER, FULL, EPS };
 
-// The defaults need no logarithm, and have kernels of their own.
 FORMULA real value(const real *in, const real *p) {
     return real_exp(in[Y_PRED]) - in[Y_TRUE] * in[Y_PRED];
 }
@@ -19,32 +18,29 @@ FORMULA real log_factorial(real count) {
     return count <= 1 ? 0 : stirling;
 }
 
-FORMULA real rate_of(const real *in, const real *p) {
-    const real grown = real_exp(in[Y_PRED]);
-    return p[LOG_INPUT] != 0 ? grown : in[Y_PRED];
+FORMULA real full_value(const real *in, const real *p) {
+    return value(in, p) + log_factorial(in[Y_TRUE]);
 }
 
-FORMULA real general_value(const real *in, const real *p) {
-    const real logarithm = real_log(in[Y_PRED] + p[EPS]);
+FORMULA real rate_value(const real *in, const real *p) {
     const real constant = log_factorial(in[Y_TRUE]);
-    const real log_rate = p[LOG_INPUT] != 0 ? in[Y_PRED] : logarithm;
-    return rate_of(in, p) - in[Y_TRUE] * log_rate + (p[FULL] != 0 ? constant : 0);
+    return in[Y_PRED] - in[Y_TRUE] * real_log(in[Y_PRED] + p[EPS]) + (p[FULL] != 0 ? constant : 0);
 }
 
-FORMULA real general_slope(const real *in, const real *p) {
-    const real by_log_rate = rate_of(in, p) - in[Y_TRUE];
-    return p[LOG_INPUT] != 0 ? by_log_rate : 1 - in[Y_TRUE] / (in[Y_PRED] + p[EPS]);
+FORMULA real rate_slope(const real *in, const real *p) {
+    return 1 - in[Y_TRUE] / (in[Y_PRED] + p[EPS]);
 }
 
 LOSS_KERNELS(poisson_nll_loss, 2, value, slope);
-LOSS_KERNELS(poisson_general, 2, general_value, general_slope);
+LOSS_KERNELS(poisson_full, 2, full_value, slope);
+LOSS_KERNELS(poisson_rate, 2, rate_value, rate_slope);
 
 #ifdef OP_ROW
 static void launch(Lane *lane, const Call *call) {
-    const bool general = call->parameters[LOG_INPUT] == 0 || call->parameters[FULL] != 0;
-    loss_launch_formula(lane, call,
-                        general ? FORMULA_FOR(call, poisson_general)
-                                : FORMULA_FOR(call, poisson_nll_loss));
+    const Formula *formula = FORMULA_FOR(call, poisson_nll_loss);
+    if (call->parameters[FULL] != 0) formula = FORMULA_FOR(call, poisson_full);
+    if (call->parameters[LOG_INPUT] == 0) formula = FORMULA_FOR(call, poisson_rate);
+    loss_launch_formula(lane, call, formula);
 }
 #endif
 
