@@ -13,7 +13,7 @@ FORMULA void trpo_surrogate(const real *in, real *out, const real *p) {
 
 FORMULA bool is_left_out(real old_prob, real new_prob, const real *p) {
     const bool masked = (old_prob <= REAL(1e-8)) | (new_prob <= REAL(1e-8));
-    const bool numbers = !isunordered(old_prob, new_prob);
+    const bool numbers = !isnan(old_prob) & !isnan(new_prob);
     return numbers & ((old_prob == 0) | (masked & (p[MASK] != 0)));
 }
 
