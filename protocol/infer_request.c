@@ -5,6 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+static Status check_count(size_t count, const char *kind) {
+    if (count <= MAX_REQUEST_TENSORS) return STATUS_OK;
+    return fail(STATUS_TOO_LARGE, "the request has %zu %s, and the limit is %d", count, kind,
+                MAX_REQUEST_TENSORS);
+}
+
 static Status read_flag(const InferRequest *request, const json_t *node, const char *name,
                         bool *flag) {
     if (!node) return STATUS_OK;
@@ -25,23 +31,45 @@ static Status read_parameters(const json_t *owner, json_t **parameters) {
     return STATUS_OK;
 }
 
+static Status read_size(const InferRequest *request, const json_t *parameters, const char *name,
+                        size_t *size) {
+    const json_t *node = json_member(parameters, name);
+    if (!node) return STATUS_OK;
+    return status_about(json_document_scalar(&request->document, node, DATATYPE_UINT64, size),
+                        "parameter", name);
+}
+
+#define SHARED_RANGE_KEYS "shared_memory_region", "shared_memory_byte_size", "shared_memory_offset"
+
+static Status read_shared_range(const InferRequest *request, const json_t *parameters,
+                                SharedRange *range) {
+    const json_t *region = json_member(parameters, "shared_memory_region");
+    const json_t *bytes = json_member(parameters, "shared_memory_byte_size");
+    if (!region && !bytes && !json_member(parameters, "shared_memory_offset")) return STATUS_OK;
+    if (!json_is_string(region) || !bytes)
+        return fail(STATUS_BAD_PARAMETER, "shared memory needs a name in \"shared_memory_region\" "
+                                          "and a size in \"shared_memory_byte_size\"");
+    range->region = json_string_value(region);
+    TRY(read_size(request, parameters, "shared_memory_byte_size", &range->bytes));
+    return read_size(request, parameters, "shared_memory_offset", &range->offset);
+}
+
 static Status parse_input_object(InferRequest *request, json_t *node, RequestInput *input) {
     static const char *const keys[] = {"name", "datatype", "shape", "data", "parameters", NULL};
-    static const char *const parameter_keys[] = {"binary_data_size", NULL};
+    static const char *const parameter_keys[] = {"binary_data_size", SHARED_RANGE_KEYS, NULL};
     json_t *parameters = NULL;
     TRY(json_check_keys(node, "key", keys));
     TRY(read_parameters(node, &parameters));
     TRY(json_check_keys(parameters, "parameter", parameter_keys));
     TRY(tensor_json_parse(&request->document, node, &input->tensor));
-    const json_t *size = json_member(parameters, "binary_data_size");
-    if (!size == !input->tensor.data.start)
-        return fail(STATUS_BAD_REQUEST,
-                    "it needs either \"data\" or the parameter \"binary_data_size\"");
-    if (!size) return STATUS_OK;
-    input->source = SOURCE_BINARY;
-    return status_about(
-        json_document_scalar(&request->document, size, DATATYPE_UINT64, &input->binary_size),
-        "parameter", "binary_data_size");
+    TRY(read_shared_range(request, parameters, &input->shared));
+    const bool binary = json_member(parameters, "binary_data_size") != NULL;
+    if (binary + (input->tensor.data.start != NULL) + (input->shared.region != NULL) != 1)
+        return fail(STATUS_BAD_REQUEST, "it needs exactly one of \"data\" and the parameters "
+                                        "\"binary_data_size\" and \"shared_memory_region\"");
+    if (binary) input->source = SOURCE_BINARY;
+    if (input->shared.region) input->source = SOURCE_SHARED;
+    return read_size(request, parameters, "binary_data_size", &input->binary_size);
 }
 
 static Status parse_input_value(InferRequest *request, json_t *node, RequestInput *input) {
@@ -72,11 +100,12 @@ static Status parse_inputs(InferRequest *request, json_t *inputs) {
 
 static Status parse_output_object(InferRequest *request, json_t *node, RequestOutput *output) {
     static const char *const keys[] = {"name", "parameters", NULL};
-    static const char *const parameter_keys[] = {"binary_data", NULL};
+    static const char *const parameter_keys[] = {"binary_data", SHARED_RANGE_KEYS, NULL};
     json_t *parameters = NULL;
     TRY(json_check_keys(node, "key", keys));
     TRY(read_parameters(node, &parameters));
     TRY(json_check_keys(parameters, "parameter", parameter_keys));
+    TRY(read_shared_range(request, parameters, &output->shared));
     return read_flag(request, json_member(parameters, "binary_data"), "binary_data",
                      &output->binary);
 }
@@ -84,6 +113,7 @@ static Status parse_output_object(InferRequest *request, json_t *node, RequestOu
 static Status parse_outputs(InferRequest *request, json_t *node) {
     const json_t *outputs = json_document_list(&request->document, node);
     if (!outputs) return fail(STATUS_BAD_REQUEST, "\"outputs\" must be a list of names or objects");
+    TRY(check_count(json_array_size(outputs), "outputs"));
     request->outputs = calloc(json_array_size(outputs) + 1, sizeof *request->outputs);
     if (!request->outputs) return fail_out_of_host_memory();
     for (size_t i = 0; i < json_array_size(outputs); i++) {
@@ -141,6 +171,7 @@ static Status sort_parameters(InferRequest *request, json_t *parameters) {
 
 // Any parameter may turn out to be an input or a store.
 static Status make_room(InferRequest *request, size_t listed_inputs, const json_t *parameters) {
+    TRY(check_count(listed_inputs + json_object_size(parameters), "inputs and parameters"));
     const size_t extra = json_object_size(parameters) + 1;
     request->inputs = calloc(listed_inputs + extra, sizeof *request->inputs);
     request->stores = calloc(extra, sizeof *request->stores);

@@ -8,7 +8,16 @@ typedef enum {
     SOURCE_JSON,     // numbers in the request's text
     SOURCE_BINARY,   // bytes that follow the JSON, in the order of the inputs
     SOURCE_RESIDENT, // a tensor that the daemon holds
+    SOURCE_SHARED,   // a range of a shared memory region
 } InputSource;
+
+enum { MAX_REQUEST_TENSORS = 65536 };
+
+typedef struct {
+    const char *region; // NULL: none
+    size_t offset;
+    size_t bytes;
+} SharedRange;
 
 typedef struct {
     const char *name;
@@ -16,11 +25,13 @@ typedef struct {
     TensorJson tensor;
     size_t binary_size;
     const char *resident;
+    SharedRange shared;
 } RequestInput;
 
 typedef struct {
     const char *name;
     bool binary;
+    SharedRange shared;
 } RequestOutput;
 
 typedef struct {

@@ -35,6 +35,21 @@ Status shape_parse(const char *text, Shape *shape) {
     }
 }
 
+Status shape_from_bytes(size_t bytes, Datatype datatype, Shape *shape) {
+    *shape = (Shape){0};
+    if (bytes % datatype_size(datatype) != 0)
+        return fail(STATUS_SHAPE_MISMATCH, "%zu bytes are not a whole number of %s elements", bytes,
+                    datatype_name(datatype));
+    return shape_append(shape, (int64_t)min_size(bytes / datatype_size(datatype), INT64_MAX));
+}
+
+Status shape_check_bytes(const Shape *shape, Datatype datatype, size_t bytes) {
+    if (bytes == shape_bytes(shape, datatype)) return STATUS_OK;
+    return fail(STATUS_SHAPE_MISMATCH, "%s %s needs %zu bytes, and the data has %zu",
+                datatype_name(datatype), shape_text(shape).text, shape_bytes(shape, datatype),
+                bytes);
+}
+
 size_t shape_count(const Shape *shape) {
     size_t count = 1;
     for (int i = 0; i < shape->rank; i++) count *= shape->dims[i];

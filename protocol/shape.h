@@ -24,6 +24,10 @@ Status shape_append(Shape *shape, int64_t dimension);
 // Reads "2,3". The empty string is a scalar.
 Status shape_parse(const char *text, Shape *shape);
 
+// The vector that `bytes` hold, and whether they are what a shape needs.
+Status shape_from_bytes(size_t bytes, Datatype datatype, Shape *shape);
+Status shape_check_bytes(const Shape *shape, Datatype datatype, size_t bytes);
+
 size_t shape_count(const Shape *shape);
 size_t shape_bytes(const Shape *shape, Datatype datatype);
 bool shape_equal(const Shape *a, const Shape *b);

@@ -7,7 +7,7 @@
 static const struct {
     const char *code;
     unsigned http;
-} statuses[] = {
+} statuses[STATUS_COUNT] = {
 #define X(constant, code, http) {code, http},
     STATUS_CODES(X)
 #undef X

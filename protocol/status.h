@@ -18,11 +18,14 @@
     X(STATUS_METHOD_NOT_ALLOWED, "method_not_allowed", 405)                                        \
     X(STATUS_CONFLICT, "conflict", 409)                                                            \
     X(STATUS_STEP_MISMATCH, "step_mismatch", 409)                                                  \
+    X(STATUS_ALREADY_APPLIED, "already_applied", 409)                                              \
     X(STATUS_PRECONDITION_FAILED, "precondition_failed", 412)                                      \
     X(STATUS_TOO_LARGE, "too_large", 413)                                                          \
     X(STATUS_UNKNOWN_ENCODING, "unknown_encoding", 415)                                            \
+    X(STATUS_BAD_RANGE, "bad_range", 416)                                                          \
     X(STATUS_BAD_GRADIENT, "bad_gradient", 422)                                                    \
     X(STATUS_INTERNAL, "internal", 500)                                                            \
+    X(STATUS_BUSY, "busy", 503)                                                                    \
     X(STATUS_UNAVAILABLE, "unavailable", 503)                                                      \
     X(STATUS_DEVICE_FAILED, "device_failed", 503)                                                  \
     X(STATUS_OUT_OF_MEMORY, "out_of_memory", 507)
@@ -33,7 +36,7 @@ typedef enum {
 #undef X
 } Status;
 
-enum { STATUS_MESSAGE_SIZE = 1024 };
+enum { STATUS_COUNT = STATUS_OUT_OF_MEMORY + 1, STATUS_MESSAGE_SIZE = 1024 };
 
 #define PRINTF_LIKE(position) __attribute__((format(printf, (position), (position) + 1)))
 
@@ -45,7 +48,7 @@ enum { STATUS_MESSAGE_SIZE = 1024 };
     } while (0)
 
 // Records why, and yields `status`. A macro, so that static analysis sees the value.
-#define fail(status, ...) (status_set_message(__VA_ARGS__), (status))
+#define fail(status, ...) (status_set_message(__VA_ARGS__), (Status)(status))
 #define fail_out_of_host_memory() fail(STATUS_OUT_OF_MEMORY, "the host is out of memory")
 
 void status_set_message(const char *format, ...) PRINTF_LIKE(1);

@@ -1,0 +1,66 @@
+#include "daemon/engine/parameter.h"
+
+#include "protocol/element.h"
+#include "protocol/name.h"
+
+#include <math.h>
+#include <strings.h>
+
+static Status read_choice(const Parameter *parameter, const json_t *node, double *value) {
+    const char *given = json_string_value(node);
+    for (int i = 0; given && parameter->choices[i]; i++) {
+        if (strcasecmp(given, parameter->choices[i]) != 0) continue;
+        *value = i;
+        return STATUS_OK;
+    }
+    NameList known = {0};
+    for (int i = 0; parameter->choices[i]; i++) name_list_add(&known, parameter->choices[i]);
+    if (!given) return fail(STATUS_BAD_PARAMETER, "it must be one of the strings %s", known.text);
+    return fail_unknown(STATUS_BAD_PARAMETER, "value", given, &known);
+}
+
+static Status check_range(const Parameter *parameter, double value) {
+    if (value >= parameter->lowest && value <= parameter->highest) return STATUS_OK;
+    if (!isfinite(value)) return fail(STATUS_BAD_PARAMETER, "it is %g, and must be finite", value);
+    const bool low = value < parameter->lowest;
+    if (low && parameter->lowest == ABOVE_ZERO)
+        return fail(STATUS_BAD_PARAMETER, "it is %g, and must be above 0", value);
+    if (!low && parameter->highest == BELOW_ONE)
+        return fail(STATUS_BAD_PARAMETER, "it is %g, and must be below 1", value);
+    return fail(STATUS_BAD_PARAMETER, "it is %.16g, and must be at %s %.16g", value,
+                low ? "least" : "most", low ? parameter->lowest : parameter->highest);
+}
+
+static Status read_value(const Parameter *parameter, const JsonDocument *document,
+                         const json_t *node, double *value) {
+    bool flag = false;
+    int64_t integer = 0;
+    switch (parameter->kind) {
+    case PARAMETER_CHOICE: return read_choice(parameter, node, value);
+    case PARAMETER_FLAG:
+        TRY(json_document_scalar(document, node, DATATYPE_BOOL, &flag));
+        *value = flag;
+        break;
+    case PARAMETER_INTEGER:
+        TRY(json_document_scalar(document, node, DATATYPE_INT64, &integer));
+        *value = (double)integer;
+        break;
+    case PARAMETER_REAL: TRY(json_document_scalar(document, node, DATATYPE_FP64, value)); break;
+    }
+    return check_range(parameter, *value);
+}
+
+Status parameter_read(const Parameter *parameter, const char *kind, const JsonDocument *document,
+                      const json_t *node, double *value) {
+    if (read_value(parameter, document, node, value) == STATUS_OK) return STATUS_OK;
+    return status_about(STATUS_BAD_PARAMETER, kind, parameter->name);
+}
+
+void parameter_print(Text *text, const Parameter *parameter, double value) {
+    switch (parameter->kind) {
+    case PARAMETER_CHOICE: text_append_quoted(text, parameter->choices[(int)value]); break;
+    case PARAMETER_FLAG: text_append_string(text, value != 0 ? "true" : "false"); break;
+    case PARAMETER_INTEGER: text_printf(text, "%.0f", value); break;
+    case PARAMETER_REAL: elements_print(text, DATATYPE_FP64, &value, 1); break;
+    }
+}

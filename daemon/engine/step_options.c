@@ -1,0 +1,104 @@
+#include "daemon/engine/step_options.h"
+
+#include "daemon/engine/parameter.h"
+#include "protocol/number_text.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const Parameter grad_scale = RANGE_PARAMETER("grad_scale", 1, ABOVE_ZERO, DBL_MAX);
+static const Parameter expected_step = INTEGER_PARAMETER("expected_step", 0, 0, LARGEST_INTEGER);
+
+typedef struct {
+    StepOptions *options;
+    const JsonDocument *document;
+    size_t group_count;
+    Settings *overrides; // each group's, and then those for all groups
+} Reader;
+
+// A name, or a number such as a rank.
+static Status read_worker(const Reader *reader, const json_t *node) {
+    char *worker = reader->options->worker;
+    if (json_is_string(node)) {
+        TRY(name_check(json_string_value(node)));
+        memcpy(worker, json_string_value(node), json_string_length(node) + 1);
+        return STATUS_OK;
+    }
+    int64_t number = 0;
+    TRY(json_document_scalar(reader->document, node, DATATYPE_INT64, &number));
+    *number_print_int64(worker, number) = '\0';
+    return STATUS_OK;
+}
+
+static Status fail_unknown_option(const char *key) {
+    NameList known = {"grad_scale, expected_step, worker"};
+    for (int i = 0; i < STEP_SETTING_COUNT; i++) name_list_add(&known, setting_parameters[i].name);
+    name_list_add(&known, "and each setting for one group, as lr.0");
+    return fail_unknown(STATUS_BAD_PARAMETER, "parameter", key, &known);
+}
+
+// "lr" or "lr.0".
+static Status read_override(const Reader *reader, const char *key, const json_t *node) {
+    const size_t length = strcspn(key, ".");
+    const char *end = key + strlen(key);
+    uint64_t group = reader->group_count;
+    if (key[length] && (number_parse_uint64(key + length + 1, end, &group) != end))
+        return fail_unknown_option(key);
+    if (key[length] && group >= reader->group_count)
+        return fail(STATUS_BAD_PARAMETER, "parameter \"%.64s\": the optimizer's last group is %zu",
+                    key, reader->group_count - 1);
+    for (int i = 0; i < STEP_SETTING_COUNT; i++) {
+        const Parameter *setting = &setting_parameters[i];
+        if (strlen(setting->name) == length && strncmp(setting->name, key, length) == 0)
+            return parameter_read(setting, "parameter", reader->document, node,
+                                  &reader->overrides[group].values[i]);
+    }
+    return fail_unknown_option(key);
+}
+
+static Status read_option(const Reader *reader, const char *key, const json_t *node) {
+    StepOptions *options = reader->options;
+    if (strcmp(key, "worker") == 0)
+        return status_about(read_worker(reader, node), "parameter", key);
+    if (strcmp(key, grad_scale.name) == 0)
+        return parameter_read(&grad_scale, "parameter", reader->document, node,
+                              &options->grad_scale);
+    if (strcmp(key, expected_step.name) == 0)
+        return parameter_read(&expected_step, "parameter", reader->document, node,
+                              &options->expected_step);
+    return read_override(reader, key, node);
+}
+
+static Status read_all(const Reader *reader, const Definition *definition, json_t *parameters) {
+    for (size_t i = 0; i <= reader->group_count; i++) reader->overrides[i] = settings_unset();
+    const char *key = NULL;
+    json_t *node = NULL;
+    json_object_foreach(parameters, key, node) TRY(read_option(reader, key, node));
+    for (size_t i = 0; i < reader->group_count; i++) {
+        Settings settings = definition_settings(definition, i);
+        settings = settings_resolve(&settings, &reader->overrides[reader->group_count]);
+        settings = settings_resolve(&settings, &reader->overrides[i]);
+        TRY(settings_check(&settings));
+        reader->options->groups[i] = settings_for_update(&settings);
+    }
+    return STATUS_OK;
+}
+
+Status step_options_read(StepOptions *options, const Definition *definition,
+                         const InferRequest *request) {
+    const size_t count = definition->group_count;
+    *options = (StepOptions){
+        .grad_scale = 1, .expected_step = NAN, .groups = calloc(count, sizeof *options->groups)};
+    const Reader reader = {options, &request->document, count, calloc(count + 1, sizeof(Settings))};
+    const Status status = options->groups && reader.overrides
+                              ? read_all(&reader, definition, request->parameters)
+                              : fail_out_of_host_memory();
+    free(reader.overrides);
+    return status;
+}
+
+void step_options_free(StepOptions *options) {
+    free(options->groups);
+    options->groups = NULL;
+}

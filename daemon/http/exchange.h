@@ -1,0 +1,68 @@
+// One request and its reply: routing, limits, encodings and errors, so that handlers have none.
+//
+// A reply can be queued only before a body or after it. So the first error is recorded, the rest
+// of the body is discarded, and the connection stays usable. If that rest would be large, or the
+// client is waiting to be asked for it, the refusal goes out at once and ends the connection.
+#pragma once
+
+#include "daemon/engine/program.h"
+#include "daemon/http/inflater.h"
+#include "daemon/http/reply.h"
+#include "daemon/http/service.h"
+#include "daemon/store/spool.h"
+
+typedef struct Exchange Exchange;
+typedef struct Route Route;
+
+// What a connection may ask for.
+typedef enum {
+    ADMIT_LOCAL,  // everything
+    ADMIT_REMOTE, // all but shared memory
+    ADMIT_MONITORING,
+    ADMIT_PROBES,
+} Admission;
+
+// Takes a body while it arrives. All but `write` may be NULL.
+typedef struct {
+    size_t state_size;
+    // If so, a body of unknown length is held until it is all there.
+    bool (*needs_length)(const Exchange *exchange);
+    Status (*open)(Exchange *exchange);
+    Status (*write)(Exchange *exchange, const char *bytes, size_t count);
+    void (*close)(Exchange *exchange); // whatever became of `open`
+} Receiver;
+
+struct Exchange {
+    // For handlers.
+    Service *service;
+    Account *account;
+    Tenant *tenant;
+    const char *name;  // what the route's {name} stands for
+    json_t *query;     // an object of strings, or NULL
+    size_t body_bytes; // once inflated; UNKNOWN_SIZE until the end, if the headers do not say
+    void *state;       // the receiver's, zeroed
+    Spool json;
+    JsonDocument document;
+    Reply reply;
+    Nanoseconds start;
+
+    struct MHD_Connection *connection;
+    Admission admission;
+    const Route *route;
+    Inflater *inflater;
+    bool is_holding;
+    Spool held;
+    size_t wire_bytes;
+    size_t decoded_bytes;
+    Status status;
+    Nanoseconds discard_deadline;
+    bool refused_early;
+    char path[];
+};
+
+// For the server. False means that the connection has to be closed.
+Exchange *exchange_create(Service *service, struct MHD_Connection *connection, const char *path);
+bool exchange_begin(Exchange *exchange, const char *method, Admission admission);
+bool exchange_receive(Exchange *exchange, const char *bytes, size_t count);
+bool exchange_finish(Exchange *exchange);
+void exchange_destroy(Exchange *exchange);

@@ -1,0 +1,130 @@
+// An inference request's body is JSON, then binary data. Either may be absent.
+#include "daemon/http/infer_reply.h"
+#include "daemon/http/routes.h"
+#include "protocol/element.h"
+
+#include <string.h>
+
+typedef struct {
+    Invocation invocation;
+    size_t json_bytes; // UNKNOWN_SIZE: the whole body
+    bool is_open;
+    bool has_succeeded;
+    InferRequest request;
+    Program program;
+} Inference;
+
+static Status read_json_bytes(const Exchange *exchange, size_t *bytes) {
+    const char *length = request_header(exchange, HEADER_LENGTH);
+    *bytes = UNKNOWN_SIZE;
+    if (!length) return STATUS_OK;
+    if (element_parse_string(length, DATATYPE_UINT64, bytes) != STATUS_OK || *bytes == UNKNOWN_SIZE)
+        return fail(STATUS_BAD_REQUEST, HEADER_LENGTH " must be a number of bytes");
+    return STATUS_OK;
+}
+
+static bool is_raw(const Exchange *exchange) {
+    size_t json_bytes = 0;
+    return read_json_bytes(exchange, &json_bytes) == STATUS_OK && json_bytes == 0;
+}
+
+static Status parse_request(Exchange *exchange, Inference *inference) {
+    const Text *json = &exchange->json.text;
+    if (inference->json_bytes == 0)
+        return infer_request_from_query(&inference->request, json_incref(exchange->query),
+                                        exchange->body_bytes);
+    if (json->size == 0 && inference->invocation.is_flush) return STATUS_OK;
+    return infer_request_parse(&inference->request, json->data, json->size);
+}
+
+static Status open_program(Exchange *exchange, Inference *inference) {
+    const size_t body_bytes = exchange->body_bytes;
+    inference->is_open = true;
+    inference->invocation.binary_bytes =
+        body_bytes == UNKNOWN_SIZE ? UNKNOWN_SIZE : body_bytes - exchange->json.text.size;
+    TRY(parse_request(exchange, inference));
+    return program_open(&inference->program, &inference->invocation, &inference->request);
+}
+
+static Status check_json_fits(const Exchange *exchange, const Inference *inference) {
+    if (inference->json_bytes == UNKNOWN_SIZE || inference->json_bytes <= exchange->body_bytes)
+        return STATUS_OK;
+    return fail(STATUS_BAD_REQUEST, HEADER_LENGTH " is %zu, and the body has only %zu bytes",
+                inference->json_bytes, exchange->body_bytes);
+}
+
+static Status open_inference(Exchange *exchange, const char *model, Invocation invocation) {
+    Inference *inference = exchange->state;
+    invocation.tenant = exchange->tenant;
+    invocation.may_share = request_may_share(exchange);
+    TRY(models_find(&exchange->service->models, model, &invocation.model));
+    inference->invocation = invocation;
+    TRY(read_json_bytes(exchange, &inference->json_bytes));
+    TRY(check_json_fits(exchange, inference));
+    if (inference->json_bytes == 0) return open_program(exchange, inference);
+    return request_expect_json(exchange, min_size(inference->json_bytes, exchange->body_bytes));
+}
+
+static Status open_call(Exchange *exchange) {
+    return open_inference(exchange, exchange->name, (Invocation){0});
+}
+
+static Status open_step(Exchange *exchange) {
+    return open_inference(exchange, OPTIMIZER_STEP_MODEL,
+                          (Invocation){.optimizer = exchange->name});
+}
+
+static Status open_flush(Exchange *exchange) {
+    return open_inference(exchange, OPTIMIZER_STEP_MODEL,
+                          (Invocation){.optimizer = exchange->name, .is_flush = true});
+}
+
+static Status write_inference(Exchange *exchange, const char *bytes, size_t count) {
+    Inference *inference = exchange->state;
+    size_t taken = 0;
+    if (!inference->is_open) {
+        taken = min_size(count, inference->json_bytes - exchange->json.text.size);
+        TRY(request_append_json(exchange, bytes, taken));
+        if (exchange->json.text.size < inference->json_bytes) return STATUS_OK;
+        TRY(open_program(exchange, inference));
+    }
+    return program_write(&inference->program, bytes + taken, count - taken);
+}
+
+static ModelStatistics *statistics_of(const Exchange *exchange, const Model *model) {
+    return &exchange->account->statistics[model - exchange->service->models.items];
+}
+
+Status run_inference(Exchange *exchange) {
+    Inference *inference = exchange->state;
+    const Model *model = inference->invocation.model;
+    Program *program = &inference->program;
+    TRY(check_json_fits(exchange, inference));
+    if (!inference->is_open) TRY(open_program(exchange, inference));
+    const Nanoseconds received = clock_now();
+    TRY(program_run(program));
+    const Nanoseconds computed = clock_now();
+    TRY(infer_reply_write(&exchange->reply, model, inference->request.id, program));
+    const Nanoseconds phases[PHASE_COUNT] = {[PHASE_QUEUE] = program->queued,
+                                             [PHASE_INPUT] = received - exchange->start,
+                                             [PHASE_INFER] = computed - received - program->queued,
+                                             [PHASE_OUTPUT] = clock_now() - computed};
+    statistics_add_success(statistics_of(exchange, model), phases);
+    inference->has_succeeded = true;
+    return STATUS_OK;
+}
+
+static void close_inference(Exchange *exchange) {
+    Inference *inference = exchange->state;
+    const Model *model = inference->invocation.model;
+    if (model && !inference->has_succeeded)
+        statistics_add_failure(statistics_of(exchange, model), clock_now() - exchange->start);
+    program_close(&inference->program);
+    infer_request_free(&inference->request);
+}
+
+#define RECEIVER(open) {sizeof(Inference), is_raw, open, write_inference, close_inference}
+
+const Receiver infer_receiver = RECEIVER(open_call);
+const Receiver step_receiver = RECEIVER(open_step);
+const Receiver flush_receiver = RECEIVER(open_flush);

@@ -1,0 +1,21 @@
+// Listening sockets, and what can be known of a peer.
+#pragma once
+
+#include "daemon/options.h"
+
+typedef struct {
+    int socket; // -1: none
+    char url[MAX_ADDRESS];
+    const char *path; // the socket file that it made
+} Listener;
+
+// `address` outlives the listener. Close the listener whatever the result.
+Status listener_open(Listener *listener, const char *address, bool may_leave_loopback);
+void listener_close(Listener *listener);
+
+// Whether the peer is on a Unix socket or on loopback.
+bool socket_has_local_peer(int socket);
+
+// Closing a socket with unread data resets it, and the peer may lose our reply. This reads on, for
+// a few seconds at most, until the peer stops sending.
+void socket_linger(int socket);

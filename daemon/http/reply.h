@@ -1,0 +1,32 @@
+#pragma once
+
+#include "daemon/http/body.h"
+#include "daemon/http/metrics.h"
+
+struct MHD_Connection;
+
+enum { MAX_REPLY_HEADERS = 6 };
+
+#define CONTENT_BYTES "application/octet-stream"
+
+typedef struct {
+    const char *name;
+    char value[sizeof(ShapeText)];
+} ReplyHeader;
+
+// Zero is a 200 with an empty JSON body.
+typedef struct {
+    unsigned code;
+    const char *content_type;
+    ReplyHeader headers[MAX_REPLY_HEADERS];
+    size_t header_count;
+    Body body;
+} Reply;
+
+// No value may come from a client.
+void reply_add_header(Reply *reply, const char *name, const char *format, ...) PRINTF_LIKE(3);
+// Replaces the body with the thread's message.
+void reply_set_error(Reply *reply, Status status);
+
+// Hands the body to the connection. False means that the connection has to be closed.
+bool reply_queue(Reply *reply, struct MHD_Connection *connection, Counter *sent_bytes);

@@ -1,0 +1,59 @@
+#include "daemon/http/request.h"
+
+#include "protocol/element.h"
+
+#include <microhttpd.h>
+
+enum { LONGEST_SECONDS = 1000000000 };
+
+const char *request_header(const Exchange *exchange, const char *name) {
+    return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
+}
+
+const char *request_query(const Exchange *exchange, const char *key) {
+    return json_string_value(json_object_get(exchange->query, key));
+}
+
+Status request_query_number(const Exchange *exchange, const char *key, Datatype datatype,
+                            void *value) {
+    const char *text = request_query(exchange, key);
+    if (!text || element_parse_string(text, datatype, value) == STATUS_OK) return STATUS_OK;
+    return status_about(STATUS_BAD_PARAMETER, "query parameter", key);
+}
+
+Status request_query_seconds(const Exchange *exchange, const char *key, Nanoseconds *duration) {
+    if (!request_query(exchange, key)) return STATUS_OK;
+    double seconds = 0;
+    TRY(request_query_number(exchange, key, DATATYPE_FP64, &seconds));
+    if (!(seconds >= 0 && seconds <= LONGEST_SECONDS))
+        return fail(STATUS_BAD_PARAMETER, "query parameter \"%s\" must be 0 to %d seconds", key,
+                    LONGEST_SECONDS);
+    *duration = (Nanoseconds)(seconds * SECOND);
+    return STATUS_OK;
+}
+
+bool request_may_share(const Exchange *exchange) {
+    return exchange->service->options->allow_shared_memory && exchange->admission == ADMIT_LOCAL;
+}
+
+Status request_expect_json(Exchange *exchange, size_t bytes) {
+    if (bytes == UNKNOWN_SIZE) return STATUS_OK;
+    TRY(spool_check_json_size(bytes, exchange->service->options->max_json));
+    return spool_expect(&exchange->json, bytes);
+}
+
+Status request_append_json(Exchange *exchange, const char *bytes, size_t count) {
+    TRY(request_expect_json(exchange, exchange->json.text.size + count));
+    return spool_append(&exchange->json, bytes, count);
+}
+
+Status request_parse_json(Exchange *exchange) {
+    const Text *json = &exchange->json.text;
+    return json_document_parse(&exchange->document, json->data, json->size);
+}
+
+static Status open_json(Exchange *exchange) {
+    return request_expect_json(exchange, exchange->body_bytes);
+}
+
+const Receiver json_receiver = {.open = open_json, .write = request_append_json};

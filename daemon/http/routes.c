@@ -1,0 +1,124 @@
+#include "daemon/http/routes.h"
+
+#include "protocol/name.h"
+
+#include <string.h>
+
+#define NAME "{name}"
+#define KEYS(...)                                                                                  \
+    (const char *const[]) {                                                                        \
+        __VA_ARGS__, NULL                                                                          \
+    }
+#define NO_KEYS                                                                                    \
+    (const char *const[]) {                                                                        \
+        NULL                                                                                       \
+    }
+
+// The first match wins.
+static const Route routes[] = {
+    {"POST", "/v2/models/{name}/infer", run_inference, &infer_receiver},
+    {"POST", "/v2/optimizers/{name}/step", run_inference, &step_receiver, NO_KEYS},
+    {"POST", "/v2/optimizers/{name}/flush", run_inference, &flush_receiver, NO_KEYS},
+
+    {"GET", "/v2/tensors", list_tensors, NULL, KEYS("prefix")},
+    {"GET", "/v2/tensors/{name}", get_tensor, NULL, KEYS("format")},
+    {"PUT", "/v2/tensors/{name}", put_tensor, &put_receiver,
+     KEYS("format", "datatype", "shape", "fill", "ttl")},
+    {"PATCH", "/v2/tensors/{name}", patch_tensor, &patch_receiver, KEYS("offset")},
+    {"DELETE", "/v2/tensors/{name}", delete_tensor, NULL, NO_KEYS},
+    {"POST", "/v2/tensors/{name}/move", move_tensor, &json_receiver, NO_KEYS},
+    {"POST", "/v2/tensors/{name}/export", create_export, NULL, NO_KEYS},
+    {"DELETE", "/v2/tensors/{name}/export", release_export, NULL, NO_KEYS},
+
+    {"GET", "/v2/optimizers", list_optimizers, NULL, NO_KEYS},
+    {"GET", "/v2/optimizers/{name}", get_optimizer, NULL, KEYS("wait_step", "timeout")},
+    {"PUT", "/v2/optimizers/{name}", put_optimizer, &json_receiver, NO_KEYS},
+    {"PATCH", "/v2/optimizers/{name}", patch_optimizer, &json_receiver, NO_KEYS},
+    {"DELETE", "/v2/optimizers/{name}", delete_optimizer, NULL, NO_KEYS},
+    {"POST", "/v2/optimizers/{name}/reset", reset_optimizer, NULL, NO_KEYS},
+    {"POST", "/v2/optimizers/{name}/export", create_export, NULL, NO_KEYS},
+    {"DELETE", "/v2/optimizers/{name}/export", release_export, NULL, NO_KEYS},
+
+    {"GET", "/v2", get_server},
+    {"GET", "/v2/health/live", get_health, .audience = FOR_LIVENESS},
+    {"GET", "/v2/health/ready", get_health, .audience = FOR_READINESS},
+    {"GET", "/metrics", get_metrics, .audience = FOR_MONITORING},
+
+    {"GET", "/v2/models/stats", get_model_statistics},
+    {"GET", "/v2/models/{name}", get_model},
+    {"GET", "/v2/models/{name}/ready", get_model_ready},
+    {"GET", "/v2/models/{name}/config", get_model_config},
+    {"GET", "/v2/models/{name}/stats", get_model_statistics},
+    {"POST", "/v2/repository/index", list_models},
+
+    {"GET", "/v2/systemsharedmemory/status", get_regions},
+    {"POST", "/v2/systemsharedmemory/unregister", unregister_regions},
+    {"GET", "/v2/systemsharedmemory/region/{name}/status", get_regions},
+    {"POST", "/v2/systemsharedmemory/region/{name}/register", register_region, &json_receiver},
+    {"POST", "/v2/systemsharedmemory/region/{name}/unregister", unregister_regions},
+    {"GET", "/v2/cudasharedmemory/status", get_regions},
+    {"POST", "/v2/cudasharedmemory/unregister", unregister_regions},
+    {"GET", "/v2/cudasharedmemory/region/{name}/status", get_regions},
+    {"POST", "/v2/cudasharedmemory/region/{name}/register", register_region, &json_receiver},
+    {"POST", "/v2/cudasharedmemory/region/{name}/unregister", unregister_regions},
+
+    {"other", "other"},
+};
+
+size_t route_count(void) {
+    return COUNT_OF(routes);
+}
+
+const Route *route_at(size_t index) {
+    return &routes[index];
+}
+
+static bool matches(const char *pattern, const Path *path, const char **name) {
+    *name = NULL;
+    for (size_t i = 0; i < path->count; i++) {
+        if (*pattern++ != '/') return false;
+        const bool is_name = *pattern == NAME[0];
+        const char *expected = is_name ? NAME : path->segments[i];
+        const size_t length = strcspn(pattern, "/");
+        if (strncmp(pattern, expected, length) != 0 || expected[length] != '\0') return false;
+        if (is_name) *name = path->segments[i];
+        pattern += length;
+    }
+    return *pattern == '\0';
+}
+
+// "/versions/1" may follow a model's name.
+static Status drop_model_version(Path *path) {
+    const char **segments = path->segments;
+    if (path->count < 5 || strcmp(segments[1], "models") != 0 ||
+        strcmp(segments[3], "versions") != 0)
+        return STATUS_OK;
+    if (strcmp(segments[4], "1") != 0)
+        return fail(STATUS_NOT_FOUND, "unknown model version \"%.64s\"; known: 1", segments[4]);
+    path->count -= 2;
+    for (size_t i = 3; i < path->count; i++) segments[i] = segments[i + 2];
+    return STATUS_OK;
+}
+
+static Status fail_unrouted(Exchange *exchange, const char *method, const Path *path) {
+    NameList allowed = {0};
+    const char *name = NULL;
+    for (const Route *route = routes; route->respond; route++)
+        if (matches(route->pattern, path, &name) && !strstr(allowed.text, route->method))
+            name_list_add(&allowed, route->method);
+    if (!allowed.text[0]) return fail(STATUS_NOT_FOUND, "no route has this path");
+    reply_add_header(&exchange->reply, "Allow", "%s", allowed.text);
+    return fail(STATUS_METHOD_NOT_ALLOWED, "this path takes %s, not %.16s", allowed.text, method);
+}
+
+Status route_find(Exchange *exchange, const char *method, Path *path) {
+    TRY(drop_model_version(path));
+    const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
+    for (const Route *route = routes; route->respond; route++) {
+        if (strcmp(route->method, wanted) != 0 || !matches(route->pattern, path, &exchange->name))
+            continue;
+        exchange->route = route;
+        return exchange->name ? name_check(exchange->name) : STATUS_OK;
+    }
+    return fail_unrouted(exchange, method, path);
+}

@@ -1,0 +1,49 @@
+// The route table, and the handlers that it names.
+#pragma once
+
+#include "daemon/http/request.h"
+#include "daemon/http/target.h"
+
+// Each is answered in all the circumstances that the one before it is.
+typedef enum { FOR_CLIENTS, FOR_MONITORING, FOR_READINESS, FOR_LIVENESS } Audience;
+
+// Runs once the body has arrived, and fills in the reply.
+typedef Status Handler(Exchange *exchange);
+
+struct Route {
+    const char *method;
+    const char *pattern;
+    Handler *respond;
+    const Receiver *receiver;      // NULL: a body is ignored
+    const char *const *query_keys; // NULL: any, as in Triton
+    Audience audience;
+};
+
+// The last stands for every request that matches none.
+size_t route_count(void);
+const Route *route_at(size_t index);
+
+// Sets the exchange's route and name.
+Status route_find(Exchange *exchange, const char *method, Path *path);
+
+// server_routes.c
+Handler get_server, get_health, get_metrics;
+
+// model_routes.c
+Handler get_model, get_model_ready, get_model_config, get_model_statistics, list_models;
+
+// infer_routes.c
+extern const Receiver infer_receiver, step_receiver, flush_receiver;
+Handler run_inference;
+
+// tensor_routes.c and upload_routes.c
+Handler get_tensor, delete_tensor, move_tensor, list_tensors;
+extern const Receiver put_receiver, patch_receiver;
+Handler put_tensor, patch_tensor;
+
+// optimizer_routes.c
+Handler put_optimizer, get_optimizer, patch_optimizer, reset_optimizer, delete_optimizer,
+    list_optimizers;
+
+// sharing_routes.c
+Handler get_regions, register_region, unregister_regions, create_export, release_export;

@@ -1,0 +1,21 @@
+// A model's figures, as Triton's statistics extension has them.
+#pragma once
+
+#include "daemon/clock.h"
+#include "protocol/text.h"
+
+#include <stdatomic.h>
+
+typedef enum { PHASE_QUEUE, PHASE_INPUT, PHASE_INFER, PHASE_OUTPUT, PHASE_COUNT } Phase;
+
+typedef struct {
+    _Atomic int64_t successes;
+    _Atomic Nanoseconds phases[PHASE_COUNT]; // of the successes
+    _Atomic int64_t failures;
+    _Atomic Nanoseconds failed_time;
+    _Atomic int64_t last_inference; // in milliseconds since 1970
+} ModelStatistics;
+
+void statistics_add_success(ModelStatistics *statistics, const Nanoseconds phases[PHASE_COUNT]);
+void statistics_add_failure(ModelStatistics *statistics, Nanoseconds duration);
+void statistics_print(Text *text, const char *model, const ModelStatistics *statistics);

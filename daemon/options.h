@@ -1,0 +1,43 @@
+// The command line. Each option is also an environment variable, over which it wins.
+#pragma once
+
+#include "protocol/status.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+
+enum { MAX_LISTENERS = 16, MAX_ADDRESS = 320 };
+
+typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceKind;
+
+typedef struct {
+    DeviceKind kind;
+    int index;
+} DeviceChoice;
+
+typedef struct {
+    char items[MAX_LISTENERS][MAX_ADDRESS];
+    size_t count;
+} Addresses;
+
+typedef struct {
+    Addresses listen;
+    const char *metrics_listen; // NULL: none
+    DeviceChoice device;
+    size_t memory_limit; // 0: most of the device's memory
+    size_t max_body;     // 0: the memory limit
+    size_t max_json;
+    size_t max_connections;
+    size_t drain_timeout; // seconds
+    size_t threads;       // 0: one for each core
+    const char *cpu_instructions;
+    bool no_auth;
+    bool allow_shared_memory;
+    bool help;
+    bool version;
+} Options;
+
+// The options keep pointers into `argv` and the environment.
+Status options_parse(Options *options, int argc, char **argv);
+void options_print_help(FILE *file);

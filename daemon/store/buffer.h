@@ -1,0 +1,35 @@
+// Counted device memory, charged to a tenant. Whoever takes a reference can read it with no lock,
+// since it is written in place only while it has a single one.
+#pragma once
+
+#include "daemon/store/tenant.h"
+
+typedef struct Buffer Buffer;
+
+struct Buffer {
+    atomic_size_t references;
+    Tenant *tenant;
+    char *data;
+    size_t bytes;
+    Buffer *block;     // the exportable block that this is a part of, if any
+    IpcHandle *handle; // set if this is such a block
+};
+
+// The memory holds what its last owner left.
+Status buffer_create(Tenant *tenant, size_t bytes, Buffer **buffer);
+Status buffer_create_zeroed(Tenant *tenant, size_t bytes, Buffer **buffer);
+Status buffer_clone(const Buffer *original, Buffer **clone);
+
+// A zeroed block that other processes can open, and a part of one.
+Status buffer_create_block(Tenant *tenant, size_t bytes, Buffer **block);
+Status buffer_create_part(Buffer *block, size_t offset, size_t bytes, Buffer **part);
+
+// Both take NULL. No work on a buffer may be queued when its last reference goes.
+Buffer *buffer_retain(Buffer *buffer);
+void buffer_release(Buffer *buffer);
+
+// Makes a buffer writable, by replacing it with a copy if others read it. STATUS_BUSY means that
+// there is no room for one: drop all locks, and try again while buffer_await_readers() says so.
+Status buffer_unshare(Buffer **buffer);
+// `deadline` starts as 0.
+bool buffer_await_readers(Status status, Nanoseconds *deadline);

@@ -1,0 +1,24 @@
+// The tensors that one request uses. They are pinned as they are named, and locked all at once in
+// order of address, so that two requests cannot wait for each other.
+#pragma once
+
+#include "daemon/store/resident.h"
+
+typedef struct {
+    Resident *resident;
+    Access access;
+} Claim;
+
+// Zero but for `tenant` is an empty set.
+typedef struct {
+    Tenant *tenant;
+    Claim *items;
+    size_t count;
+} Claims;
+
+// A name may be claimed many times, and need not exist. Not while the claims are locked.
+Status claims_add(Claims *claims, const char *name, Access access, Resident **resident);
+
+void claims_lock(Claims *claims);
+void claims_unlock(Claims *claims);
+void claims_free(Claims *claims);

@@ -1,0 +1,40 @@
+// A back end and its lanes. A thread holds at most one compute lane, takes it after its locks, and
+// never keeps it while it waits on a socket.
+#pragma once
+
+#include "kernels/lane_pool.h"
+
+#include <stdatomic.h>
+
+enum { COMPUTE_LANES = 16, TRANSFER_LANES = 32, WORKSPACE_BYTES = 1 << 20 };
+
+// A compute lane, with device memory of its own so that a small request allocates nothing.
+typedef struct {
+    Lane *lane;
+    char *memory;
+} Workspace;
+
+typedef struct {
+    Backend *backend;
+    LanePool compute;
+    LanePool transfer;
+    Workspace workspaces[COMPUTE_LANES];
+    atomic_bool pool_was_used; // since device_trim_if_idle() last looked
+    unsigned idle_ticks;
+} Device;
+
+// Close the device whatever the result. The back end stays the caller's.
+Status device_open(Device *device, Backend *backend);
+void device_close(Device *device);
+
+Workspace device_lease(Device *device);
+// The lane's work must be finished.
+void device_return(Device *device, Workspace workspace);
+
+// Each leases a compute lane and waits for the work.
+Status device_copy(Device *device, void *to, const void *from, size_t bytes);
+Status device_fill(Device *device, const Tensor *tensor, const void *element);
+Status device_zero(Device *device, void *memory, size_t bytes);
+
+// Others share the card. One thread calls this a few times a second.
+void device_trim_if_idle(Device *device);

@@ -1,0 +1,86 @@
+#include "daemon/store/optimizer.h"
+
+#include <stdlib.h>
+
+Status optimizer_open(Tenant *tenant, const char *name, Optimizer **optimizer) {
+    Slot *slot = NULL;
+    TRY(registry_open(&tenant->optimizers, name, ACCESS_WRITE, &slot));
+    *optimizer = (Optimizer *)slot;
+    return STATUS_OK;
+}
+
+Status optimizer_check_exists(const Optimizer *optimizer) {
+    if (optimizer->slot.exists) return STATUS_OK;
+    return fail(STATUS_NOT_FOUND, "there is no optimizer \"%s\"", optimizer->slot.name);
+}
+
+void optimizer_begin_change(Tenant *tenant) {
+    registry_lock(&tenant->optimizers);
+}
+
+void optimizer_end_change(Tenant *tenant) {
+    registry_unlock(&tenant->optimizers);
+    pthread_cond_broadcast(&tenant->optimizer_changed);
+}
+
+Status optimizer_await_step(Tenant *tenant, const Optimizer *optimizer, int64_t step,
+                            Nanoseconds timeout) {
+    const uint64_t restarts = optimizer->restarts;
+    const struct timespec deadline = clock_timespec(clock_now() + timeout);
+    for (bool expired = false; optimizer->step < step && !expired;) {
+        if (tenant->is_closing) return fail(STATUS_UNAVAILABLE, "the daemon is shutting down");
+        expired = pthread_cond_clockwait(&tenant->optimizer_changed, &tenant->optimizers.mutex,
+                                         CLOCK_MONOTONIC, &deadline) != 0;
+        if (optimizer->restarts != restarts)
+            return fail(STATUS_CONFLICT, "optimizer \"%s\" was reset or deleted during the wait",
+                        optimizer->slot.name);
+    }
+    return STATUS_OK;
+}
+
+Round optimizer_end_round(Optimizer *optimizer) {
+    const Round ended = optimizer->round;
+    optimizer->round = (Round){0};
+    for (size_t i = 0; ended.submissions > 0 && i < optimizer->definition.trainee_count; i++)
+        optimizer->definition.trainees[i].in_round = false;
+    return ended;
+}
+
+void round_free(Round *round) {
+    buffer_release(round->sums);
+    json_decref(round->workers);
+    *round = (Round){0};
+}
+
+size_t trainee_state_bytes(const Trainee *trainee) {
+    const Contents *contents = &trainee->tensor->contents;
+    return shape_bytes(&contents->shape, datatype_computed(contents->datatype));
+}
+
+Status trainee_provide_state(Tenant *tenant, Trainee *trainee, const UpdateSettings *settings) {
+    const Datatype datatype = trainee->tensor->contents.datatype;
+    for (StateKind kind = 0; kind < STATE_COUNT; kind++)
+        if (!trainee->state[kind] && update_uses_state(settings, datatype, kind))
+            TRY(buffer_create_zeroed(tenant, trainee_state_bytes(trainee), &trainee->state[kind]));
+    return STATUS_OK;
+}
+
+Settings definition_settings(const Definition *definition, size_t group) {
+    return settings_resolve(&definition->shared, &definition->groups[group]);
+}
+
+void definition_free(Definition *definition) {
+    for (size_t i = 0; i < definition->trainee_count; i++)
+        for (int kind = 0; kind < STATE_COUNT; kind++)
+            buffer_release(definition->trainees[i].state[kind]);
+    free(definition->trainees);
+    free(definition->groups);
+    *definition = (Definition){0};
+}
+
+void optimizer_empty(Slot *slot) {
+    Optimizer *optimizer = (Optimizer *)slot;
+    round_free(&optimizer->round);
+    definition_free(&optimizer->definition);
+    free(optimizer->created_as);
+}

@@ -1,0 +1,69 @@
+// An optimizer's state. Its write lock guards all of it. What a GET shows (the definition's
+// settings and names, `step` and `round.submissions`) changes under the table's mutex as well.
+#pragma once
+
+#include "daemon/store/resident.h"
+#include "daemon/store/settings.h"
+
+#include <jansson.h>
+
+// A parameter of an optimizer. The tensor cannot be deleted or reshaped meanwhile.
+typedef struct {
+    Resident *tensor;
+    size_t group;
+    Buffer *state[STATE_COUNT];
+    int64_t steps;
+    int64_t momentum_steps; // those that SGD's buffer has seen
+    size_t sum_offset;      // in a round's sums
+    bool in_round;
+} Trainee;
+
+typedef struct {
+    Settings shared;
+    Settings *groups; // what each sets for itself
+    size_t group_count;
+    bool has_groups; // false: one implicit group
+    Trainee *trainees;
+    size_t trainee_count;
+    size_t sum_bytes;
+} Definition;
+
+// The submissions that `accumulate` has not applied yet.
+typedef struct {
+    size_t submissions;
+    Buffer *sums;    // of each trainee's gradients
+    json_t *workers; // an object, used as a set
+} Round;
+
+struct Optimizer {
+    Slot slot;
+    Definition definition;
+    char *created_as; // the first definition, in canonical form
+    int64_t step;
+    uint64_t restarts; // resets and deletes, which waiters watch for
+    Round round;
+};
+
+Status optimizer_open(Tenant *tenant, const char *name, Optimizer **optimizer);
+Status optimizer_check_exists(const Optimizer *optimizer);
+
+// Brackets a change to what a GET shows, and wakes the waiters.
+void optimizer_begin_change(Tenant *tenant);
+void optimizer_end_change(Tenant *tenant);
+
+// Waits until `step` is reached or the time is up. The table's mutex is held, and the slot pinned.
+Status optimizer_await_step(Tenant *tenant, const Optimizer *optimizer, int64_t step,
+                            Nanoseconds timeout);
+
+// Within a change. The caller passes the result to round_free() after it.
+Round optimizer_end_round(Optimizer *optimizer);
+void round_free(Round *round);
+
+// The size of each of a trainee's states. Its tensor is locked.
+size_t trainee_state_bytes(const Trainee *trainee);
+// Adds, as zeros, the state that these settings use and the trainee lacks.
+Status trainee_provide_state(Tenant *tenant, Trainee *trainee, const UpdateSettings *settings);
+
+Settings definition_settings(const Definition *definition, size_t group);
+void definition_free(Definition *definition);
+void optimizer_empty(Slot *slot);

@@ -1,0 +1,140 @@
+#include "daemon/store/registry.h"
+
+#include "protocol/name.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void registry_init(Registry *registry, size_t slot_size) {
+    *registry = (Registry){.mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .slot_size = slot_size};
+}
+
+void registry_destroy(Registry *registry, void (*empty)(Slot *slot)) {
+    Slot *slot = registry->slots;
+    HASH_CLEAR(hh, registry->slots);
+    while (slot) {
+        Slot *next = slot->hh.next;
+        if (slot->exists) empty(slot);
+        free(slot);
+        slot = next;
+    }
+}
+
+void registry_lock(Registry *registry) {
+    pthread_mutex_lock(&registry->mutex);
+}
+
+void registry_unlock(Registry *registry) {
+    pthread_mutex_unlock(&registry->mutex);
+}
+
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): uthash's macros
+static Slot *find_or_add(Registry *registry, const char *name) {
+    const size_t length = strlen(name);
+    Slot *slot = NULL;
+    HASH_FIND(hh, registry->slots, name, length, slot);
+    if (slot) return slot;
+    slot = calloc(1, registry->slot_size + length + 1);
+    if (!slot) return NULL;
+    *slot = (Slot){.registry = registry,
+                   .name = memcpy((char *)slot + registry->slot_size, name, length + 1),
+                   .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+    HASH_ADD_KEYPTR(hh, registry->slots, slot->name, length, slot);
+    if (slot->hh.tbl) return slot;
+    free(slot);
+    return NULL;
+}
+
+Status registry_pin(Registry *registry, const char *name, Slot **slot) {
+    TRY(name_check(name));
+    registry_lock(registry);
+    *slot = find_or_add(registry, name);
+    if (*slot) (*slot)->pins++;
+    registry_unlock(registry);
+    return *slot ? STATUS_OK : fail_out_of_host_memory();
+}
+
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): uthash's macros
+void slot_unpin_locked(Slot *slot) {
+    if (--slot->pins > 0 || slot->exists) return;
+    HASH_DEL(slot->registry->slots, slot);
+    pthread_rwlock_destroy(&slot->lock);
+    free(slot);
+}
+
+void slot_unpin(Slot *slot) {
+    Registry *registry = slot->registry;
+    registry_lock(registry);
+    slot_unpin_locked(slot);
+    registry_unlock(registry);
+}
+
+void slot_lock(Slot *slot, Access access) {
+    (access == ACCESS_WRITE ? pthread_rwlock_wrlock : pthread_rwlock_rdlock)(&slot->lock);
+}
+
+void slot_unlock(Slot *slot) {
+    pthread_rwlock_unlock(&slot->lock);
+}
+
+Status registry_open(Registry *registry, const char *name, Access access, Slot **slot) {
+    TRY(registry_pin(registry, name, slot));
+    slot_lock(*slot, access);
+    return STATUS_OK;
+}
+
+void slot_close(Slot *slot) {
+    slot_unlock(slot);
+    slot_unpin(slot);
+}
+
+// Each entry is a name and then a description, both ending in a NUL.
+static size_t gather(Registry *registry, const char *prefix, SlotDescriber *describe,
+                     Text *entries) {
+    size_t count = 0;
+    registry_lock(registry);
+    for (const Slot *slot = registry->slots; slot; slot = slot->hh.next) {
+        if (!slot->exists || strncmp(slot->name, prefix, strlen(prefix)) != 0) continue;
+        text_append(entries, slot->name, strlen(slot->name) + 1);
+        describe(entries, slot);
+        text_append(entries, "", 1);
+        count++;
+    }
+    registry_unlock(registry);
+    return count;
+}
+
+static const char *next_string(const char *string) {
+    return string + strlen(string) + 1;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static Status append_sorted(Text *text, const char *entries, size_t count) {
+    const char **names = (const char **)calloc(count + 1, sizeof *names);
+    if (!names) return fail_out_of_host_memory();
+    for (size_t i = 0; i < count; i++)
+        names[i] = i == 0 ? entries : next_string(next_string(names[i - 1]));
+    qsort((void *)names, count, sizeof *names, compare_names);
+    text_append_string(text, "[");
+    const size_t start = text->size;
+    for (size_t i = 0; i < count; i++) {
+        const char *description = next_string(names[i]);
+        if (*description && text->size > start) text_append_string(text, ",");
+        text_append_string(text, description);
+    }
+    text_append_string(text, "]");
+    free((void *)names);
+    return STATUS_OK;
+}
+
+Status registry_list(Registry *registry, const char *prefix, SlotDescriber *describe, Text *text) {
+    Text entries = {0};
+    const size_t count = gather(registry, prefix, describe, &entries);
+    Status status = text_status(&entries);
+    if (status == STATUS_OK) status = append_sorted(text, entries.data, count);
+    text_free(&entries);
+    return status;
+}

@@ -1,0 +1,61 @@
+// A table from names to slots. Tensors, optimizers and shared memory regions each have one.
+//
+// A pinned slot stays in the table, whether or not its name exists yet, so that creating, changing
+// and deleting a name all meet at one lock. A slot's description changes only under both its write
+// lock and the table's mutex, and can be read under either. The mutex is never held while waiting.
+#pragma once
+
+#include "daemon/clock.h"
+#include "protocol/text.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+typedef enum { ACCESS_READ, ACCESS_WRITE } Access;
+
+typedef struct Registry Registry;
+
+// The first member of what a registry holds. The rest starts as zeros.
+typedef struct {
+    UT_hash_handle hh;
+    Registry *registry;
+    const char *name;
+    pthread_rwlock_t lock;
+    size_t pins; // under the mutex
+    bool exists;
+} Slot;
+
+struct Registry {
+    pthread_mutex_t mutex;
+    Slot *slots;
+    size_t slot_size;
+};
+
+void registry_init(Registry *registry, size_t slot_size);
+// `empty` releases what an existing slot holds.
+void registry_destroy(Registry *registry, void (*empty)(Slot *slot));
+
+void registry_lock(Registry *registry);
+void registry_unlock(Registry *registry);
+
+Status registry_pin(Registry *registry, const char *name, Slot **slot);
+void slot_unpin(Slot *slot);
+// With the mutex held.
+void slot_unpin_locked(Slot *slot);
+
+// Writers go first. A thread locks a slot once at most.
+void slot_lock(Slot *slot, Access access);
+void slot_unlock(Slot *slot);
+
+// Pins and locks, and the reverse.
+Status registry_open(Registry *registry, const char *name, Access access, Slot **slot);
+void slot_close(Slot *slot);
+
+// Runs under the mutex. It leaves a slot out by appending nothing.
+typedef void SlotDescriber(Text *text, const Slot *slot);
+
+// Appends a JSON array of the existing slots whose names start with `prefix`, in order of name.
+Status registry_list(Registry *registry, const char *prefix, SlotDescriber *describe, Text *text);

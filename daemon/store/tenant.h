@@ -1,0 +1,37 @@
+// A tenant owns names and memory: every lookup and every allocation takes one.
+//
+// Locks are taken in this order: an optimizer, tensors (through Claims), a compute lane.
+#pragma once
+
+#include "daemon/store/device.h"
+#include "daemon/store/registry.h"
+
+typedef struct Resident Resident;
+
+typedef struct {
+    const char *name;
+    Device *device;
+    size_t memory_limit;
+    atomic_size_t memory_used;
+
+    Registry tensors;
+    Resident *expiring;  // those with a ttl; under the tensors' mutex
+    uint64_t etag_epoch; // random, so that no ETag is reused after a restart
+    _Atomic uint64_t last_version;
+
+    Registry optimizers;
+    pthread_cond_t optimizer_changed; // with the optimizers' mutex, as is the next
+    bool is_closing;
+    _Atomic uint64_t steps_applied;
+
+    Registry regions;
+    atomic_size_t region_count;
+} Tenant;
+
+void tenant_init(Tenant *tenant, const char *name, Device *device, size_t memory_limit);
+// Ends every wait for an optimizer, now and from now on.
+void tenant_release_waiters(Tenant *tenant);
+void tenant_destroy(Tenant *tenant);
+
+Status tenant_charge(Tenant *tenant, size_t bytes);
+void tenant_refund(Tenant *tenant, size_t bytes);
