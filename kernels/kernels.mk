@@ -47,17 +47,22 @@ endef
 $(BUILD)/obj/%.o: %.cu $(BUILD)/generated/cuda_options
 	$(compile_cuda)
 
+FAMILIES := $(sort $(patsubst kernels/ops/%/,%,$(dir $(FORMULA_SOURCES))))
+$(BUILD)/generated/%.cu: FORCE
+	$(call remember,"$$(kernels/cuda/join_formulas.sh $(filter kernels/ops/$*/%,$(FORMULA_SOURCES)))")
+
 define cuda_pass
-KERNEL_OBJECTS += $(call pass_objects,cuda,$1,$(FORMULA_SOURCES)) \
+CUDA_OBJECTS += $(FAMILIES:%=$(BUILD)/obj/cuda_$1/families/%.o) \
     $(patsubst %.cu,$(BUILD)/obj/cuda_$1/%.o,$(wildcard kernels/cuda/loops/*.cu))
-$(BUILD)/obj/cuda_$1/%.o: %.c $(BUILD)/generated/cuda_options
+$(BUILD)/obj/cuda_$1/families/%.o: $(BUILD)/generated/%.cu $(BUILD)/generated/cuda_options
 	$$(call compile_cuda,$(call pass_defines,cuda,$1) -Xcompiler $(FORMULA_FLAGS))
 $(BUILD)/obj/cuda_$1/%.o: %.cu $(BUILD)/generated/cuda_options
 	$$(call compile_cuda,$(call pass_defines,cuda,$1))
 endef
 $(foreach bits,$(PRECISIONS),$(eval $(call cuda_pass,$(bits))))
 
-KERNEL_OBJECTS += $(call objects,$(wildcard kernels/cuda/*.cu))
+# The slowest to compile come first, so that the rest fill the other cores meanwhile.
+KERNEL_OBJECTS := $(CUDA_OBJECTS) $(call objects,$(wildcard kernels/cuda/*.cu)) $(KERNEL_OBJECTS)
 KERNEL_LIBS := -L$(CUDA_HOME)/lib64 -lcudart_static -ldl -lrt
 else
 KERNEL_OBJECTS += $(call objects,kernels/no_cuda.c)

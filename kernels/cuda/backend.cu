@@ -1,0 +1,125 @@
+// Opens a GPU, and tells an error that costs a request from one that costs the device.
+#include "kernels/cuda/cuda.cuh"
+
+#include <cstdio>
+#include <cstdlib>
+
+CudaBackend *cuda_enter(Backend *backend) {
+    static thread_local int current = -1;
+    if (current != backend->device_id && cudaSetDevice(backend->device_id) == cudaSuccess)
+        current = backend->device_id;
+    return cuda_of(backend);
+}
+
+Status cuda_status(Backend *backend, cudaError_t error, const char *action) {
+    if (error == cudaSuccess) return STATUS_OK;
+    // Clears this thread's slot, or a later call would get the blame. A fatal error comes back.
+    cudaGetLastError();
+    CudaBackend *cuda = cuda_of(backend);
+    const cudaError_t next = cudaStreamQuery(cuda->pool_stream);
+    Status status = error == cudaErrorMemoryAllocation ? STATUS_OUT_OF_MEMORY : STATUS_INTERNAL;
+    if (next != cudaSuccess && next != cudaErrorNotReady) {
+        __atomic_store_n(&cuda->failed, true, __ATOMIC_RELAXED);
+        status = STATUS_DEVICE_FAILED;
+    }
+    return fail(status, "%s cannot %s: %s", backend->name, action, cudaGetErrorString(error));
+}
+
+void *cuda_driver_function(const char *name) {
+    constexpr unsigned API_VERSION = 12000;
+    void *function = nullptr;
+    cudaGetDriverEntryPointByVersion(name, &function, API_VERSION, cudaEnableDefault);
+    return function;
+}
+
+static bool has_failed(Backend *backend) {
+    return __atomic_load_n(&cuda_of(backend)->failed, __ATOMIC_RELAXED);
+}
+
+static void close_backend(Backend *backend) {
+    CudaBackend *cuda = cuda_enter(backend);
+    if (cuda->pool_stream) {
+        cudaStreamSynchronize(cuda->pool_stream);
+        cudaStreamDestroy(cuda->pool_stream);
+    }
+    if (cuda->pool) cudaMemPoolDestroy(cuda->pool);
+    free(cuda);
+}
+
+static void set_functions(Backend *backend) {
+    backend->sharing = &cuda_sharing;
+    backend->close = close_backend;
+    backend->has_failed = has_failed;
+    backend->read_figures = cuda_read_figures;
+    backend->allocate = cuda_allocate;
+    backend->release = cuda_release;
+    backend->trim = cuda_trim;
+    backend->open_lane = cuda_open_lane;
+    backend->close_lane = cuda_close_lane;
+    backend->finish = cuda_finish;
+    backend->copy = cuda_copy;
+    backend->fill = cuda_fill;
+    backend->map = cuda_map;
+    backend->channel_sum_scratch = cuda_channel_sum_scratch;
+    backend->sum_axis = cuda_sum_axis;
+    backend->digitize = cuda_digitize;
+    backend->softmax = cuda_softmax;
+    backend->class_loss = cuda_class_loss;
+    backend->advantages = cuda_advantages;
+    backend->quantiles_scratch = cuda_quantiles_scratch;
+    backend->quantiles = cuda_quantiles;
+    backend->update = cuda_update;
+}
+
+static Status check_present(int device) {
+    int driver = 0;
+    if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
+        return fail(STATUS_UNAVAILABLE, "no NVIDIA driver is installed");
+    int count = 0;
+    const cudaError_t error = cudaGetDeviceCount(&count);
+    if (error != cudaSuccess) return fail(STATUS_UNAVAILABLE, "%s", cudaGetErrorString(error));
+    if (device < 0 || device >= count)
+        return fail(STATUS_UNAVAILABLE, "there is no GPU %d: %d can be seen", device, count);
+    return STATUS_OK;
+}
+
+// Never launched: its attributes say whether this build has code for the device, and which.
+static __global__ void probe() {}
+
+static Status describe(CudaBackend *cuda) {
+    Backend *backend = &cuda->base;
+    cudaDeviceProp device;
+    TRY(cuda_status(backend, cudaSetDevice(backend->device_id), "start"));
+    TRY(cuda_status(backend, cudaGetDeviceProperties(&device, backend->device_id), "start"));
+    cudaFuncAttributes code;
+    if (cudaFuncGetAttributes(&code, probe) != cudaSuccess)
+        return fail(STATUS_UNAVAILABLE, "this build has no code for the %s: make CUDA_ARCH=%d%d",
+                    device.name, device.major, device.minor);
+    snprintf(backend->description, sizeof backend->description, "%s, sm_%d%d", device.name,
+             device.major, device.minor);
+    backend->memory_bytes = device.totalGlobalMem;
+    cuda->multiprocessors = static_cast<unsigned>(device.multiProcessorCount);
+    cuda->shared_bytes = device.sharedMemPerBlockOptin - MAX_STATIC_SHARED_BYTES;
+    cuda->has_clusters = device.clusterLaunch && code.ptxVersion >= 90;
+    cuda->write_value =
+        reinterpret_cast<WriteValue *>(cuda_driver_function("cuStreamWriteValue32"));
+    return STATUS_OK;
+}
+
+Status cuda_backend_open(int device, Backend **backend) {
+    // With the default of 8 hardware queues, a lane would wait behind another's long work.
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    TRY(check_present(device));
+    auto *cuda = static_cast<CudaBackend *>(calloc(1, sizeof(CudaBackend)));
+    if (!cuda) return fail_out_of_host_memory();
+    cuda->base.device_id = device;
+    snprintf(cuda->base.name, sizeof cuda->base.name, "cuda:%d", device);
+    set_functions(&cuda->base);
+    Status status = describe(cuda);
+    if (status == STATUS_OK) status = cuda_open_pool(cuda);
+    if (status == STATUS_OK)
+        *backend = &cuda->base;
+    else
+        close_backend(&cuda->base);
+    return status;
+}

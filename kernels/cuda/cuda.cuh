@@ -1,0 +1,168 @@
+// The CUDA back end's own types, and the one way that it launches a kernel.
+//
+// The files in loops/ are compiled for each precision. A grid whose size affects a result follows
+// from shapes and types alone.
+#pragma once
+
+extern "C" {
+#include "kernels/backend.h"
+}
+
+#include <cuda_runtime.h>
+#include <initializer_list>
+
+#define DEVICE static __device__ __forceinline__ __attribute__((unused))
+#define DEVICE_MEMBER __device__ __forceinline__
+
+constexpr unsigned WARP = 32;
+constexpr unsigned ALL_LANES = 0xFFFFFFFF;
+constexpr unsigned BLOCK = 256;
+constexpr size_t MAX_GRID = INT32_MAX;
+constexpr size_t DEFAULT_SHARED_BYTES = 48 << 10;
+constexpr size_t MAX_STATIC_SHARED_BYTES = 4 << 10;
+constexpr size_t MAX_PARTIAL_SUMS = 1 << 16;
+
+// cuStreamWriteValue32, which the runtime does not wrap.
+using WriteValue = int(cudaStream_t stream, volatile void *address, uint32_t value, unsigned flags);
+
+struct CudaBackend {
+    Backend base;
+    unsigned multiprocessors;
+    size_t shared_bytes; // the most that a launch can ask for
+    bool has_clusters;
+    cudaMemPool_t pool;
+    cudaStream_t pool_stream; // orders allocations, and never has work
+    WriteValue *write_value;
+    bool failed; // atomic
+};
+
+// A lane's device memory. Kernels on one stream run in turn, so they can all use it.
+struct LaneMemory {
+    unsigned long long fault;
+    unsigned blocks_done; // zero between kernels
+    double gradient_factor;
+    double partial_sums[MAX_PARTIAL_SUMS];
+};
+
+// Host memory that the device writes, so that finish() learns what happened without a call.
+struct LaneSignals {
+    volatile uint32_t finished;
+    volatile uint32_t has_fault;
+};
+
+struct CudaLane {
+    Lane base;
+    cudaStream_t stream;
+    cudaEvent_t event;
+    LaneMemory *memory; // NULL for a transfer lane
+    LaneSignals *signals;
+    uint32_t finishes;
+    size_t staged_bytes; // of tables that queued work has yet to read
+    cudaError_t error;   // the first since the last finish()
+};
+
+static inline CudaLane *cuda_lane(Lane *lane) {
+    return reinterpret_cast<CudaLane *>(lane);
+}
+
+static inline CudaBackend *cuda_of(Backend *backend) {
+    return reinterpret_cast<CudaBackend *>(backend);
+}
+
+// Makes the back end's device the calling thread's.
+CudaBackend *cuda_enter(Backend *backend);
+// The lane's stream, for a call on this thread whose result goes to cuda_note().
+cudaStream_t cuda_stream(Lane *lane);
+void cuda_note(Lane *lane, cudaError_t error);
+// `action` completes "cannot ...". Notices when the error has cost us the device.
+Status cuda_status(Backend *backend, cudaError_t error, const char *action);
+
+struct Grid {
+    size_t blocks;
+    unsigned threads = BLOCK;
+    size_t shared_bytes = 0;
+    unsigned cluster = 1;
+};
+
+// Every kernel takes one struct. A grid of no blocks does nothing.
+void cuda_launch_untyped(Lane *lane, const void *kernel, Grid grid, const void *arguments);
+
+template <typename Arguments>
+void cuda_launch(Lane *lane, void (*kernel)(Arguments), Grid grid, const Arguments &arguments) {
+    cuda_launch_untyped(lane, reinterpret_cast<const void *>(kernel), grid, &arguments);
+}
+
+// For a kernel that strides over `count` items and whose result does not depend on its grid.
+static inline Grid grid_over(size_t count) {
+    return {min_size(divide_up(count, BLOCK), 1 << 16)};
+}
+
+#define FOR_GRID(index, count)                                                                     \
+    for (size_t index = size_t{blockIdx.x} * blockDim.x + threadIdx.x; index < (count);            \
+         index += size_t{gridDim.x} * blockDim.x)
+
+static inline size_t power_of_two_from(size_t least) {
+    size_t power = 1;
+    while (power < least) power *= 2;
+    return power;
+}
+
+// How a kernel reports an error in the data.
+struct Faults {
+    unsigned long long *word;
+    volatile uint32_t *signal;
+    unsigned step;
+
+    DEVICE_MEMBER void record(uint64_t fault) const {
+        atomicMin(word, fault);
+        *signal = 1;
+    }
+
+    DEVICE_MEMBER void record(size_t index, FaultKind kind) const {
+        record(fault_word(step, index, kind));
+    }
+
+    // Whether an earlier kernel recorded one.
+    DEVICE_MEMBER bool any() const {
+        return *word != NO_FAULT;
+    }
+};
+
+static inline Faults faults_of(Lane *lane) {
+    return {&cuda_lane(lane)->memory->fault, &cuda_lane(lane)->signals->has_fault, lane->step};
+}
+
+Status cuda_open_lane(Backend *backend, LaneKind kind, Lane **lane);
+void cuda_close_lane(Lane *lane);
+Status cuda_finish(Lane *lane);
+
+Status cuda_open_pool(CudaBackend *cuda);
+Status cuda_allocate(Backend *backend, size_t bytes, void **memory);
+void cuda_release(Backend *backend, void *memory);
+void cuda_trim(Backend *backend);
+void cuda_copy(Lane *lane, void *to, const void *from, size_t bytes);
+void cuda_fill(Lane *lane, const Tensor *tensor, const void *element);
+
+struct Table {
+    const void *data;
+    size_t bytes; // a multiple of 8
+};
+
+// Lays host tables end to end in device memory. The caller may reuse them at once.
+void cuda_copy_tables(Lane *lane, void *to, std::initializer_list<Table> tables);
+
+extern const Sharing cuda_sharing;
+// The driver's function of that name, or NULL.
+void *cuda_driver_function(const char *name);
+DeviceFigures cuda_read_figures(Backend *backend);
+
+void cuda_map(Lane *lane, const Map *map);
+size_t cuda_channel_sum_scratch(Axis channels, Datatype datatype);
+void cuda_sum_axis(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, double divisor);
+void cuda_digitize(Lane *lane, const Digitize *digitize);
+void cuda_softmax(Lane *lane, const Softmax *softmax);
+void cuda_class_loss(Lane *lane, const ClassLoss *loss);
+void cuda_advantages(Lane *lane, const Advantages *advantages);
+size_t cuda_quantiles_scratch(size_t count, Datatype datatype);
+void cuda_quantiles(Lane *lane, const Quantiles *quantiles);
+void cuda_update(Lane *lane, const Update *update);

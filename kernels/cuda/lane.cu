@@ -1,0 +1,130 @@
+// A lane is a stream, with its staging, its scratch and its fault word.
+#include "kernels/cuda/cuda.cuh"
+
+#include <chrono>
+#include <cstdlib>
+
+// Waking from a blocking wait takes longer than most requests do.
+constexpr std::chrono::microseconds SPIN_TIME{300};
+
+cudaStream_t cuda_stream(Lane *lane) {
+    cuda_enter(lane->backend);
+    return cuda_lane(lane)->stream;
+}
+
+void cuda_note(Lane *lane, cudaError_t error) {
+    if (cuda_lane(lane)->error == cudaSuccess) cuda_lane(lane)->error = error;
+}
+
+void cuda_launch_untyped(Lane *lane, const void *kernel, Grid grid, const void *arguments) {
+    // What follows a failed launch would read memory that nothing wrote.
+    if (grid.blocks == 0 || cuda_lane(lane)->error != cudaSuccess) return;
+    if (grid.blocks > MAX_GRID) return cuda_note(lane, cudaErrorInvalidConfiguration);
+    if (grid.shared_bytes > DEFAULT_SHARED_BYTES - MAX_STATIC_SHARED_BYTES)
+        cuda_note(lane,
+                  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                       static_cast<int>(cuda_enter(lane->backend)->shared_bytes)));
+    cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};
+    cluster.val.clusterDim = {grid.cluster, 1, 1};
+    const cudaLaunchConfig_t config = {static_cast<unsigned>(grid.blocks),
+                                       grid.threads,
+                                       grid.shared_bytes,
+                                       cuda_stream(lane),
+                                       &cluster,
+                                       grid.cluster > 1 ? 1U : 0U};
+    void *list[] = {const_cast<void *>(arguments)};
+    cuda_note(lane, cudaLaunchKernelExC(&config, kernel, list));
+}
+
+static void clear_fault(Lane *lane) {
+    CudaLane *own = cuda_lane(lane);
+    own->signals->has_fault = 0;
+    cuda_note(lane, cudaMemsetAsync(&own->memory->fault, 0xFF, sizeof(uint64_t), own->stream));
+}
+
+static void pause_briefly() {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
+
+// Watches a word that the stream writes. Polling the driver would take a lock that launches need.
+static bool finishes_soon(CudaLane *lane) {
+    WriteValue *write_value = cuda_of(lane->base.backend)->write_value;
+    const uint32_t ticket = ++lane->finishes;
+    volatile uint32_t *finished = &lane->signals->finished;
+    if (!write_value || write_value(lane->stream, finished, ticket, 0) != 0) return false;
+    const auto deadline = std::chrono::steady_clock::now() + SPIN_TIME;
+    for (unsigned spins = 1; __atomic_load_n(finished, __ATOMIC_ACQUIRE) != ticket; spins++) {
+        if (spins % 64 == 0 && std::chrono::steady_clock::now() > deadline) return false;
+        pause_briefly();
+    }
+    return true;
+}
+
+static void wait_for(Lane *lane) {
+    CudaLane *own = cuda_lane(lane);
+    if (finishes_soon(own)) return;
+    cuda_note(lane, cudaEventRecord(own->event, own->stream));
+    cuda_note(lane, cudaEventSynchronize(own->event));
+}
+
+Status cuda_finish(Lane *lane) {
+    CudaLane *own = cuda_lane(lane);
+    cuda_enter(lane->backend);
+    wait_for(lane);
+    lane->fault = NO_FAULT;
+    if (own->signals->has_fault) {
+        cuda_copy(lane, &lane->fault, &own->memory->fault, sizeof lane->fault);
+        clear_fault(lane);
+        wait_for(lane);
+    }
+    const cudaError_t error = own->error;
+    own->error = cudaSuccess;
+    own->staged_bytes = 0;
+    return cuda_status(lane->backend, error, "run the request");
+}
+
+static Status open_parts(CudaLane *own, LaneKind kind) {
+    Lane *lane = &own->base;
+    cuda_note(lane, cudaStreamCreateWithFlags(&own->stream, cudaStreamNonBlocking));
+    cuda_note(lane, cudaEventCreateWithFlags(&own->event,
+                                             cudaEventBlockingSync | cudaEventDisableTiming));
+    cuda_note(lane, cudaHostAlloc(&lane->staging, LANE_STAGING_BYTES + sizeof(LaneSignals),
+                                  cudaHostAllocMapped));
+    TRY(cuda_status(lane->backend, own->error, "open a stream"));
+    own->signals = reinterpret_cast<LaneSignals *>(lane->staging + LANE_STAGING_BYTES);
+    own->signals->finished = 0;
+    own->signals->has_fault = 0;
+    if (kind == LANE_TRANSFER) return STATUS_OK;
+    TRY(cuda_allocate(lane->backend, sizeof(LaneMemory), reinterpret_cast<void **>(&own->memory)));
+    cuda_note(lane, cudaMemsetAsync(&own->memory->blocks_done, 0, sizeof(unsigned), own->stream));
+    clear_fault(lane);
+    return cuda_finish(lane);
+}
+
+Status cuda_open_lane(Backend *backend, LaneKind kind, Lane **lane) {
+    cuda_enter(backend);
+    auto *own = static_cast<CudaLane *>(calloc(1, sizeof(CudaLane)));
+    if (!own) return fail_out_of_host_memory();
+    own->base.backend = backend;
+    own->base.fault = NO_FAULT;
+    const Status status = open_parts(own, kind);
+    if (status == STATUS_OK)
+        *lane = &own->base;
+    else
+        cuda_close_lane(&own->base);
+    return status;
+}
+
+void cuda_close_lane(Lane *lane) {
+    CudaLane *own = cuda_lane(lane);
+    if (cuda_stream(lane)) {
+        cudaStreamSynchronize(own->stream);
+        cudaStreamDestroy(own->stream);
+    }
+    if (own->event) cudaEventDestroy(own->event);
+    cuda_release(lane->backend, own->memory);
+    cudaFreeHost(lane->staging);
+    free(own);
+}

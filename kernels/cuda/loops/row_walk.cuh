@@ -1,0 +1,95 @@
+// The two ways to step through a row: by packs if it is contiguous, and otherwise by elements.
+// Beyond the row's ends, scores read as minus infinity and their partners as zero.
+#pragma once
+
+#include "kernels/cuda/rows.cuh"
+#include "kernels/ops/real.h"
+
+template <Datatype TYPE>
+struct PackedWalk {
+    using Unit = Pack<TYPE>;
+    using Position = int;
+    static constexpr int SIZE = Unit::SIZE;
+
+    size_t start; // of the pack in which the row begins
+    int lead;     // that pack's elements before the row
+    int length;
+    bool aligned;
+
+    DEVICE_MEMBER PackedWalk(const RowJob &job, size_t row, bool exists)
+        : start(row * job.axis.length / SIZE * SIZE),
+          lead(static_cast<int>(row * job.axis.length % SIZE)),
+          length(exists ? static_cast<int>(job.axis.length) : 0), aligned(job.aligned) {}
+
+    // Of a unit's first element. It is negative where the row begins within the unit.
+    DEVICE_MEMBER int column(int unit) const {
+        return unit * SIZE - lead;
+    }
+
+    DEVICE_MEMBER size_t index(int column) const {
+        return start + static_cast<unsigned>(column + lead);
+    }
+
+    DEVICE_MEMBER bool is_whole(int first) const {
+        return aligned && first >= 0 && first + SIZE <= length;
+    }
+
+    DEVICE_MEMBER Unit load(const void *data, int unit, bool scores) const {
+        const int first = column(unit);
+        Unit pack;
+        if (is_whole(first))
+            pack.load(data, index(first));
+        else
+            pack.load_part(data, index(first), -first, length - first,
+                           scores ? Storage<TYPE>::MINUS_INFINITY : 0);
+        return pack;
+    }
+
+    DEVICE_MEMBER void store(void *data, int unit, const real (&values)[SIZE]) const {
+        const int first = column(unit);
+        if (is_whole(first))
+            Unit::of(values).store(data, index(first));
+        else
+            Unit::of(values).store_part(data, index(first), -first, length - first);
+    }
+};
+
+struct StridedWalk {
+    struct Unit {
+        real value;
+
+        DEVICE_MEMBER real operator[](int) const {
+            return value;
+        }
+
+        DEVICE void forget_unpacked() {}
+    };
+    using Position = int64_t;
+    static constexpr int SIZE = 1;
+
+    size_t start;
+    size_t stride;
+    int64_t length;
+    Datatype datatype;
+
+    DEVICE_MEMBER StridedWalk(const RowJob &job, size_t row, bool exists)
+        : start(row_start(job.axis, row)), stride(job.axis.inner),
+          length(exists ? static_cast<int64_t>(job.axis.length) : 0), datatype(job.datatype) {}
+
+    DEVICE int64_t column(int64_t unit) {
+        return unit;
+    }
+
+    DEVICE_MEMBER size_t index(int64_t column) const {
+        return start + static_cast<size_t>(column) * stride;
+    }
+
+    DEVICE_MEMBER Unit load(const void *data, int64_t unit, bool scores) const {
+        if (unit < length) return {load_real<real>(data, datatype, index(unit))};
+        return {scores ? -REAL(INFINITY) : 0};
+    }
+
+    DEVICE_MEMBER void store(void *data, int64_t unit, const real (&values)[SIZE]) const {
+        if (unit < length) store_real(data, datatype, index(unit), values[0]);
+    }
+};

@@ -1,0 +1,82 @@
+#include "kernels/cuda/pack.cuh"
+
+namespace {
+
+// A block is `across` neighbouring sums, by `along` threads that share each, by as many outer
+// indices as that leaves room for. A long axis is cut into parts, whose sums a second launch adds.
+struct AxisSum {
+    const void *from;
+    void *to; // [outer, parts, inner]
+    Datatype to_datatype;
+    double divisor;
+    Axis axis;
+    size_t parts;
+    size_t strips; // of `across` sums
+    unsigned across;
+    unsigned along;
+};
+
+template <Datatype TYPE>
+__global__ __launch_bounds__(BLOCK) void sum_parts(const AxisSum job) {
+    __shared__ double sums[BLOCK];
+    const Axis &axis = job.axis;
+    const unsigned team = job.across * job.along;
+    const unsigned member = threadIdx.x % team / job.across;
+    const size_t inner = blockIdx.x % job.strips * job.across + threadIdx.x % job.across;
+    const size_t part = blockIdx.x / job.strips % job.parts;
+    const size_t outer = blockIdx.x / job.strips / job.parts * (BLOCK / team) + threadIdx.x / team;
+    const bool exists = inner < axis.inner && outer < axis.outer;
+
+    double sum = 0;
+    const size_t length = exists ? axis.length : 0;
+#pragma unroll 8
+    for (size_t i = part * job.along + member; i < length; i += job.parts * job.along)
+        sum += load_double(job.from, TYPE, (outer * axis.length + i) * axis.inner + inner);
+    for (unsigned half = job.along / 2; half > 0; half /= 2) {
+        if (member >= half && member < 2 * half) sums[threadIdx.x] = sum;
+        __syncthreads();
+        if (member < half) sum += sums[threadIdx.x + half * job.across];
+    }
+    if (exists && member == 0)
+        store_double(job.to, job.to_datatype, (outer * job.parts + part) * axis.inner + inner,
+                     sum / job.divisor);
+}
+
+constexpr size_t LOADS_PER_THREAD = 8;
+
+AxisSum lay_out(const Tensor *from, Axis axis, const Tensor *to, double divisor) {
+    AxisSum job = {from->data, to->data, to->datatype, divisor, axis, 1};
+    job.across = static_cast<unsigned>(power_of_two_from(min_size(axis.inner, WARP)));
+    job.along = static_cast<unsigned>(
+        power_of_two_from(min_size(divide_up(axis.length, LOADS_PER_THREAD), BLOCK / job.across)));
+    job.strips = divide_up(axis.inner, job.across);
+    return job;
+}
+
+size_t block_count(const AxisSum &job) {
+    return divide_up(job.axis.outer, BLOCK / (job.across * job.along)) * job.strips * job.parts;
+}
+
+void launch(Lane *lane, const AxisSum &job, Datatype datatype) {
+    cuda_launch(lane, FLOAT_KERNEL(sum_parts, datatype), {block_count(job)}, job);
+}
+
+} // namespace
+
+void cuda_sum_axis(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, double divisor) {
+    constexpr size_t ENOUGH_BLOCKS = 1024;
+    const size_t sums = axis.outer * axis.inner;
+    if (sums == 0) return;
+    AxisSum job = lay_out(from, axis, to, divisor);
+    const size_t parts =
+        min_size(min_size(ENOUGH_BLOCKS / block_count(job), MAX_PARTIAL_SUMS / sums),
+                 axis.length / (2 * LOADS_PER_THREAD * job.along));
+    if (parts < 2) return launch(lane, job, from->datatype);
+
+    const Tensor partial_sums = {cuda_lane(lane)->memory->partial_sums, DATATYPE_FP64};
+    job = lay_out(from, axis, &partial_sums, 1);
+    job.parts = parts;
+    launch(lane, job, from->datatype);
+    launch(lane, lay_out(&partial_sums, {axis.outer, parts, axis.inner}, to, divisor),
+           DATATYPE_FP64);
+}
