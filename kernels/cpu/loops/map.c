@@ -1,6 +1,5 @@
-// Feeds a formula's loop with blocks: gathers and converts inputs, scatters outputs, and sums.
-#include "kernels/cpu/loops/block.h"
-#include "kernels/ops/scalar.h"
+// Feeds a formula's loop with blocks, and sums its first output.
+#include "kernels/cpu/loops/stream.h"
 
 #include <string.h>
 
@@ -12,67 +11,6 @@ typedef struct {
     size_t channel_count; // 1 for a plain sum
     double *sums;         // [task][channel]
 } MapJob;
-
-// How many of `count` elements from `first` lie along the last dimension, and so one stride apart.
-static size_t run_length(const Shape *shape, size_t first, size_t count) {
-    if (shape->rank == 1) return count;
-    const size_t length = shape->dims[shape->rank - 1];
-    return min_size(count, length - first % length);
-}
-
-static bool is_dense(const Operand *operand, const Shape *shape) {
-    size_t stride = 1;
-    for (int i = shape->rank - 1; i >= 0; stride *= shape->dims[i--])
-        if (operand->strides[i] != stride) return false;
-    return true;
-}
-
-static bool is_contiguous(const Operand *operand, const Shape *shape, size_t first, size_t count) {
-    return is_dense(operand, shape) ||
-           (operand->strides[shape->rank - 1] == 1 && run_length(shape, first, count) == count);
-}
-
-static void fill_values(real *values, size_t count, real value) {
-#pragma omp simd
-    for (size_t i = 0; i < count; i++) values[i] = value;
-}
-
-static const real *gather(Block *block, const Operand *operand, const Shape *shape, size_t first,
-                          size_t count) {
-    if (is_contiguous(operand, shape, first, count))
-        return block_view(block, operand->data, operand->datatype,
-                          operand_offset(operand, shape, first), count);
-    const size_t stride = operand->strides[shape->rank - 1];
-    for (size_t done = 0, run = 0; done < count; done += run) {
-        const size_t offset = operand_offset(operand, shape, first + done);
-        run = stride > 1 ? 1 : run_length(shape, first + done, count - done);
-        if (stride == 1)
-            block_read(block->values + done, operand->data, operand->datatype, offset, run);
-        else
-            fill_values(block->values + done, run,
-                        (real)load_double(operand->data, operand->datatype, offset));
-    }
-    block_pad(block, count);
-    return block->values;
-}
-
-static real *target(Block *block, const Operand *operand, const Shape *shape, size_t first,
-                    size_t count) {
-    if (!operand->data || !is_contiguous(operand, shape, first, count)) return block->values;
-    return block_target(block, operand->data, operand->datatype,
-                        operand_offset(operand, shape, first), count);
-}
-
-static void scatter(const Block *block, const Operand *operand, const Shape *shape, size_t first,
-                    size_t count) {
-    const bool contiguous = is_contiguous(operand, shape, first, count);
-    const bool strided = operand->strides[shape->rank - 1] != 1;
-    for (size_t done = 0, run = count; done < count; done += run) {
-        if (!contiguous) run = strided ? 1 : run_length(shape, first + done, count - done);
-        block_write(block->values + done, operand->data, operand->datatype,
-                    operand_offset(operand, shape, first + done), run);
-    }
-}
 
 static void add_to_channels(double *sums, Axis channels, const real *values, size_t first,
                             size_t count) {
@@ -91,19 +29,37 @@ static void add_to_channels(double *sums, Axis channels, const real *values, siz
     }
 }
 
+typedef struct {
+    Stream inputs[MAX_MAP_INPUTS];
+    Stream outputs[MAX_MAP_OUTPUTS];
+} Streams;
+
+// Returns the values of output 0.
+static const real *map_block(const MapJob *job, Streams *streams, size_t first, size_t count) {
+    const Formula *formula = job->map->formula;
+    const void *inputs[MAX_MAP_INPUTS];
+    void *outputs[MAX_MAP_OUTPUTS] = {0};
+    for (int k = 0; k < formula->input_count; k++)
+        inputs[k] = stream_gather(&streams->inputs[k], first, count);
+    for (int k = 0; k < formula->output_count; k++)
+        outputs[k] = stream_target(&streams->outputs[k], first, count);
+    job->loop(inputs, outputs, job->parameters, whole_vectors(count));
+    for (int k = 0; k < formula->output_count; k++) {
+        const Stream *output = &streams->outputs[k];
+        if (output->operand->data && outputs[k] == output->block.values)
+            stream_scatter(output, first, count);
+    }
+    return outputs[0];
+}
+
 static void map_task(void *context, size_t task) {
     const MapJob *job = context;
     const Map *map = job->map;
-    const Formula *formula = map->formula;
-    Block input_blocks[MAX_MAP_INPUTS];
-    Block output_blocks[MAX_MAP_OUTPUTS];
-    const void *inputs[MAX_MAP_INPUTS];
-    void *outputs[MAX_MAP_OUTPUTS] = {0};
-    for (int k = 0; k < formula->input_count; k++) {
-        inputs[k] = input_blocks[k].values;
-        if (!map->inputs[k].data)
-            fill_values(input_blocks[k].values, BLOCK, (real)map->inputs[k].constant);
-    }
+    Streams streams;
+    for (int k = 0; k < MAX_MAP_INPUTS; k++)
+        stream_open(&streams.inputs[k], &map->inputs[k], &map->shape);
+    for (int k = 0; k < MAX_MAP_OUTPUTS; k++)
+        stream_open(&streams.outputs[k], &map->outputs[k], &map->shape);
     double sum = 0;
     double *sums = job->sums + task * job->channel_count;
     memset(sums, 0, job->channel_count * sizeof *sums);
@@ -111,19 +67,11 @@ static void map_task(void *context, size_t task) {
     const size_t end = task_end(&job->split, task);
     for (size_t first = task_start(&job->split, task); first < end; first += BLOCK) {
         const size_t count = min_size(BLOCK, end - first);
-        for (int k = 0; k < formula->input_count; k++)
-            if (map->inputs[k].data)
-                inputs[k] = gather(&input_blocks[k], &map->inputs[k], &map->shape, first, count);
-        for (int k = 0; k < formula->output_count; k++)
-            outputs[k] = target(&output_blocks[k], &map->outputs[k], &map->shape, first, count);
-        job->loop(inputs, outputs, job->parameters, whole_vectors(count));
-        for (int k = 0; k < formula->output_count; k++)
-            if (map->outputs[k].data && outputs[k] == output_blocks[k].values)
-                scatter(&output_blocks[k], &map->outputs[k], &map->shape, first, count);
+        const real *terms = map_block(job, &streams, first, count);
         if (job->channel_count > 1)
-            add_to_channels(sums, map->channels, outputs[0], first, count);
+            add_to_channels(sums, map->channels, terms, first, count);
         else if (map->sum.data)
-            sum += block_sum(outputs[0], count);
+            sum += block_sum(terms, count);
     }
     if (job->channel_count == 1) *sums = sum;
 }
