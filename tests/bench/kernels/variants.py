@@ -13,6 +13,9 @@ from torch import Tensor
 
 Variant = Callable[[], Any]
 
+# An op's gradient starts from x. PyTorch's for these start from what the forward pass saved.
+NEED_FORWARD = ("sigmoid", "tanh", "logsigmoid", "softmax", "log_softmax")
+
 
 @dataclass(frozen=True)
 class Operands:
@@ -41,15 +44,15 @@ def row_formula(row: Row) -> Formula:
 
 
 def eager(row: Row, operands: Operands) -> Variant:
-    """A loss's gradient comes with the loss. Any other is timed without its forward pass."""
+    """A gradient is timed with its forward pass only if it needs that, or returns a loss."""
     assert row.op
     formula = row_formula(row)
     if not row.backward:
         return lambda: formula(*operands.inputs)
     inputs = [tensor.detach() for tensor in operands.inputs]
     wanted = [inputs[index].requires_grad_() for index in row.op.gradients]
-    if row.op.is_loss:
-        return lambda: torch.autograd.grad(formula(*inputs), wanted)
+    if row.op.is_loss or row.op.name in NEED_FORWARD:
+        return lambda: torch.autograd.grad(formula(*inputs), wanted, operands.upstream)
     y = formula(*inputs)
     return lambda: torch.autograd.grad(y, wanted, operands.upstream, retain_graph=True)
 
