@@ -89,5 +89,5 @@ endif
 clean:
 	rm -rf $(BUILD)
 
-include $(wildcard tests/tests.mk tests/bench/*.mk deploy/deploy.mk)
+include tests/tests.mk $(wildcard daemon/*.mk clients/*.mk tests/*/*.mk deploy/*.mk)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
