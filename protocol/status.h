@@ -13,21 +13,29 @@
     X(STATUS_BAD_SHAPE, "bad_shape", 400)                                                          \
     X(STATUS_SHAPE_MISMATCH, "shape_mismatch", 400)                                                \
     X(STATUS_MISSING_INPUT, "missing_input", 400)                                                  \
+    X(STATUS_BAD_PROGRAM, "bad_program", 400)                                                      \
+    X(STATUS_UNSUPPORTED, "unsupported", 400)                                                      \
+    X(STATUS_UNAUTHORIZED, "unauthorized", 401)                                                    \
     X(STATUS_FORBIDDEN, "forbidden", 403)                                                          \
     X(STATUS_NOT_FOUND, "not_found", 404)                                                          \
     X(STATUS_METHOD_NOT_ALLOWED, "method_not_allowed", 405)                                        \
+    X(STATUS_TIMEOUT, "timeout", 408)                                                              \
     X(STATUS_CONFLICT, "conflict", 409)                                                            \
     X(STATUS_STEP_MISMATCH, "step_mismatch", 409)                                                  \
     X(STATUS_ALREADY_APPLIED, "already_applied", 409)                                              \
+    X(STATUS_KEY_REUSED, "key_reused", 409)                                                        \
+    X(STATUS_EPOCH_MISMATCH, "epoch_mismatch", 409)                                                \
     X(STATUS_PRECONDITION_FAILED, "precondition_failed", 412)                                      \
     X(STATUS_TOO_LARGE, "too_large", 413)                                                          \
     X(STATUS_UNKNOWN_ENCODING, "unknown_encoding", 415)                                            \
     X(STATUS_BAD_RANGE, "bad_range", 416)                                                          \
     X(STATUS_BAD_GRADIENT, "bad_gradient", 422)                                                    \
     X(STATUS_INTERNAL, "internal", 500)                                                            \
+    X(STATUS_STORAGE_FAILED, "storage_failed", 500)                                                \
     X(STATUS_BUSY, "busy", 503)                                                                    \
     X(STATUS_UNAVAILABLE, "unavailable", 503)                                                      \
     X(STATUS_DEVICE_FAILED, "device_failed", 503)                                                  \
+    X(STATUS_DISK_FULL, "disk_full", 507)                                                          \
     X(STATUS_OUT_OF_MEMORY, "out_of_memory", 507)
 
 typedef enum {
