@@ -28,7 +28,7 @@ test:
 	+@$(SUBMAKE) check
 
 test-interop:
-	@$(INSTALL_DEPENDENCIES) build python
+	@$(INSTALL_DEPENDENCIES) build python interop
 	+@$(SUBMAKE) all $(VENVS)/interop/installed
 	@BUILD=$(BUILD) PYTHON=$(VENVS)/interop/bin/python tests/run $(or $(TESTS),interop)
 
@@ -38,7 +38,7 @@ demo:
 	@TENSORD_TEST_DAEMON=$(BUILD)/bin/tensord TENSORD_TEST_DEVICE=$${TENSORD_DEVICE:-auto} \
 	    $(PYTHON) tests/interop/harness.py $(VENVS)/demo/bin/python clients/examples/svm.py
 
-bundle: $(BUILD)/bin/tensord $(UNIT_TESTS) $(API_TESTS) $(BENCH_PROGRAMS)
+bundle: $(BUILD)/bin/tensord $(TENSORCTL) $(UNIT_TESTS) $(API_TESTS) $(BENCH_PROGRAMS)
 	@deploy/bundle $(BUILD) $^
 
 include .ci/lint.mk

@@ -2,8 +2,8 @@
 # are shared among them. `make test TESTS="unit test_tensors"` runs some of them.
 
 # Programs that need the kernels share one copy, so that a bundle stays small.
-LIBTENSORD := $(BUILD)/lib/libtensord.so
-$(LIBTENSORD): $(DAEMON) $(KERNELS) $(PROTOCOL)
+UNDER_TEST := $(BUILD)/lib/libundertest.so
+$(UNDER_TEST): $(DAEMON) $(KERNELS) $(PROTOCOL)
 	$(call announce,LD)
 	$(Q)$(CC) -shared -pthread $(SANITIZER_FLAGS) $(LDFLAGS) -Wl,-soname,$(@F) \
 	    -Wl,--as-needed,--disable-new-dtags,-rpath,'$$ORIGIN' \
@@ -23,8 +23,8 @@ $(BUILD)/lib/libunit.a: $(call test_support,unit)
 $(BUILD)/lib/libapi.a: $(call test_support,api)
 	$(archive)
 
-$(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/lib/libunit.a $(LIBTENSORD)
-	$(call link,$(LIBTENSORD) $(TEST_LIBS))
+$(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/lib/libunit.a $(UNDER_TEST)
+	$(call link,$(UNDER_TEST) $(TEST_LIBS))
 
 $(API_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/lib/libapi.a $(PROTOCOL)
 	$(call link,-lcurl $(TEST_LIBS))

@@ -1,21 +1,31 @@
-# make bench BENCH_OPTIONS="--device cpu --rows gelu"
+# make bench
+# make bench BENCHMARKS=kernels BENCH_OPTIONS="--device cpu --rows gelu"
+
+BENCHMARKS ?= kernels serving
 
 # Python loads this beside PyTorch, to run the kernels on PyTorch's tensors.
 KERNEL_BRIDGE := $(BUILD)/tests/bench/libbridge.so
-$(KERNEL_BRIDGE): $(call objects,tests/bench/kernels/bridge.c) $(LIBTENSORD)
-	$(call link,-shared $(LIBTENSORD) $(TEST_LIBS))
+$(KERNEL_BRIDGE): $(call objects,tests/bench/kernels/bridge.c) $(UNDER_TEST)
+	$(call link,-shared $(UNDER_TEST) $(TEST_LIBS))
 
-BENCH_PROGRAMS += $(KERNEL_BRIDGE)
+LOAD_GENERATORS := $(addprefix $(BUILD)/tests/bench/,calls transfers jansson_alone)
+$(LOAD_GENERATORS): $(BUILD)/tests/bench/%: $(BUILD)/obj/tests/bench/serving/%.o \
+    $(call objects,tests/bench/serving/wire.c)
+	$(call link,$(TEST_LIBS))
+
+BENCH_PROGRAMS += $(KERNEL_BRIDGE) $(LOAD_GENERATORS)
 
 # An interpreter that has PyTorch. By default, one is set up.
 BENCH_PYTHON ?= $(VENVS)/interop/bin/python
 
 .PHONY: bench bench-programs
 .SECONDEXPANSION:
-bench-programs: $$(BENCH_PROGRAMS) \
+bench-programs: $(BUILD)/bin/tensord $$(BENCH_PROGRAMS) \
     $$(if $$(filter $$(VENVS)/%,$$(BENCH_PYTHON)),$$(VENVS)/interop/installed)
 
 bench:
 	@$(INSTALL_DEPENDENCIES) build test python
 	+@$(SUBMAKE) bench-programs
-	@BUILD=$(BUILD) PYTHON=$(BENCH_PYTHON) tests/bench/run $(BENCH_OPTIONS)
+	@status=0; for benchmark in $(BENCHMARKS); do \
+	    BUILD=$(BUILD) PYTHON=$(BENCH_PYTHON) tests/bench/run $$benchmark $(BENCH_OPTIONS) || status=1; \
+	done; exit $$status

@@ -9,6 +9,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -35,16 +36,25 @@ class Daemon:
 
     def __enter__(self):
         self._log = tempfile.TemporaryFile()
+        start = time.monotonic()
         self.process = subprocess.Popen(self._command, stderr=self._log)
-        deadline = time.monotonic() + START_SECONDS
-        while not (ready := re.search(r"listening on http://(\S+)\s", self.log())):
-            if self.process.poll() is not None or time.monotonic() > deadline:
+        while not self._is_ready():
+            if self.process.poll() is not None or time.monotonic() > start + START_SECONDS:
                 self.process.kill()
                 raise RuntimeError(f"tensord did not start:\n{self.log()}")
             time.sleep(0.01)
-        self.address = ready[1]
-        self.url = f"http://{self.address}"
+        self.start_seconds = time.monotonic() - start
         return self
+
+    def _is_ready(self):
+        listening = re.search(r"listening on http://([\d.]+:(\d+))\D", self.log())
+        if not listening:
+            return False
+        self.address, self.port = listening[1], int(listening[2])
+        self.url = f"http://{self.address}"
+        with suppress(RefusedError, OSError):
+            return self.call("GET", "/v2/health/ready")["ready"]
+        return False
 
     def __exit__(self, *_):
         self.process.terminate()

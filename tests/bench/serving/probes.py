@@ -1,0 +1,69 @@
+"""Runs the C load generators, and reads what the kernel knows of the daemon's process."""
+
+import ctypes
+import json
+import os
+import re
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+from harness import Daemon
+
+PROGRAMS = Path(os.environ["BUILD"]) / "tests/bench"
+PLAIN_SOCKET = None
+TRANSFER_REPEATS = 7
+
+
+def run_program(name: str, *arguments: object):
+    command = [PROGRAMS / name, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise RuntimeError(f"{name} ended with {result.returncode}: {result.stderr}")
+    return json.loads(result.stdout)
+
+
+def port_of(daemon: Daemon | None) -> int:
+    return daemon.port if daemon else 0
+
+
+def calls(daemon: Daemon | None, clients: int, seconds: float, path: str, body: object) -> dict:
+    """The `rate` of all clients together, and the `median` and `p99` latency in seconds."""
+    milliseconds = round(seconds * 1000)
+    return run_program("calls", port_of(daemon), clients, milliseconds, path, json.dumps(body))
+
+
+def transfer_rate(daemon: Daemon | None, direction: str, size: int, stripes: int) -> float:
+    arguments = port_of(daemon), direction, size, stripes, TRANSFER_REPEATS
+    return size / median(run_program("transfers", *arguments))
+
+
+def median_seconds(action: Callable[[], object], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def memory_growth(daemon: Daemon, action: Callable[[], object]) -> int:
+    """How far the daemon's resident memory rose above its level at the start, at the most."""
+    process = Path(f"/proc/{daemon.process.pid}")
+
+    def size(field: str) -> int:
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", (process / "status").read_text())[1])
+
+    (process / "clear_refs").write_text("5")  # resets the peak
+    before = size("VmRSS")
+    action()
+    return size("VmHWM") - before
+
+
+def cpu_seconds(daemon: Daemon) -> float:
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(daemon.process.pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
