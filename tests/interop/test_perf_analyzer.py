@@ -13,9 +13,10 @@ SEARCHED = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 PROGRAM = shutil.which("perf_analyzer", path=SEARCHED)
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="perf_analyzer is not installed")
 
+# With JSON, the tool takes the first dimension for a batch and sends only one row.
 MODELS = {
-    "squared_hinge_loss": "--shape y_pred:1024 --shape y_true:1024",
-    "soft_exponential": "--shape x:1024 --shape alpha:1",
+    "squared_hinge_loss": "--shape y_pred:1,1024 --shape y_true:1,1024",
+    "soft_exponential": "--shape x:1,1024 --shape alpha:1",
 }
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs TENSORD_TEST_DEVICE=cuda")
 
@@ -40,5 +41,8 @@ def test_a_run_completes_with_the_servers_statistics(daemon, model, transport):
     command = [PROGRAM, *f"{options} {MODELS[model]} {transport}".split()]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "Successful request count: 200" in result.stdout
-    assert statistics()["fail"] == before["fail"]
+    assert "Request count: 200" in result.stdout
+    assert "Successful request count" in result.stdout
+    after = statistics()
+    assert after["success"]["count"] == before["success"]["count"] + 200
+    assert after["fail"] == before["fail"]
