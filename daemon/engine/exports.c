@@ -1,6 +1,7 @@
 #include "daemon/engine/exports.h"
 
 #include "daemon/engine/regions.h"
+#include "daemon/store/changes.h"
 #include "daemon/store/claims.h"
 #include "daemon/store/optimizer.h"
 #include "protocol/base64.h"
@@ -43,6 +44,7 @@ static Status gather(Export *job, ExportKind kind, const char *name) {
 static Status with_members(Export job, ExportKind kind, const char *name,
                            Status (*action)(Export *job)) {
     TRY(regions_check_gpu(job.tenant));
+    TRY(change_begin());
     job.claims.tenant = job.tenant;
     Status status = gather(&job, kind, name);
     if (status == STATUS_OK) {
@@ -52,6 +54,7 @@ static Status with_members(Export job, ExportKind kind, const char *name,
         claims_unlock(&job.claims);
     }
     if (job.optimizer) slot_close(&job.optimizer->slot);
+    change_end(status);
     // Freeing a block waits for the whole device, so no lock is held for it.
     for (size_t i = 0; i < job.count; i++) buffer_release(job.members[i].buffer);
     buffer_release(job.block);

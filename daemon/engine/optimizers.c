@@ -1,6 +1,8 @@
 #include "daemon/engine/optimizers.h"
 
 #include "daemon/engine/definition.h"
+#include "daemon/store/changes.h"
+#include "protocol/element.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -16,6 +18,18 @@ typedef struct {
     Text canonical;
 } Edit;
 
+static void describe_losses(Text *text, const Losses *losses) {
+    const size_t first = losses->count - min_size(losses->count, KEPT_LOSSES);
+    text_append_string(text, ",\"losses\":[");
+    for (size_t i = first; i < losses->count; i++) {
+        text_printf(text, "%s[%" PRId64 ",", i > first ? "," : "",
+                    losses->items[i % KEPT_LOSSES].step);
+        elements_print(text, DATATYPE_FP64, &losses->items[i % KEPT_LOSSES].value, 1);
+        text_append_string(text, "]");
+    }
+    text_append_string(text, "]");
+}
+
 static void describe(Text *text, const Slot *slot) {
     const Optimizer *optimizer = (const Optimizer *)slot;
     text_append_string(text, "{\"name\":");
@@ -23,11 +37,12 @@ static void describe(Text *text, const Slot *slot) {
     text_printf(text, ",\"step\":%" PRId64 ",\"pending\":%zu,", optimizer->step,
                 optimizer->round.submissions);
     definition_print(text, &optimizer->definition);
+    describe_losses(text, &optimizer->losses);
     text_append_string(text, "}");
 }
 
-static Status edit_optimizer(Tenant *tenant, const char *name, JsonDocument *document,
-                             Status (*action)(Edit *edit), Text *reply) {
+static Status try_edit(Tenant *tenant, const char *name, JsonDocument *document,
+                       Status (*action)(Edit *edit), Text *reply) {
     Edit edit = {.tenant = tenant, .document = document, .claims.tenant = tenant};
     TRY(optimizer_open(tenant, name, &edit.optimizer));
     const Status status = action(&edit);
@@ -36,6 +51,17 @@ static Status edit_optimizer(Tenant *tenant, const char *name, JsonDocument *doc
     definition_free(&edit.definition);
     claims_free(&edit.claims);
     text_free(&edit.canonical);
+    return status;
+}
+
+static Status edit_optimizer(Tenant *tenant, const char *name, JsonDocument *document,
+                             Status (*action)(Edit *edit), Text *reply) {
+    Nanoseconds deadline = 0;
+    Status status = STATUS_OK;
+    do {
+        TRY(change_begin());
+        status = change_end(try_edit(tenant, name, document, action, reply));
+    } while (buffer_await_readers(status, &deadline));
     return status;
 }
 
@@ -52,14 +78,12 @@ static Status check_trainable(const Optimizer *optimizer, const Resident *tensor
 
 // A parameter that stays keeps its state and its counts.
 static Status equip(Edit *edit, Trainee *trainee) {
-    Definition *definition = &edit->definition;
+    const Definition *definition = &edit->definition;
     const Resident *tensor = trainee->tensor;
     const size_t group = trainee->group;
     if (tensor->optimizer) *trainee = tensor->optimizer->definition.trainees[tensor->position];
     for (int kind = 0; kind < STATE_COUNT; kind++) buffer_retain(trainee->state[kind]);
     trainee->group = group;
-    trainee->sum_offset = definition->sum_bytes;
-    definition->sum_bytes += round_up(trainee_state_bytes(trainee), DEVICE_ALIGNMENT);
     const Settings settings = definition_settings(definition, group);
     const UpdateSettings update = settings_for_update(&settings);
     return trainee_provide_state(edit->tenant, trainee, &update);
@@ -71,14 +95,8 @@ static Status equip_all(Edit *edit) {
         TRY(check_trainable(edit->optimizer, definition->trainees[i].tensor));
     for (size_t i = 0; i < definition->trainee_count; i++)
         TRY(equip(edit, &definition->trainees[i]));
+    definition_place_sums(&edit->definition);
     return STATUS_OK;
-}
-
-static void set_owner(const Definition *definition, Optimizer *owner) {
-    for (size_t i = 0; i < definition->trainee_count; i++) {
-        definition->trainees[i].tensor->optimizer = owner;
-        definition->trainees[i].tensor->position = i;
-    }
 }
 
 // With the tensors of both definitions locked. One without parameters deletes the optimizer.
@@ -86,8 +104,8 @@ static void swap_definitions(Edit *edit) {
     Optimizer *optimizer = edit->optimizer;
     const Definition former = optimizer->definition;
     registry_lock(&edit->tenant->tensors);
-    set_owner(&former, NULL);
-    set_owner(&edit->definition, optimizer);
+    definition_set_owner(&former, NULL);
+    definition_set_owner(&edit->definition, optimizer);
     registry_unlock(&edit->tenant->tensors);
     optimizer_begin_change(edit->tenant);
     optimizer->definition = edit->definition;
@@ -156,6 +174,7 @@ static void restart(Edit *edit) {
     optimizer_begin_change(edit->tenant);
     Round ended = optimizer_end_round(optimizer);
     optimizer->step = 0;
+    optimizer->losses.count = 0;
     optimizer->restarts++;
     optimizer_end_change(edit->tenant);
     round_free(&ended);

@@ -1,5 +1,6 @@
 #include "daemon/engine/tensors.h"
 
+#include "daemon/store/changes.h"
 #include "daemon/store/claims.h"
 #include "protocol/tensor_json.h"
 
@@ -47,7 +48,7 @@ Status tensor_check_put(Tenant *tenant, const char *name, const Condition *condi
     return status;
 }
 
-Status tensor_put(Tenant *tenant, const char *name, const Condition *condition, Contents *contents,
+static Status put(Tenant *tenant, const char *name, const Condition *condition, Contents *contents,
                   Nanoseconds ttl, TensorState *state) {
     Resident *resident = NULL;
     TRY(resident_open(tenant, name, ACCESS_WRITE, &resident));
@@ -62,6 +63,12 @@ Status tensor_put(Tenant *tenant, const char *name, const Condition *condition, 
     }
     resident_close(resident);
     return status;
+}
+
+Status tensor_put(Tenant *tenant, const char *name, const Condition *condition, Contents *contents,
+                  Nanoseconds ttl, TensorState *state) {
+    TRY(change_begin());
+    return change_end(put(tenant, name, condition, contents, ttl, state));
 }
 
 static Status read_locked(const Resident *resident, const Condition *condition,
@@ -99,15 +106,23 @@ static Status patch_locked(Resident *resident, const Condition *condition, const
     return STATUS_OK;
 }
 
+static Status try_patch(Tenant *tenant, const char *name, const Condition *condition,
+                        const Patch *patch, TensorState *state) {
+    Resident *resident = NULL;
+    TRY(resident_open(tenant, name, patch->staged ? ACCESS_WRITE : ACCESS_READ, &resident));
+    const Status status = patch_locked(resident, condition, patch, state);
+    resident_close(resident);
+    return status;
+}
+
 Status tensor_patch(Tenant *tenant, const char *name, const Condition *condition,
                     const Patch *patch, TensorState *state) {
+    if (!patch->staged) return try_patch(tenant, name, condition, patch, state);
     Nanoseconds deadline = 0;
     Status status = STATUS_OK;
     do {
-        Resident *resident = NULL;
-        TRY(resident_open(tenant, name, patch->staged ? ACCESS_WRITE : ACCESS_READ, &resident));
-        status = patch_locked(resident, condition, patch, state);
-        resident_close(resident);
+        TRY(change_begin());
+        status = change_end(try_patch(tenant, name, condition, patch, state));
     } while (buffer_await_readers(status, &deadline));
     return status;
 }
@@ -140,6 +155,7 @@ static Status move_locked(Tenant *tenant, Resident *from, Resident *to, const Co
 
 Status tensor_move(Tenant *tenant, const char *from, const char *to, const Condition *condition,
                    TensorState *state) {
+    TRY(change_begin());
     Claims claims = {.tenant = tenant};
     Resident *source = NULL;
     Resident *target = NULL;
@@ -151,10 +167,10 @@ Status tensor_move(Tenant *tenant, const char *from, const char *to, const Condi
         claims_unlock(&claims);
     }
     claims_free(&claims);
-    return status;
+    return change_end(status);
 }
 
-Status tensor_delete(Tenant *tenant, const char *name, const Condition *condition) {
+static Status remove_tensor(Tenant *tenant, const char *name, const Condition *condition) {
     Resident *resident = NULL;
     Contents removed = {0};
     TRY(resident_open(tenant, name, ACCESS_WRITE, &resident));
@@ -168,6 +184,11 @@ Status tensor_delete(Tenant *tenant, const char *name, const Condition *conditio
     resident_close(resident);
     buffer_release(removed.buffer);
     return status;
+}
+
+Status tensor_delete(Tenant *tenant, const char *name, const Condition *condition) {
+    TRY(change_begin());
+    return change_end(remove_tensor(tenant, name, condition));
 }
 
 void tensor_describe(Text *text, const char *name, const Contents *contents) {

@@ -1,19 +1,29 @@
 #include "daemon/store/buffer.h"
 
+#include "daemon/store/loans.h"
+
 #include <stdlib.h>
 
 #define READER_PATIENCE (30 * SECOND)
+#define LOAN ((size_t)1 << 62) // in `references`
+
+static _Thread_local bool met_loan; // at the thread's last copy
 
 static Status allocate_memory(Buffer *buffer) {
     Device *device = buffer->tenant->device;
     Backend *backend = device->backend;
     void *memory = NULL;
     // Kernels take a tensor without an address for an absent one, so an empty one has a byte.
-    TRY(buffer->handle
-            ? backend->sharing->allocate_exported(backend, buffer->bytes, &memory, buffer->handle)
-            : backend->allocate(backend, max_size(buffer->bytes, 1), &memory));
+    const size_t bytes = max_size(buffer->bytes, 1);
+    LoanWait wait = {0};
+    Status status = STATUS_OK;
+    do {
+        status = buffer->handle
+                     ? backend->sharing->allocate_exported(backend, bytes, &memory, buffer->handle)
+                     : backend->allocate(backend, bytes, &memory);
+    } while (loans_await(status, &wait));
     buffer->data = memory;
-    return STATUS_OK;
+    return status;
 }
 
 static void release_memory(const Buffer *buffer) {
@@ -88,18 +98,34 @@ Buffer *buffer_retain(Buffer *buffer) {
     return buffer;
 }
 
+// Returns the block that it was a part of.
+static Buffer *destroy(Buffer *buffer) {
+    Buffer *block = buffer->block;
+    if (!block) release_memory(buffer);
+    free(buffer);
+    return block;
+}
+
 void buffer_release(Buffer *buffer) {
-    while (buffer && atomic_fetch_sub(&buffer->references, 1) == 1) {
-        Buffer *block = buffer->block;
-        if (!block) release_memory(buffer);
-        free(buffer);
-        buffer = block;
+    while (buffer) {
+        const size_t left = atomic_fetch_sub(&buffer->references, 1) - 1;
+        if (left == LOAN) loans_note_stranded();
+        buffer = left == 0 ? destroy(buffer) : NULL;
     }
 }
 
-Status buffer_unshare(Buffer **buffer) {
+bool buffer_lend(Buffer *buffer) {
+    return !(atomic_fetch_or(&buffer->references, LOAN) & LOAN);
+}
+
+void buffer_return(Buffer *buffer) {
+    if (atomic_fetch_sub(&buffer->references, LOAN) != LOAN) return;
+    buffer_release(destroy(buffer));
+    loans_note_freed();
+}
+
+static Status replace_with_copy(Buffer **buffer) {
     Buffer *shared = *buffer;
-    if (atomic_load(&shared->references) == 1) return STATUS_OK;
     const Status status = buffer_clone(shared, buffer);
     if (status == STATUS_OUT_OF_MEMORY)
         return fail(STATUS_BUSY, "it is still being read, and there is no room to write to a copy");
@@ -107,9 +133,24 @@ Status buffer_unshare(Buffer **buffer) {
     return status;
 }
 
+Status buffer_unshare(Buffer **buffer) {
+    const size_t references = atomic_load(&(*buffer)->references);
+    if (references == 1) {
+        (*buffer)->saved = (Place){0};
+        return STATUS_OK;
+    }
+    met_loan = references & LOAN;
+    if (met_loan) loans_begin_copy();
+    const Status status = replace_with_copy(buffer);
+    if (met_loan) loans_end_copy();
+    return status;
+}
+
+// A client may stall for ever, but a checkpoint ends.
 bool buffer_await_readers(Status status, Nanoseconds *deadline) {
     if (status != STATUS_BUSY) return false;
-    if (*deadline == 0) *deadline = clock_now() + READER_PATIENCE;
+    if (*deadline == 0 || met_loan) *deadline = clock_now() + READER_PATIENCE;
+    met_loan = false;
     clock_sleep(2 * MILLISECOND);
     return clock_now() < *deadline;
 }

@@ -6,6 +6,12 @@
 
 typedef struct Buffer Buffer;
 
+// Where bytes lie in the state directory.
+typedef struct {
+    uint64_t file; // 0: nowhere
+    size_t offset;
+} Place;
+
 struct Buffer {
     atomic_size_t references;
     Tenant *tenant;
@@ -13,6 +19,7 @@ struct Buffer {
     size_t bytes;
     Buffer *block;     // the exportable block that this is a part of, if any
     IpcHandle *handle; // set if this is such a block
+    Place saved;       // where a checkpoint put these very bytes
 };
 
 // The memory holds what its last owner left.
@@ -28,8 +35,13 @@ Status buffer_create_part(Buffer *block, size_t offset, size_t bytes, Buffer **p
 Buffer *buffer_retain(Buffer *buffer);
 void buffer_release(Buffer *buffer);
 
-// Makes a buffer writable, by replacing it with a copy if others read it. STATUS_BUSY means that
-// there is no room for one: drop all locks, and try again while buffer_await_readers() says so.
+// A checkpoint's reference; see loans.h. False if it has this buffer already.
+bool buffer_lend(Buffer *buffer);
+void buffer_return(Buffer *buffer);
+
+// Precedes every write in place, within its change. It replaces the buffer with a copy if others
+// read it. STATUS_BUSY means that there is no room for one: drop all locks, end the change, and try
+// again while buffer_await_readers() says so.
 Status buffer_unshare(Buffer **buffer);
 // `deadline` starts as 0.
 bool buffer_await_readers(Status status, Nanoseconds *deadline);

@@ -23,6 +23,13 @@ void optimizer_end_change(Tenant *tenant) {
     pthread_cond_broadcast(&tenant->optimizer_changed);
 }
 
+void optimizer_note_loss(Optimizer *optimizer, double loss) {
+    Losses *losses = &optimizer->losses;
+    const size_t index = losses->count++ % KEPT_LOSSES;
+    losses->items[index].step = optimizer->step;
+    losses->items[index].value = loss;
+}
+
 Status optimizer_await_step(Tenant *tenant, const Optimizer *optimizer, int64_t step,
                             Nanoseconds timeout) {
     const uint64_t restarts = optimizer->restarts;
@@ -63,6 +70,22 @@ Status trainee_provide_state(Tenant *tenant, Trainee *trainee, const UpdateSetti
         if (!trainee->state[kind] && update_uses_state(settings, datatype, kind))
             TRY(buffer_create_zeroed(tenant, trainee_state_bytes(trainee), &trainee->state[kind]));
     return STATUS_OK;
+}
+
+void definition_place_sums(Definition *definition) {
+    definition->sum_bytes = 0;
+    for (size_t i = 0; i < definition->trainee_count; i++) {
+        Trainee *trainee = &definition->trainees[i];
+        trainee->sum_offset = definition->sum_bytes;
+        definition->sum_bytes += round_up(trainee_state_bytes(trainee), DEVICE_ALIGNMENT);
+    }
+}
+
+void definition_set_owner(const Definition *definition, Optimizer *owner) {
+    for (size_t i = 0; i < definition->trainee_count; i++) {
+        definition->trainees[i].tensor->optimizer = owner;
+        definition->trainees[i].tensor->position = i;
+    }
 }
 
 Settings definition_settings(const Definition *definition, size_t group) {

@@ -1,5 +1,6 @@
 // An optimizer's state. Its write lock guards all of it. What a GET shows (the definition's
-// settings and names, `step` and `round.submissions`) changes under the table's mutex as well.
+// settings and names, `step`, `round.submissions` and `losses`) changes under the table's mutex
+// too.
 #pragma once
 
 #include "daemon/store/resident.h"
@@ -35,6 +36,17 @@ typedef struct {
     json_t *workers; // an object, used as a set
 } Round;
 
+enum { KEPT_LOSSES = 64 };
+
+// The latest losses that it minimized, as a ring. They are for show, and no checkpoint keeps them.
+typedef struct {
+    struct {
+        int64_t step;
+        double value;
+    } items[KEPT_LOSSES];
+    size_t count; // of all that were noted
+} Losses;
+
 struct Optimizer {
     Slot slot;
     Definition definition;
@@ -42,6 +54,7 @@ struct Optimizer {
     int64_t step;
     uint64_t restarts; // resets and deletes, which waiters watch for
     Round round;
+    Losses losses;
 };
 
 Status optimizer_open(Tenant *tenant, const char *name, Optimizer **optimizer);
@@ -50,6 +63,9 @@ Status optimizer_check_exists(const Optimizer *optimizer);
 // Brackets a change to what a GET shows, and wakes the waiters.
 void optimizer_begin_change(Tenant *tenant);
 void optimizer_end_change(Tenant *tenant);
+
+// Within a change, once `step` is raised.
+void optimizer_note_loss(Optimizer *optimizer, double loss);
 
 // Waits until `step` is reached or the time is up. The table's mutex is held, and the slot pinned.
 Status optimizer_await_step(Tenant *tenant, const Optimizer *optimizer, int64_t step,
@@ -63,6 +79,11 @@ void round_free(Round *round);
 size_t trainee_state_bytes(const Trainee *trainee);
 // Adds, as zeros, the state that these settings use and the trainee lacks.
 Status trainee_provide_state(Tenant *tenant, Trainee *trainee, const UpdateSettings *settings);
+
+// Gives each trainee its place in a round's sums. Their tensors are locked.
+void definition_place_sums(Definition *definition);
+// Tells the tensors whose they are, or with NULL that they are free. Needs their table's mutex too.
+void definition_set_owner(const Definition *definition, Optimizer *owner);
 
 Settings definition_settings(const Definition *definition, size_t group);
 void definition_free(Definition *definition);

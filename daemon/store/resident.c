@@ -1,5 +1,7 @@
 #include "daemon/store/resident.h"
 
+#include "daemon/store/changes.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <utlist.h>
@@ -27,6 +29,7 @@ Status resident_check_exists(const Resident *resident) {
 
 static const char *holder_of(const Resident *resident) {
     if (resident->optimizer) return "an optimizer";
+    if (resident->program_holds > 0) return "a stored program";
     return resident->exported ? "an export" : NULL;
 }
 
@@ -120,7 +123,9 @@ static size_t remove_expired(Tenant *tenant, Contents *removed, size_t capacity)
 void residents_expire(Tenant *tenant) {
     Contents removed[256];
     for (size_t count = COUNT_OF(removed); count == COUNT_OF(removed);) {
+        if (change_begin() != STATUS_OK) return;
         count = remove_expired(tenant, removed, COUNT_OF(removed));
+        change_end(count > 0 ? STATUS_OK : STATUS_NOT_FOUND);
         for (size_t i = 0; i < count; i++) buffer_release(removed[i].buffer);
     }
 }
