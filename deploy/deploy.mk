@@ -12,7 +12,7 @@ $(VENVS)/%/installed: deploy/requirements/%.txt
 	$(call announce,PIP)
 	$(Q)$(PYTHON) -m venv --clear $(@D)
 	$(Q)$(@D)/bin/pip install --quiet --no-compile -r $<
-	$(Q)$(if $(filter interop,$*),deploy/install-perf-analyzer $(@D))
+	$(Q)$(if $(filter interop triton,$*),deploy/install-perf-analyzer $(@D))
 	@touch $@
 
 .PHONY: run test test-interop demo bundle

@@ -1,5 +1,6 @@
 # make bench
 # make bench BENCHMARKS=kernels BENCH_OPTIONS="--device cpu --rows gelu"
+# make bench-triton
 
 BENCHMARKS ?= kernels serving
 
@@ -18,7 +19,7 @@ BENCH_PROGRAMS += $(KERNEL_BRIDGE) $(LOAD_GENERATORS)
 # An interpreter that has PyTorch. By default, one is set up.
 BENCH_PYTHON ?= $(VENVS)/interop/bin/python
 
-.PHONY: bench bench-programs
+.PHONY: bench bench-programs bench-triton
 .SECONDEXPANSION:
 bench-programs: $(BUILD)/bin/tensord $$(BENCH_PROGRAMS) \
     $$(if $$(filter $$(VENVS)/%,$$(BENCH_PYTHON)),$$(VENVS)/interop/installed)
@@ -29,3 +30,14 @@ bench:
 	@status=0; for benchmark in $(BENCHMARKS); do \
 	    BUILD=$(BUILD) PYTHON=$(BENCH_PYTHON) tests/bench/run $$benchmark $(BENCH_OPTIONS) || status=1; \
 	done; exit $$status
+
+# Only the server's programs are used, so the package's own requirements are left out.
+$(BUILD)/triton/installed: $$(VENVS)/triton/installed
+	$(Q)$(<D)/bin/pip install --quiet --no-compile --no-deps --upgrade --target $(@D) \
+	    nvidia-pytriton==0.7.0
+	@touch $@
+
+bench-triton:
+	@$(INSTALL_DEPENDENCIES) build python
+	+@$(SUBMAKE) all $(BUILD)/triton/installed
+	@BUILD=$(BUILD) PYTHON=$(VENVS)/triton/bin/python tests/bench/run triton $(BENCH_OPTIONS)

@@ -3,13 +3,14 @@
 import json
 import os
 import re
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.error
 import urllib.request
-from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -18,43 +19,102 @@ DEVICE = os.environ.get("TENSORD_TEST_DEVICE", "cpu")
 START_SECONDS = 60
 
 
+def find_program(name):
+    """Looks beside this interpreter, on the PATH and among the system's programs."""
+    folders = f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin"
+    return shutil.which(name, path=folders)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, seconds=START_SECONDS):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still waiting after {seconds} s")
+        time.sleep(0.01)
+
+
 class RefusedError(Exception):
     """A reply other than 200."""
 
     def __init__(self, status, body):
         super().__init__(f"{status}: {body['error']}")
         self.status = status
-        self.code = body["code"]
+        self.code = body.get("code")
 
 
-class Daemon:
+class Server:
+    """Whatever speaks the protocol on a loopback port."""
+
+    _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def __init__(self, port, token=None):
+        self.port = port
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+
+    @property
+    def address(self):
+        return f"127.0.0.1:{self.port}"
+
+    @property
+    def url(self):
+        return f"http://{self.address}"
+
+    def send(self, method, path, body=None):
+        """Sends bytes as they are and all else as JSON. Returns the reply's bytes."""
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+        request = urllib.request.Request(self.url + path, body, self._headers, method=method)
+        try:
+            with self._opener.open(request, timeout=60) as reply:
+                return reply.read()
+        except urllib.error.HTTPError as error:
+            with error:
+                body = json.loads(error.read() or '{"error": "no reason given"}')
+            raise RefusedError(error.code, body) from None
+
+    def call(self, method, path, body=None):
+        """As send(), for a reply that is JSON."""
+        return json.loads(self.send(method, path, body) or "null")
+
+    def is_ready(self):
+        try:
+            self.send("GET", "/v2/health/ready")
+        except (RefusedError, OSError):
+            return False
+        return True
+
+
+class Daemon(Server):
     """A tensord on a free loopback port. Leaving the `with` block checks that it stops cleanly."""
 
-    def __init__(self, *options):
-        self._command = [PROGRAM, "--listen", "127.0.0.1:0", "--device", DEVICE, *options]
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    def __init__(self, *options, port=0, program=(PROGRAM,)):
+        super().__init__(port)
+        self._command = [*program, "--listen", self.address, "--device", DEVICE, *options]
+        self._killed = False
 
     def __enter__(self):
         self._log = tempfile.TemporaryFile()
         start = time.monotonic()
         self.process = subprocess.Popen(self._command, stderr=self._log)
-        while not self._is_ready():
-            if self.process.poll() is not None or time.monotonic() > start + START_SECONDS:
-                self.process.kill()
-                raise RuntimeError(f"tensord did not start:\n{self.log()}")
-            time.sleep(0.01)
+        try:
+            wait_until(self._has_started)
+        except BaseException as error:
+            self.kill()
+            raise RuntimeError(f"tensord did not start:\n{self.log()}") from error
         self.start_seconds = time.monotonic() - start
         return self
 
-    def _is_ready(self):
-        listening = re.search(r"listening on http://([\d.]+:(\d+))\D", self.log())
-        if not listening:
-            return False
-        self.address, self.port = listening[1], int(listening[2])
-        self.url = f"http://{self.address}"
-        with suppress(RefusedError, OSError):
-            return self.call("GET", "/v2/health/ready")["ready"]
-        return False
+    def _has_started(self):
+        if self.process.poll() is not None:
+            raise ChildProcessError(f"it exited with {self.process.returncode}")
+        if listening := re.search(r"listening on http://127\.0\.0\.1:(\d+)\D", self.log()):
+            self.port = int(listening[1])
+        return listening and self.is_ready()
 
     def __exit__(self, *_):
         self.process.terminate()
@@ -63,26 +123,16 @@ class Daemon:
                 status = self.process.wait(30)
             finally:
                 self.process.kill()
-            assert status == 0, f"tensord exited with {status}:\n{self.log()}"
+            assert status == 0 or self._killed, f"tensord exited with {status}:\n{self.log()}"
+
+    def kill(self):
+        """Ends it as a crash would."""
+        self._killed = True
+        self.process.kill()
+        self.process.wait()
 
     def log(self):
         return os.pread(self._log.fileno(), 1 << 20, 0).decode(errors="replace")
-
-    def send(self, method, path, body=None):
-        """Sends bytes as they are and all else as JSON. Returns the reply's bytes."""
-        if body is not None and not isinstance(body, bytes):
-            body = json.dumps(body).encode()
-        request = urllib.request.Request(self.url + path, body, method=method)
-        try:
-            with self._opener.open(request, timeout=60) as reply:
-                return reply.read()
-        except urllib.error.HTTPError as error:
-            with error:
-                raise RefusedError(error.code, json.load(error)) from None
-
-    def call(self, method, path, body=None):
-        """As send(), for a reply that is JSON."""
-        return json.loads(self.send(method, path, body) or "null")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,11 @@
 """NVIDIA's load tool, unmodified. It reads each model's metadata, config and statistics."""
 
-import os
-import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-from harness import DEVICE
+from harness import DEVICE, find_program
 
-SEARCHED = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-PROGRAM = shutil.which("perf_analyzer", path=SEARCHED)
+PROGRAM = find_program("perf_analyzer")
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="perf_analyzer is not installed")
 
 # With JSON, the tool takes the first dimension for a batch and sends only one row.
