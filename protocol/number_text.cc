@@ -4,6 +4,7 @@ extern "C" {
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <type_traits>
 
 namespace {
@@ -35,6 +36,12 @@ const char *parse(const char *text, const char *end, Number *value) {
 
 template <class Number>
 char *print(char *text, Number value) {
+    // Many readers take digits alone for an integer, and refuse one that overflows 64 bits.
+    if constexpr (std::is_floating_point_v<Number>) {
+        if (std::abs(value) >= Number(0x1p63))
+            return std::to_chars(text, text + MAX_NUMBER_TEXT, value, std::chars_format::scientific)
+                .ptr;
+    }
     return std::to_chars(text, text + MAX_NUMBER_TEXT, value).ptr;
 }
 

@@ -125,6 +125,7 @@ bool exchange_begin(Exchange *exchange, const char *method, Admission admission)
     const size_t length = exchange->body_bytes = declared_length(exchange);
     if (admission == ADMIT_PROBES) reply_add_header(&exchange->reply, "Connection", "close");
     exchange->admission = admission;
+    exchange->reply.is_for_head = strcmp(method, "HEAD") == 0;
     record(exchange, open_request(exchange, method));
     if (exchange->status == STATUS_OK || length == 0) return true;
     const char *expect = request_header(exchange, "Expect");

@@ -116,10 +116,15 @@ static bool add_headers(struct MHD_Response *response, const Reply *reply) {
 }
 
 bool reply_queue(Reply *reply, struct MHD_Connection *connection, Counter *sent_bytes) {
+    size_t size = 0;
+    const bool is_chunked = !body_known_size(&reply->body, &size);
     struct MHD_Response *response = reply->body.splice_count > 0
                                         ? respond_with_splices(&reply->body, sent_bytes)
                                         : respond_with_text(&reply->body.text, sent_bytes);
     if (!response) return false;
+    // Version 0.9.75 ends even a HEAD with a last chunk, which would pass for the next reply.
+    if (is_chunked && reply->is_for_head)
+        MHD_set_response_options(response, MHD_RF_HTTP_VERSION_1_0_ONLY, MHD_RO_END);
     const unsigned code = reply->code ? reply->code : MHD_HTTP_OK;
     const bool queued =
         add_headers(response, reply) && MHD_queue_response(connection, code, response) == MHD_YES;

@@ -17,6 +17,7 @@ typedef struct {
 // Zero is a 200 with an empty JSON body.
 typedef struct {
     unsigned code;
+    bool is_for_head;
     const char *content_type;
     ReplyHeader headers[MAX_REPLY_HEADERS];
     size_t header_count;

@@ -77,7 +77,8 @@ static bool describe_state(Text *state) {
     text_append_string(state, reply->body.data);
     json_t *tensors = json_incref(json_object_get(reply->json, "tensors"));
     for (size_t i = 0; i < json_array_size(tensors); i++) {
-        const char *line = format("HEAD /v2/tensors/%s", escaped_name(json_array_get(tensors, i)));
+        const char *line =
+            format("HEAD /v2/tensors/%s?format=raw", escaped_name(json_array_get(tensors, i)));
         text_append_string(state, reply_header(client_send(&client, &(Request){line}), "ETag"));
     }
     json_decref(tensors);

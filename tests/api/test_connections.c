@@ -16,6 +16,17 @@ static void close_all(const int *sockets, size_t count) {
     for (size_t i = 0; i < count; i++) close(sockets[i]);
 }
 
+// Sends all but the gradient's bytes.
+static int start_binary_step(size_t bytes) {
+    const char *json = format("{\"inputs\":[{\"name\":\"w\",\"datatype\":\"FP32\",\"shape\":[%zu],"
+                              "\"parameters\":{\"binary_data_size\":%zu}}]}",
+                              bytes / sizeof(float), bytes);
+    const char *header = format("Inference-Header-Content-Length: %zu\r\n", strlen(json));
+    const int socket = wire_start_upload(STEP, header, strlen(json) + bytes);
+    wire_send(socket, json, strlen(json));
+    return socket;
+}
+
 TEST(a_unix_socket_serves_the_same_tensors) {
     char folder[] = "/tmp/tensord-test-XXXXXX";
     assert_non_null(mkdtemp(folder));
@@ -40,13 +51,15 @@ TEST(a_request_that_is_cut_off_changes_nothing) {
     const char *requests[][2] = {{RAW_UPLOAD, ""},
                                  {"PATCH /v2/tensors/w?offset=0", ""},
                                  {INFER("relu") "?store.y=w", RAW_INPUT "\r\n"},
-                                 {STEP, RAW_INPUT "\r\n"}};
+                                 {STEP, NULL}};
     expect("PUT /v2/tensors/w?shape=1572864&fill=1");
     expect("PUT /v2/optimizers/opt", "{'params':['w'],'algorithm':'sgd','weight_decay':1}");
     const char *if_unchanged =
         format("If-Match: %s", reply_header(expect("HEAD /v2/tensors/w"), "ETag"));
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
-        const int socket = wire_start_upload(requests[i][0], requests[i][1], 2 * sizeof half);
+        const int socket = requests[i][1]
+                               ? wire_start_upload(requests[i][0], requests[i][1], 2 * sizeof half)
+                               : start_binary_step(2 * sizeof half);
         wire_send(socket, half, sizeof half);
         shutdown(socket, SHUT_WR);
         assert_int_not_equal(wire_status(socket), 200);
@@ -61,10 +74,10 @@ TEST(a_request_that_is_cut_off_changes_nothing) {
 TEST(stalled_uploads_hold_up_nobody) {
     put_tensor("w", "[1,1]");
     expect("PUT /v2/optimizers/opt", "{'params':['w'],'lr':0.1}");
-    const char *lines[] = {RAW_UPLOAD, "PATCH /v2/tensors/w?offset=0", STEP};
+    const char *lines[] = {RAW_UPLOAD, "PATCH /v2/tensors/w?offset=0"};
     int sockets[STALLED_CLIENTS];
     for (size_t i = 0; i < STALLED_CLIENTS; i++) {
-        sockets[i] = wire_start_upload(lines[i % 3], i % 3 == 2 ? RAW_INPUT "\r\n" : "", 8);
+        sockets[i] = i % 3 == 2 ? start_binary_step(8) : wire_start_upload(lines[i % 3], "", 8);
         wire_send(sockets[i], &(float){5}, 4);
     }
     expect(STEP, "{'inputs':{'w':[1,1]},'outputs':['w']}", "{'outputs':[{'data':[0.9,0.9]}]}");

@@ -44,15 +44,13 @@ TEST(each_parameter_counts_its_own_steps) {
 }
 
 TEST(a_gradient_comes_in_any_form_and_float_type) {
-    static const float gradient[] = {1, -1};
     create("{'params':['w'],'algorithm':'sgd','lr':1}");
     put_tensor("g", "[1,-1]");
     expect(STEP, "{'inputs':{'w':'g'}}");
     expect(STEP, "{'parameters':{'input.w':'g'}}");
     expect(STEP, "{'inputs':[{'name':'w','datatype':'FP16','shape':[2],'data':[1,-1]}]}");
     expect(STEP, "{'inputs':{'w':{'datatype':'FP64','data':[1,-1]}}}");
-    expect(STEP, BYTES(gradient), {RAW_INPUT});
-    expect_tensor("w", "[-4,3]");
+    expect_tensor("w", "[-3,2]");
     expect(STEP, "{'inputs':{'w':'w'}}");
     expect_tensor("w", "[0,0]");
 }

@@ -32,7 +32,7 @@ TEST(bad_options_are_named) {
         {"--max-body 99999999999G", "max-body"},
         {"TENSORD_MAX_JSON=lots", "lots"},
         {"--device tpu", "tpu"},
-        {"--device cuda:99", "cuda"},
+        {"--device cuda:99", "no usable GPU"},
         {"--cpu-instructions mmx", "mmx"},
         {"--listen 127.0.0.1", "127.0.0.1"},
         {"--listen 127.0.0.1:65536", "65536"},

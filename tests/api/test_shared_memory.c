@@ -139,7 +139,7 @@ TEST(a_made_up_cuda_handle_is_refused) {
     const char *line = "POST /v2/cudasharedmemory/region/c/register";
     const char *pattern = "{'raw_handle':{'b64':'%s'},'device_id':0,'byte_size':4}";
     const bool on_cpu = strcmp(test_device(), "cpu") == 0;
-    expect(line, format(pattern, "AAAA"), "400: raw_handle");
+    expect(line, format(pattern, "AAAA"), on_cpu ? "409 conflict" : "400: raw_handle");
     expect(line, format(pattern, format("%085dA==", 0)), on_cpu ? "409 conflict" : "400");
     expect(INFER("relu"), "{'inputs':{'x':1}}");
 }

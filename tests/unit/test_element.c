@@ -77,6 +77,9 @@ TEST(floats_print_short) {
     Text text = {0};
     elements_print(&text, DATATYPE_FP32, (float[]){0.1F, 1, -0.0F, 1e30F, NAN, -INFINITY}, 6);
     assert_string_equal(text.data, "0.1,1,-0.0,1e+30,\"NaN\",\"-Infinity\"");
+    text.size = 0;
+    elements_print(&text, DATATYPE_FP64, &(double){0x1p64}, 1);
+    assert_string_equal(text.data, "1.8446744073709552e+19");
     text_free(&text);
 }
 
