@@ -4,20 +4,22 @@
 
 #include <string.h>
 
-Bundle bundle_at(Axis axis, size_t row, size_t end) {
-    Bundle bundle = {axis,        rows_run_side_by_side(axis), row, 1,
-                     axis.length, {row_start(axis, row)}};
-    if (!bundle.side_by_side) return bundle;
-    bundle.rows = min_size(VECTOR, end - row);
-    bundle.size *= VECTOR;
+void bundle_open(Bundle *bundle, Axis axis, size_t row, size_t end) {
+    const bool side_by_side = rows_run_side_by_side(axis);
+    bundle->axis = axis;
+    bundle->side_by_side = side_by_side;
+    bundle->first_row = row;
+    bundle->rows = side_by_side ? min_size(VECTOR, end - row) : 1;
+    bundle->size = side_by_side ? axis.length * VECTOR : axis.length;
+    bundle->starts[0] = row_start(axis, row);
+    if (!side_by_side) return;
     size_t inner = row % axis.inner;
     for (size_t lane = 1; lane < VECTOR; lane++) {
         const bool wraps = ++inner == axis.inner;
         const size_t step = wraps ? (axis.length - 1) * axis.inner + 1 : 1;
-        bundle.starts[lane] = bundle.starts[lane - 1] + (lane < bundle.rows ? step : 0);
+        bundle->starts[lane] = bundle->starts[lane - 1] + (lane < bundle->rows ? step : 0);
         if (wraps) inner = 0;
     }
-    return bundle;
 }
 
 // Moves a chunk of rows that lie side by side between their tensor and `packed`, unconverted.

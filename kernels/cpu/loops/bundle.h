@@ -47,18 +47,26 @@ static inline size_t bundle_position(const Bundle *bundle, size_t row, size_t in
     return bundle->side_by_side ? index * VECTOR + row : index;
 }
 
+// Gives a value to a row's lanes. Call it for each row in turn.
+static inline void set_lanes(real *lanes, size_t row, real value) {
+    if (row == 0)
+        FOR_LANES(lane) lanes[lane] = value;
+    else
+        lanes[row] = value;
+}
+
 static inline void window_reset(Window *window) {
     window->first = SIZE_MAX;
 }
 
-#define bundle_at PASS_NAME(bundle_at)
+#define bundle_open PASS_NAME(bundle_open)
 #define window_read PASS_NAME(window_read)
 #define window_repeat PASS_NAME(window_repeat)
 #define window_target PASS_NAME(window_target)
 #define window_commit PASS_NAME(window_commit)
 
 // The bundle that starts at `row` and stops before `end` at the latest.
-Bundle bundle_at(Axis axis, size_t row, size_t end);
+void bundle_open(Bundle *bundle, Axis axis, size_t row, size_t end);
 
 // The chunk at `first`, with `padding` up to a whole vector.
 const real *window_read(Window *window, const Bundle *bundle, const Tensor *tensor, size_t first,

@@ -57,7 +57,7 @@ static void sum_rows(Rows *rows) {
     FOR_LANES(lane) rows->totals[lane] = rows->masses[lane] = rows->shortfalls[lane] = 0;
     FOR_CHUNKS(first, &rows->bundle) {
         const size_t count = chunk_count(&rows->bundle, first);
-        add_chunk(rows->totals, logits_exponentials(&rows->logits, first), count);
+        logits_add_exponentials(&rows->logits, first, rows->totals);
         if (!rows->spreads) continue;
         const real *spread = spread_of(rows, first);
         add_chunk(rows->masses, spread, count);
@@ -97,16 +97,11 @@ typedef struct {
 
 static void find_factors(const Rows *rows, Factors *factors) {
     for (size_t row = 0; row < rows->bundle.rows; row++) {
+        const ClassRow *known = &rows->known[row];
         const double mass = rows->masses[row] + point_mass(rows, row);
-        factors->exponential[row] = (real)(rows->known[row].scale * mass / rows->totals[row]);
-        factors->spread[row] = (real)rows->known[row].scale;
-        factors->ignored[row] = rows->known[row].ignored;
-    }
-    const size_t last = rows->bundle.rows - 1;
-    for (size_t lane = last + 1; lane < VECTOR; lane++) {
-        factors->exponential[lane] = factors->exponential[last];
-        factors->spread[lane] = factors->spread[last];
-        factors->ignored[lane] = factors->ignored[last];
+        set_lanes(factors->exponential, row, (real)(known->scale * mass / rows->totals[row]));
+        set_lanes(factors->spread, row, (real)known->scale);
+        set_lanes(factors->ignored, row, known->ignored);
     }
 }
 
@@ -145,9 +140,11 @@ void PASS_NAME(cpu_cross_entropy_rows)(const ClassLoss *loss, double divisor, si
     rows.loss = loss;
     rows.has_probabilities = datatype_is_float(loss->targets.datatype);
     rows.spreads = rows.has_probabilities || loss->smoothing > 0;
+    rows.logits.companions[0] = rows.has_probabilities ? loss->targets.data : NULL;
+    rows.logits.companions[1] = loss->gradient.data;
     window_reset(&rows.weights);
     for (size_t row = first; row < end; row += rows.bundle.rows) {
-        rows.bundle = bundle_at(loss->axis, row, end);
+        bundle_open(&rows.bundle, loss->axis, row, end);
         for (size_t i = 0; i < rows.bundle.rows; i++)
             rows.known[i] = class_row(loss, row + i, divisor);
         window_reset(&rows.probabilities);

@@ -1,8 +1,27 @@
 #include "kernels/cpu/loops/logits.h"
 
-// Lower exponents give next to nothing, and take the vector exp's scalar path, which would slow
-// down every row that is masked with -inf.
-#define LOWEST_EXPONENT BY_PRECISION(-87, -707)
+#include "protocol/half.h"
+
+#if REAL_BITS == 32
+// exp(x) for x <= 0, within 3e-7 of it, and 0 where that is subnormal. Unlike libmvec's, it needs
+// no call, and has no slow path for the -inf that rows are masked with.
+FORMULA float decay(float x) {
+    // Adding this rounds to a whole number, and leaves its exponent field in the low bits.
+    const float rounder = 0x1.8p23F + 127;
+    const float rounded = x * (float)M_LOG2E + rounder;
+    const float twos = rounded - rounder;
+    const float rest = (x - twos * 0x1.62e4p-1F) - twos * 0x1.7f7d1cp-20F;
+    float sum = 0.00829029306F;
+    sum = sum * rest + 0.0418981204F;
+    sum = sum * rest + 0.166676376F;
+    sum = sum * rest + 0.499991481F;
+    sum = sum * rest + 0.999999706F;
+    const float result = (sum * rest + 1) * float_from_bits(float_bits(rounded) << 23);
+    return x < -87 ? 0 : result;
+}
+#else
+#define decay real_exp
+#endif
 
 static void raise_peaks(real *restrict peaks, const real *scores, size_t count) {
     FOR_CHUNK(start, lane, count)
@@ -27,19 +46,55 @@ void logits_open(Logits *logits, const Bundle *bundle, const Tensor *tensor) {
     if (!bundle->side_by_side) join_peaks(logits->peaks);
 }
 
-const real *logits_exponentials(Logits *logits, size_t first) {
-    real *values = logits->exponentials.values;
-    if (logits->exponentials.first == first) return values;
-    logits->exponentials.first = first;
+// The exponentials keep the processor busy and the memory idle, so they fetch what comes next: the
+// next row's scores, and this row of the tensors that the caller turns to after them.
+typedef struct {
+    const char *starts[3];
+    size_t element_size;
+} Lookahead;
+
+static Lookahead look_ahead(const Logits *logits, size_t first) {
+    const Bundle *bundle = logits->bundle;
+    const size_t size = datatype_size(logits->tensor->datatype);
+    const char *scores = logits->tensor->data;
+    if (bundle->side_by_side) return (Lookahead){{scores, scores, scores}, 0};
+    const size_t offset = (bundle->starts[0] + first) * size;
+    const bool is_last = bundle->first_row + 1 == bundle->axis.outer;
+    Lookahead ahead = {{scores + offset + (is_last ? 0 : bundle->size * size)}, size};
+    for (size_t k = 0; k < COUNT_OF(logits->companions); k++)
+        ahead.starts[k + 1] = (logits->companions[k] ? logits->companions[k] : scores) + offset;
+    return ahead;
+}
+
+// A block's sums are short enough for `real`.
+FORMULA void exponentiate(Logits *logits, size_t first, double *restrict totals) {
     const real *scores = logits_scores(logits, first);
     const size_t count = chunk_count(logits->bundle, first);
-    // In one loop the compiler would hand exp the exponent from before its bound.
-    FOR_CHUNK(start, lane, count)
-        values[start + lane] =
-            at_least(scores[start + lane] - logits->peaks[lane], LOWEST_EXPONENT);
-    FOR_VECTORS(i, whole_vectors(count)) {
-        const real exponential = real_exp(values[i]);
-        values[i] = values[i] == LOWEST_EXPONENT ? 0 : exponential;
+    const Lookahead ahead = totals ? look_ahead(logits, first) : (Lookahead){0};
+    real *values = logits->exponentials.values;
+    logits->exponentials.first = first;
+    for (size_t block = 0; block < count; block += BLOCK) {
+        real sums[VECTOR] = {0};
+        for (size_t start = block; start < min_size(count, block + BLOCK); start += VECTOR) {
+            for (size_t k = 0; totals && k < COUNT_OF(ahead.starts); k++)
+                __builtin_prefetch(ahead.starts[k] + start * ahead.element_size, 0, 2);
+            FOR_LANES(lane) {
+                const real exponential = decay(scores[start + lane] - logits->peaks[lane]);
+                values[start + lane] = exponential;
+                sums[lane] += exponential;
+            }
+        }
+        if (totals)
+            FOR_LANES(lane) totals[lane] += (double)sums[lane];
     }
-    return values;
+}
+
+const real *logits_add_exponentials(Logits *logits, size_t first, double *totals) {
+    exponentiate(logits, first, totals);
+    return logits->exponentials.values;
+}
+
+const real *logits_exponentials(Logits *logits, size_t first) {
+    if (logits->exponentials.first != first) exponentiate(logits, first, NULL);
+    return logits->exponentials.values;
 }

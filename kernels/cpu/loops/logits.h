@@ -6,12 +6,14 @@
 typedef struct {
     const Bundle *bundle;
     const Tensor *tensor;
+    const char *companions[2]; // data laid out as the scores, to fetch ahead; the caller sets them
     real peaks[VECTOR];
     Window scores;
     Window exponentials;
 } Logits;
 
 #define logits_open PASS_NAME(logits_open)
+#define logits_add_exponentials PASS_NAME(logits_add_exponentials)
 #define logits_exponentials PASS_NAME(logits_exponentials)
 
 // Finds the peaks. They pass over NaN, which still reaches the sum through its exponential.
@@ -19,6 +21,9 @@ void logits_open(Logits *logits, const Bundle *bundle, const Tensor *tensor);
 
 // exp(score - peak) for the chunk at `first`, padded with 0.
 const real *logits_exponentials(Logits *logits, size_t first);
+// The same for the first pass over them, which also adds each lane's to `totals`.
+__attribute__((nonnull)) const real *logits_add_exponentials(Logits *logits, size_t first,
+                                                             double *totals);
 
 static inline const real *logits_scores(Logits *logits, size_t first) {
     return window_read(&logits->scores, logits->bundle, logits->tensor, first, -REAL(INFINITY));

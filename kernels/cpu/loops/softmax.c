@@ -26,8 +26,7 @@ static void sum_rows(Rows *rows) {
     double pulls[VECTOR] = {0};
     FOR_CHUNKS(first, &rows->bundle) {
         const size_t count = chunk_count(&rows->bundle, first);
-        const real *exponentials = logits_exponentials(&rows->logits, first);
-        add_chunk(totals, exponentials, count);
+        const real *exponentials = logits_add_exponentials(&rows->logits, first, totals);
         if (!tensor_is_present(&softmax->upstream)) continue;
         if (softmax->logarithm)
             add_chunk(pulls, upstream_of(rows, first), count);
@@ -89,8 +88,10 @@ static void write_rows(Rows *rows) {
 void PASS_NAME(cpu_softmax_rows)(const Softmax *softmax, size_t first, size_t end) {
     Rows rows;
     rows.softmax = softmax;
+    rows.logits.companions[0] = softmax->upstream.data;
+    rows.logits.companions[1] = softmax->result.data;
     for (size_t row = first; row < end; row += rows.bundle.rows) {
-        rows.bundle = bundle_at(softmax->axis, row, end);
+        bundle_open(&rows.bundle, softmax->axis, row, end);
         window_reset(&rows.upstream);
         logits_open(&rows.logits, &rows.bundle, &softmax->x);
         sum_rows(&rows);
