@@ -13,6 +13,7 @@ from compilers import Compilers, set_up_process
 from measure import copy_rate, measure
 from report import Report
 from rows import Selection, select_rows
+from timing import clock
 
 CPU_SHRINK = 8
 
@@ -29,9 +30,13 @@ def parse_options() -> argparse.Namespace:
         help="time torch.compile too (default: on a GPU)",
     )
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="on each side")
+    add("--cpu-time", action="store_true", help="one CPU thread, timed by the processor time used")
     add("--shrink", type=int, help=f"divides every size (default: 1, or {CPU_SHRINK} on the CPU)")
     add("--output", type=Path, metavar="FILE", help="also write the table there")
     options = parser.parse_args()
+    if options.cpu_time:
+        options.device, options.threads, options.compile = "cpu", 1, False
+        clock.read = time.thread_time
     options.device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
     on_gpu = options.device != "cpu"
     options.shrink = options.shrink or (1 if on_gpu else CPU_SHRINK)

@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 
@@ -12,6 +13,16 @@ BATCH_SECONDS = 0.012  # long enough that the first launch and the last wait do 
 
 # Makes that many calls back to back, and waits until the device has done them.
 Batch = Callable[[int], object]
+
+
+@dataclass
+class Clock:
+    """On a busy machine, work on one CPU thread is better timed by the processor time it takes."""
+
+    read: Callable[[], float] = time.perf_counter
+
+
+clock = Clock()
 
 
 def synchronize(device: str) -> None:
@@ -32,9 +43,9 @@ def seconds_per_call(batch: Batch) -> float:
     """The median of a few batches, after a call to warm up and one to size them."""
 
     def timed(calls: int) -> float:
-        start = time.perf_counter()
+        start = clock.read()
         batch(calls)
-        return (time.perf_counter() - start) / calls
+        return (clock.read() - start) / calls
 
     batch(1)
     estimate = timed(1)
