@@ -15,6 +15,10 @@ pass_defines = -DPASS_TARGET=$1 -DREAL_BITS=$2
 # A formula takes all its family's arguments, whether it needs them or not.
 FORMULA_FLAGS := -Wno-unused-parameter
 VECTOR_FLAGS := -O3 -fno-math-errno -fno-trapping-math -Wdouble-promotion
+# These passes of gcc's turn a formula's selections into branches, which it then cannot vectorise.
+ifeq ($(findstring clang,$(shell $(CC) --version)),)
+VECTOR_FLAGS += -fno-thread-jumps -fno-tree-pre -fno-code-hoisting
+endif
 CPU_TARGETS := portable $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),avx2 avx512)
 TARGET_FLAGS_avx2 := -mavx2 -mfma -mf16c -ffp-contract=fast
 TARGET_FLAGS_avx512 := $(TARGET_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl \

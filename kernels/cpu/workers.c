@@ -4,14 +4,18 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <time.h>
 #include <utlist.h>
+
+// About what it costs to sleep and be woken. The steps of one request follow each other sooner.
+enum { SPIN_NANOSECONDS = 50000 };
 
 typedef struct Job {
     Task *task;
     void *context;
     size_t count;
     atomic_size_t claimed;
-    unsigned helpers; // under the mutex
+    atomic_uint helpers; // changed under the mutex
     struct Job *prev, *next;
 } Job;
 
@@ -20,10 +24,27 @@ struct Workers {
     pthread_cond_t posted;
     pthread_cond_t helper_left;
     Job *jobs;
+    atomic_uint post_count;
     bool stopping;
     unsigned thread_count;
     pthread_t threads[];
 };
+
+static long long nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+// Waits briefly until `counter` has `value`, or with `wanted` false until it has another.
+static void spin(const atomic_uint *counter, unsigned value, bool wanted) {
+    const long long deadline = nanoseconds() + SPIN_NANOSECONDS;
+    while ((atomic_load(counter) == value) != wanted && nanoseconds() < deadline) {
+#ifdef __x86_64__
+        __builtin_ia32_pause();
+#endif
+    }
+}
 
 static void work_on(Job *job) {
     for (size_t index; (index = atomic_fetch_add(&job->claimed, 1)) < job->count;)
@@ -36,13 +57,23 @@ static Job *unfinished_job(const Workers *workers) {
     return job;
 }
 
+// Called with the mutex held.
+static void await_post(Workers *workers) {
+    const unsigned seen = workers->post_count;
+    pthread_mutex_unlock(&workers->mutex);
+    spin(&workers->post_count, seen, false);
+    pthread_mutex_lock(&workers->mutex);
+    if (workers->post_count == seen && !workers->stopping)
+        pthread_cond_wait(&workers->posted, &workers->mutex);
+}
+
 static void *help(void *argument) {
     Workers *workers = argument;
     pthread_mutex_lock(&workers->mutex);
     while (!workers->stopping) {
         Job *job = unfinished_job(workers);
         if (!job) {
-            pthread_cond_wait(&workers->posted, &workers->mutex);
+            await_post(workers);
             continue;
         }
         job->helpers++;
@@ -58,7 +89,8 @@ static void *help(void *argument) {
 Status workers_start(unsigned threads, Workers **workers) {
     Workers *pool = calloc(1, sizeof *pool + threads * sizeof *pool->threads);
     if (!pool) return fail_out_of_host_memory();
-    pthread_mutex_init(&pool->mutex, NULL);
+    // All helpers reach for it at once, and each holds it for less time than a sleep takes.
+    pool->mutex = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     pthread_cond_init(&pool->posted, NULL);
     pthread_cond_init(&pool->helper_left, NULL);
     for (; pool->thread_count + 1 < threads; pool->thread_count++) {
@@ -80,19 +112,26 @@ void workers_stop(Workers *workers) {
     free(workers);
 }
 
+static void post(Workers *workers, Job *job) {
+    pthread_mutex_lock(&workers->mutex);
+    DL_APPEND(workers->jobs, job);
+    workers->post_count++;
+    pthread_mutex_unlock(&workers->mutex);
+    if (job->count > workers->thread_count)
+        pthread_cond_broadcast(&workers->posted);
+    else
+        for (size_t i = 1; i < job->count; i++) pthread_cond_signal(&workers->posted);
+}
+
 void workers_run(Workers *workers, Task *task, void *context, size_t count) {
     Job job = {.task = task, .context = context, .count = count};
     if (count <= 1 || workers->thread_count == 0) {
         work_on(&job);
         return;
     }
-    pthread_mutex_lock(&workers->mutex);
-    DL_APPEND(workers->jobs, &job);
-    for (size_t i = 1; i < count && i <= workers->thread_count; i++)
-        pthread_cond_signal(&workers->posted);
-    pthread_mutex_unlock(&workers->mutex);
-
+    post(workers, &job);
     work_on(&job);
+    spin(&job.helpers, 0, true);
 
     pthread_mutex_lock(&workers->mutex);
     DL_DELETE(workers->jobs, &job);

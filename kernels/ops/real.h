@@ -30,25 +30,16 @@ typedef double real;
 // glibc has vector versions of these, but declares them only under -ffast-math, which breaks NaN.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__CUDACC__)
 #if __GLIBC_PREREQ(2, 35)
-__attribute__((simd("notinbranch"))) real LIBM(exp)(real), LIBM(expm1)(real), LIBM(log)(real),
-    LIBM(log1p)(real), LIBM(tanh)(real), LIBM(erfc)(real);
+__attribute__((simd("notinbranch"))) double exp(double), expm1(double), log(double), log1p(double);
+__attribute__((simd("notinbranch"))) real LIBM(tanh)(real), LIBM(erfc)(real);
 #endif
 #endif
 
 #define real_abs LIBM(fabs)
 #define real_copysign LIBM(copysign)
 #define real_sqrt LIBM(sqrt)
-#define real_exp LIBM(exp)
 #define real_tanh LIBM(tanh)
 #define real_erfc LIBM(erfc)
-
-#if defined(__CUDACC__) && REAL_BITS == 32
-#include "kernels/cuda/float_math.cuh"
-#else
-#define real_expm1 LIBM(expm1)
-#define real_log LIBM(log)
-#define real_log1p LIBM(log1p)
-#endif
 
 // Unlike fmax and fmin, these keep a NaN in x.
 FORMULA real at_least(real x, real lowest) {
@@ -72,3 +63,16 @@ FORMULA real keeping_nan(real input, real value) {
 FORMULA real sign_of(real x) {
     return real_abs(x) > 0 ? real_copysign(REAL(1), x) : x;
 }
+
+#if defined(__CUDACC__) && REAL_BITS == 32
+#define real_exp expf
+#include "kernels/cuda/float_math.cuh"
+#elif defined(REAL_BITS) && REAL_BITS == 32
+#include "kernels/cpu/float_math.h"
+#else
+#define real_exp exp
+#define real_decay exp
+#define real_expm1 expm1
+#define real_log log
+#define real_log1p log1p
+#endif

@@ -93,6 +93,24 @@ def expected_gradient(leaf, scale=None, unspecified=False):
     return expected(leaf.grad, scale, leaf.isnan() | leaf.grad.isnan() | unspecified)
 
 
+def describe_mismatch(result, wanted):
+    """None if the result is within the bound of docs/ops.md."""
+    if result.shape != wanted.value.shape:
+        return f"the shape is {list(result.shape)}, not {list(wanted.value.shape)}"
+    value, scale = wanted.value.double(), wanted.scale
+    error = 2.3e-308 + 1e-12 * scale if result.dtype == torch.float64 else 1e-6 + 1e-5 * scale
+    error = error.masked_fill(value.isinf() | (not result.is_floating_point()), 0)
+    within = (result >= (value - error).to(result.dtype)) & (
+        result <= (value + error).to(result.dtype)
+    )
+    wrong = ~(within | (result.isnan() & value.isnan()) | scale.isnan()).flatten()
+    if not wrong.any():
+        return None
+    first = int(wrong.nonzero()[0])
+    got, right = (tensor.flatten()[first].item() for tensor in (result, value))
+    return f"element {first} is {got}, not {right} ({int(wrong.sum())} of {len(wrong)} are wrong)"
+
+
 def as_leaf(tensor):
     return tensor.clone().requires_grad_()
 

@@ -1,28 +1,5 @@
 #include "kernels/cpu/loops/logits.h"
 
-#include "protocol/half.h"
-
-#if REAL_BITS == 32
-// exp(x) for x <= 0, within 3e-7 of it, and 0 where that is subnormal. Unlike libmvec's, it needs
-// no call, and has no slow path for the -inf that rows are masked with.
-FORMULA float decay(float x) {
-    // Adding this rounds to a whole number, and leaves its exponent field in the low bits.
-    const float rounder = 0x1.8p23F + 127;
-    const float rounded = x * (float)M_LOG2E + rounder;
-    const float twos = rounded - rounder;
-    const float rest = (x - twos * 0x1.62e4p-1F) - twos * 0x1.7f7d1cp-20F;
-    float sum = 0.00829029306F;
-    sum = sum * rest + 0.0418981204F;
-    sum = sum * rest + 0.166676376F;
-    sum = sum * rest + 0.499991481F;
-    sum = sum * rest + 0.999999706F;
-    const float result = (sum * rest + 1) * float_from_bits(float_bits(rounded) << 23);
-    return x < -87 ? 0 : result;
-}
-#else
-#define decay real_exp
-#endif
-
 static void raise_peaks(real *restrict peaks, const real *scores, size_t count) {
     FOR_CHUNK(start, lane, count)
         peaks[lane] = scores[start + lane] > peaks[lane] ? scores[start + lane] : peaks[lane];
@@ -79,7 +56,7 @@ FORMULA void exponentiate(Logits *logits, size_t first, double *restrict totals)
             for (size_t k = 0; totals && k < COUNT_OF(ahead.starts); k++)
                 __builtin_prefetch(ahead.starts[k] + start * ahead.element_size, 0, 2);
             FOR_LANES(lane) {
-                const real exponential = decay(scores[start + lane] - logits->peaks[lane]);
+                const real exponential = real_decay(scores[start + lane] - logits->peaks[lane]);
                 values[start + lane] = exponential;
                 sums[lane] += exponential;
             }

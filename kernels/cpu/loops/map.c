@@ -1,4 +1,5 @@
 // Feeds a formula's loop with blocks, and sums its first output.
+#include "kernels/cpu/formula_loop.h"
 #include "kernels/cpu/loops/stream.h"
 
 #include <string.h>
@@ -6,7 +7,8 @@
 typedef struct {
     const Map *map;
     CpuFormula *loop;
-    real parameters[MAX_MAP_PARAMETERS];
+    LoopParameters parameters;
+    bool direct; // the loop can take its operands where they lie
     Split split;
     size_t channel_count; // 1 for a plain sum
     double *sums;         // [task][channel]
@@ -43,13 +45,51 @@ static const real *map_block(const MapJob *job, Streams *streams, size_t first, 
         inputs[k] = stream_gather(&streams->inputs[k], first, count);
     for (int k = 0; k < formula->output_count; k++)
         outputs[k] = stream_target(&streams->outputs[k], first, count);
-    job->loop(inputs, outputs, job->parameters, whole_vectors(count));
+    job->loop(inputs, outputs, &job->parameters, whole_vectors(count));
     for (int k = 0; k < formula->output_count; k++) {
         const Stream *output = &streams->outputs[k];
         if (output->operand->data && outputs[k] == output->block.values)
             stream_scatter(output, first, count);
     }
     return outputs[0];
+}
+
+static bool lies_in_runs(const Map *map, const Operand *operand) {
+    return operand->data && operand->datatype == map->datatype &&
+           operand->strides[map->shape.rank - 1] == 1;
+}
+
+static bool is_direct(const Map *map) {
+    const Formula *formula = map->formula;
+    const bool can_pair = map->datatype == DATATYPE_BF16 && HAS_PAIRED_LOOP(formula->loop);
+    bool direct = !map->sum.data && (can_pair || map->datatype == REAL_DATATYPE);
+    for (int k = 0; k < formula->input_count; k++) direct &= lies_in_runs(map, &map->inputs[k]);
+    for (int k = 0; k < formula->output_count; k++) direct &= lies_in_runs(map, &map->outputs[k]);
+    return direct;
+}
+
+static void *address_of(const Operand *operand, const Shape *shape, size_t index) {
+    return (char *)operand->data +
+           operand_offset(operand, shape, index) * datatype_size(operand->datatype);
+}
+
+// Takes the whole vectors from `first` along the last dimension, and returns how many elements.
+static size_t map_directly(const MapJob *job, size_t first, size_t end) {
+    const Map *map = job->map;
+    const size_t length = map->shape.dims[map->shape.rank - 1];
+    LoopParameters parameters = job->parameters;
+    parameters.paired = map->datatype == DATATYPE_BF16;
+    const size_t per_lane = parameters.paired ? 2 : 1;
+    const size_t lanes =
+        min_size(end - first, length - first % length) / per_lane / VECTOR * VECTOR;
+    const void *inputs[MAX_MAP_INPUTS];
+    void *outputs[MAX_MAP_OUTPUTS];
+    for (int k = 0; k < map->formula->input_count; k++)
+        inputs[k] = address_of(&map->inputs[k], &map->shape, first);
+    for (int k = 0; k < map->formula->output_count; k++)
+        outputs[k] = address_of(&map->outputs[k], &map->shape, first);
+    job->loop(inputs, outputs, &parameters, lanes);
+    return lanes * per_lane;
 }
 
 static void map_task(void *context, size_t task) {
@@ -65,8 +105,10 @@ static void map_task(void *context, size_t task) {
     memset(sums, 0, job->channel_count * sizeof *sums);
 
     const size_t end = task_end(&job->split, task);
-    for (size_t first = task_start(&job->split, task); first < end; first += BLOCK) {
-        const size_t count = min_size(BLOCK, end - first);
+    for (size_t first = task_start(&job->split, task), count = 0; first < end; first += count) {
+        count = job->direct ? map_directly(job, first, end) : 0;
+        if (count > 0) continue;
+        count = min_size(BLOCK, end - first);
         const real *terms = map_block(job, &streams, first, count);
         if (job->channel_count > 1)
             add_to_channels(sums, map->channels, terms, first, count);
@@ -80,10 +122,12 @@ void PASS_NAME(cpu_map)(Lane *lane, const Map *map) {
     double task_sums[MAX_TASKS];
     MapJob job = {.map = map,
                   .loop = map->formula->cpu[cpu_of(lane)->target][PRECISION_OF(REAL_DATATYPE)],
+                  .direct = is_direct(map),
                   .split = split_items(shape_count(&map->shape), 1),
                   .channel_count = 1,
                   .sums = task_sums};
-    for (int i = 0; i < MAX_MAP_PARAMETERS; i++) job.parameters[i] = (real)map->parameters[i];
+    for (int i = 0; i < MAX_MAP_PARAMETERS; i++)
+        job.parameters.values[i] = (real)map->parameters[i];
     if (map->formula->loop == LOOP_CHANNEL_SUM && map->sum.data) {
         job.split = split_channel_sum(map->channels);
         job.channel_count = map->channels.length;
