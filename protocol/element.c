@@ -2,6 +2,7 @@
 
 #include "protocol/half.h"
 #include "protocol/number_text.h"
+#include "protocol/plain_floats.h"
 
 // Tensors are little-endian on the wire, and so are the hosts that we build for.
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a little-endian host is required");
@@ -44,9 +45,11 @@ static const char *parse_double(const char *text, const char *end, double *value
 }
 
 static const char *parse_float(const char *text, const char *end, float *value) {
+    const char *stop = plain_float_parse(text, end, value);
+    if (stop) return stop;
     if (starts_json_number(text)) return number_parse_float(text, end, value);
     double wide = 0;
-    const char *stop = parse_non_finite(text, end, &wide);
+    stop = parse_non_finite(text, end, &wide);
     *value = (float)wide;
     return stop;
 }
@@ -157,9 +160,13 @@ void elements_print(Text *text, Datatype datatype, const void *elements, size_t 
     char *start = text_reserve(text, count * (MAX_NUMBER_TEXT + 1));
     if (!start) return;
     char *at = start;
-    for (size_t i = 0; i < count; i++) {
-        if (i > 0) *at++ = ',';
-        at = print_element(at, datatype, (const char *)elements + i * datatype_size(datatype));
+    for (size_t i = 0, printed = 0; i < count; i += printed) {
+        const char *element = (const char *)elements + i * datatype_size(datatype);
+        printed = datatype == DATATYPE_FP32 ? plain_floats_print(&at, element, count - i) : 0;
+        if (printed > 0) continue;
+        at = print_element(at, datatype, element);
+        *at++ = ',';
+        printed = 1;
     }
-    text_commit(text, (size_t)(at - start));
+    text_commit(text, (size_t)(at - start) - (count > 0));
 }

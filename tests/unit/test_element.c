@@ -2,6 +2,9 @@
 #include "protocol/half.h"
 #include "tests/testing.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 static uint64_t parsed(const char *text, Datatype datatype) {
     uint64_t bits = 0;
     assert_ok(element_parse_string(text, datatype, &bits));
@@ -83,6 +86,63 @@ TEST(floats_print_short) {
     text_free(&text);
 }
 
+static float float_from(const char *text) {
+    return float_from_bits((uint32_t)parsed(text, DATATYPE_FP32));
+}
+
+static int significant_digits(const char *text) {
+    int digits = 0;
+    for (text += strspn(text, "0."); *text; text++) digits += *text != '.';
+    return digits;
+}
+
+TEST(everyday_floats_print_the_nearest_of_their_shortest_texts) {
+    Text text = {0};
+    for (uint32_t bits = float_bits(0.001F); bits < float_bits(100000); bits += 1021) {
+        const float value = float_from_bits(bits % 64 == 0 ? (bits | 0x7FFFFF) + 1 : bits);
+        if (value == truncf(value)) continue;
+        text.size = 0;
+        elements_print(&text, DATATYPE_FP32, &value, 1);
+        char wanted[320];
+        const int digits = significant_digits(text.data);
+        snprintf(wanted, sizeof wanted, "%.*g", digits, value);
+        assert_string_equal(text.data, wanted);
+        assert_true(strtof(wanted, NULL) == value);
+        snprintf(wanted, sizeof wanted, "%.*g", digits - 1, value);
+        assert_true(digits == 1 || strtof(wanted, NULL) != value);
+    }
+    text_free(&text);
+}
+
+// Room after a number lets the fast reader take it.
+static const char *read_in_array(const char *number, float *value) {
+    static char text[128];
+    snprintf(text, sizeof text, "%s,0.5,0.5,0.5,0.5,0.5,0.5]", number);
+    return element_parse(text, text + strlen(text), DATATYPE_FP32, value);
+}
+
+TEST(everyday_floats_are_read_as_strtof_reads_them) {
+    for (uint32_t bits = float_bits(1e-5F); bits < float_bits(2000); bits += 1021) {
+        const double middle = ((double)float_from_bits(bits) + float_from_bits(bits + 1)) / 2;
+        char number[64];
+        snprintf(number, sizeof number, "%.*f", (int)(bits % 19), bits % 2 ? middle : -middle);
+        float value = 0;
+        assert_int_equal(*read_in_array(number, &value), ',');
+        assert_int_equal(float_bits(value), float_bits(strtof(number, NULL)));
+    }
+    float value = 0;
+    static const char *const refused[] = {"01.5", "1.", "-.5", "1.e5", "--1.5", "+1.5"};
+    for (size_t i = 0; i < COUNT_OF(refused); i++) assert_null(read_in_array(refused[i], &value));
+    assert_int_equal(*read_in_array("1.5E2", &value), ',');
+    assert_true(value == 150);
+}
+
+TEST(floats_are_rounded_once) {
+    assert_true(float_from("1.000000059604644775390625") == 1);
+    assert_true(float_from("1.000000059604644775390626") == 1 + 0x1p-23F);
+    assert_true(float_from("-1.000000178813934326171874") == -1 - 0x1p-23F);
+}
+
 TEST(fp16_rounds_ties_to_even) {
     for (uint16_t half = 0; half < 0x7BFF; half++) {
         const float tie = (fp16_to_float(half) + fp16_to_float(half + 1)) / 2;
@@ -100,6 +160,9 @@ int main(void) {
         cmocka_unit_test(what_is_not_json_or_does_not_fit_is_refused),
         cmocka_unit_test(printed_values_read_back_to_the_same_bits),
         cmocka_unit_test(floats_print_short),
+        cmocka_unit_test(everyday_floats_print_the_nearest_of_their_shortest_texts),
+        cmocka_unit_test(everyday_floats_are_read_as_strtof_reads_them),
+        cmocka_unit_test(floats_are_rounded_once),
         cmocka_unit_test(fp16_rounds_ties_to_even),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
