@@ -42,6 +42,8 @@ check-style: $(LINTERS_INSTALLED)
 	$(Q)$(LINTERS)/ruff check --quiet
 	$(Q)$(LINTERS)/mypy --no-error-summary
 	$(Q)$(LINTERS)/shellcheck $(SCRIPTS)
+	$(Q)! grep -rPzl '__global__[^{]*+\{(?!\s*await_earlier_kernels)' kernels || \
+	    { echo ": a kernel must begin with await_earlier_kernels()"; false; }
 
 format: $(LINTERS_INSTALLED)
 	$(Q)$(LINTERS)/clang-format -i $(FORMATTED)

@@ -28,7 +28,8 @@ static Status print_input(Text *json, const TensordTensor *input, Piece *piece) 
     Shape shape;
     TRY(tensor_check(input, &shape));
     *piece = (Piece){input->data, shape_bytes(&shape, (Datatype)input->datatype)};
-    text_printf(json, "{\"datatype\":\"%s\",\"shape\":%s,\"parameters\":{\"binary_data_size\":%zu}}",
+    text_printf(json,
+                "{\"datatype\":\"%s\",\"shape\":%s,\"parameters\":{\"binary_data_size\":%zu}}",
                 datatype_name((Datatype)input->datatype), shape_text(&shape).text, piece->size);
     return STATUS_OK;
 }

@@ -11,7 +11,8 @@ static TensordStatus prepare(Tensord *client) {
                                       .path = "/v2/optimizers/{name}",
                                       .name = "example",
                                       .json = TENSORD_JSON({"params" : ["scores"], "lr" : 0.1})};
-    TensordTensor tensor = {.name = "labels", .datatype = TENSORD_FP32, .rank = 1, .shape = {3}, .data = labels};
+    TensordTensor tensor = {
+        .name = "labels", .datatype = TENSORD_FP32, .rank = 1, .shape = {3}, .data = labels};
     TensordStatus status = tensord_put(client, &tensor, NULL);
     tensor.name = "scores";
     tensor.data = scores;

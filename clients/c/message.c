@@ -118,8 +118,10 @@ static CURLcode perform_with_retries(Connection *connection, Message *message, c
 
 static Status fail_without_reply(Connection *connection, CURLcode result) {
     const Tensord *client = connection->client;
-    const char *address = client->socket_path.data ? client->socket_path.data : client->base_url.data;
-    const char *cause = connection->curl_error[0] ? connection->curl_error : curl_easy_strerror(result);
+    const char *address =
+        client->socket_path.data ? client->socket_path.data : client->base_url.data;
+    const char *cause =
+        connection->curl_error[0] ? connection->curl_error : curl_easy_strerror(result);
     switch (result) {
     case CURLE_OUT_OF_MEMORY: return fail_out_of_host_memory();
     case CURLE_URL_MALFORMAT: return fail(STATUS_BAD_REQUEST, "the URL is not valid: %s", cause);
@@ -155,7 +157,8 @@ static Status read_verdict(Connection *connection, const Message *message) {
     Tensord *client = connection->client;
     char *epoch = connection->new_epoch;
     snprintf(epoch, MAX_HEADER_VALUE, "%s", transport_header(connection, EPOCH_HEADER));
-    if (!client->epoch[0] && connection == client->connections && message->http_status < 500 && *epoch)
+    if (!client->epoch[0] && connection == client->connections && message->http_status < 500 &&
+        *epoch)
         memcpy(client->epoch, epoch, MAX_HEADER_VALUE);
     if (message->http_status / 100 == 2 || message->http_status == 304) return STATUS_OK;
     const Status status = fail_refused(connection, message);

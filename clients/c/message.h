@@ -29,7 +29,8 @@ typedef struct {
     Text binary; // what follows the JSON of an inference reply
 } Message;
 
-// Sends it, again if that is safe and may help. A refusal is a failure. Free it whatever the result.
+// Sends it, again if that is safe and may help. A refusal is a failure. Free it whatever the
+// result.
 Status message_send(Connection *connection, Message *message);
 void message_free(Message *message);
 

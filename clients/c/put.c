@@ -18,13 +18,14 @@ typedef struct {
 static Status put_whole(Connection *connection, const Put *put, const TensordPutOptions *options) {
     char ttl[MAX_NUMBER_TEXT + 1];
     *number_print_double(ttl, options->ttl) = '\0';
-    const char *const query[] = {"format", "raw",           "datatype", put->datatype,
-                                 "shape",  put->shape.text, "ttl",      options->ttl != 0 ? ttl : NULL,
-                                 NULL};
+    const char *const query[] = {
+        "format", "raw",           "datatype", put->datatype,
+        "shape",  put->shape.text, "ttl",      options->ttl != 0 ? ttl : NULL,
+        NULL};
     const char *const headers[] = {options->if_absent ? "If-None-Match: *" : NULL, NULL};
-    return message_send_only(connection,
-                             &(TensordRequest){"PUT", TENSOR_PATH, put->tensor->name, query, headers,
-                                               .bytes = put->tensor->data, .size = put->bytes});
+    return message_send_only(
+        connection, &(TensordRequest){"PUT", TENSOR_PATH, put->tensor->name, query, headers,
+                                      .bytes = put->tensor->data, .size = put->bytes});
 }
 
 static Status publish(Connection *connection, const char *staging, const char *name) {
@@ -58,14 +59,16 @@ static Status put_striped(Tensord *client, const Put *put) {
     snprintf(staging, sizeof staging, ".upload-%s", client_unique_id(client).text);
     const char *const query[] = {"datatype", put->datatype, "shape", put->shape.text, NULL};
     TRY(message_send_only(
-        connection, &(TensordRequest){"PUT", TENSOR_PATH "?fill=0&ttl=" STAGING_TTL, staging, query}));
+        connection,
+        &(TensordRequest){"PUT", TENSOR_PATH "?fill=0&ttl=" STAGING_TTL, staging, query}));
     Status status = stripes_upload(client, staging, put->tensor->data, put->bytes);
     if (status == STATUS_OK) status = publish(connection, staging, put->tensor->name);
     if (status != STATUS_OK) discard(connection, staging);
     return status;
 }
 
-static Status put_tensor(Tensord *client, const TensordTensor *tensor, const TensordPutOptions *options) {
+static Status put_tensor(Tensord *client, const TensordTensor *tensor,
+                         const TensordPutOptions *options) {
     Shape shape;
     TRY(tensor_check(tensor, &shape));
     const Datatype datatype = (Datatype)tensor->datatype;

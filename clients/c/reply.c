@@ -69,7 +69,8 @@ void tensord_free(TensordReply *reply) {
     free(whole);
 }
 
-TensordStatus tensord_request(Tensord *client, const TensordRequest *request, TensordReply **reply) {
+TensordStatus tensord_request(Tensord *client, const TensordRequest *request,
+                              TensordReply **reply) {
     Message message = {*request};
     Reply *received = NULL;
     Status status = message_send(client->connections, &message);
@@ -86,7 +87,8 @@ static Status read_layout(const TensordTensor *tensor, Shape *shape) {
     if (tensor->datatype < TENSORD_BOOL || tensor->datatype > TENSORD_FP64)
         return fail(STATUS_BAD_DATATYPE, "it has no valid datatype");
     if (tensor->rank < 0 || tensor->rank > MAX_RANK)
-        return fail(STATUS_BAD_SHAPE, "its rank is %d, and must be 0 to %d", tensor->rank, MAX_RANK);
+        return fail(STATUS_BAD_SHAPE, "its rank is %d, and must be 0 to %d", tensor->rank,
+                    MAX_RANK);
     *shape = (Shape){0};
     for (int i = 0; i < tensor->rank; i++) TRY(shape_append(shape, (int64_t)tensor->shape[i]));
     return STATUS_OK;

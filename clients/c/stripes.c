@@ -39,7 +39,8 @@ static Status upload_stripe(Connection *connection, Stripes *stripes, size_t off
     return status;
 }
 
-static Status download_stripe(Connection *connection, Stripes *stripes, size_t offset, size_t size) {
+static Status download_stripe(Connection *connection, Stripes *stripes, size_t offset,
+                              size_t size) {
     char range[64];
     char condition[2 * MAX_HEADER_VALUE];
     snprintf(range, sizeof range, "Range: bytes=%zu-%zu", offset, offset + size - 1);
@@ -71,7 +72,8 @@ static void *work(void *context) {
     return NULL;
 }
 
-// Returns how many workers there are, with the caller. The program's signals are not for the others.
+// Returns how many workers there are, with the caller. The program's signals are not for the
+// others.
 static size_t start_workers(Tensord *client, Stripes *stripes, Worker *workers) {
     sigset_t all;
     sigset_t former;
@@ -113,7 +115,8 @@ Status stripes_upload(Tensord *client, const char *name, const char *data, size_
     return move_all(client, &stripes);
 }
 
-Status stripes_download(Tensord *client, const char *name, const char *etag, char *data, size_t size) {
+Status stripes_download(Tensord *client, const char *name, const char *etag, char *data,
+                        size_t size) {
     Stripes stripes = {download_stripe, name, etag, .progress = {STRIPE_BYTES, size},
                        .next_offset = STRIPE_BYTES};
     stripes.destination = data;

@@ -11,4 +11,5 @@ enum { STRIPE_BYTES = 16 << 20, SMALLEST_STRIPED = 64 << 20 };
 Status stripes_upload(Tensord *client, const char *name, const char *data, size_t size);
 
 // Reads all but the first stripe of the version that has this ETag.
-Status stripes_download(Tensord *client, const char *name, const char *etag, char *data, size_t size);
+Status stripes_download(Tensord *client, const char *name, const char *etag, char *data,
+                        size_t size);

@@ -45,7 +45,8 @@ static size_t send_pieces(char *buffer, size_t size, size_t count, void *context
     while (filled < size * count && attempt->piece < attempt->message->piece_count) {
         const Piece *piece = &attempt->message->pieces[attempt->piece];
         const size_t length = min_size(piece->size - attempt->offset, size * count - filled);
-        if (length > 0) memcpy(buffer + filled, (const char *)piece->bytes + attempt->offset, length);
+        if (length > 0)
+            memcpy(buffer + filled, (const char *)piece->bytes + attempt->offset, length);
         filled += length;
         attempt->offset += length;
         if (attempt->offset < piece->size) continue;
@@ -116,7 +117,8 @@ static int watch(void *context, curl_off_t to_receive, curl_off_t received, curl
                  curl_off_t sent) {
     Attempt *attempt = context;
     Progress *shared = attempt->message->progress;
-    const size_t moved = shared ? payload_moved(attempt->message, sent, received) : (size_t)(sent + received);
+    const size_t moved =
+        shared ? payload_moved(attempt->message, sent, received) : (size_t)(sent + received);
     if (moved == attempt->moved)
         return now() - attempt->last_movement > attempt->connection->client->options.timeout;
     if (shared) shared->done += moved - attempt->moved;

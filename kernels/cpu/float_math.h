@@ -1,6 +1,6 @@
-// FP32 exponentials and logarithms, within 2 ulp, as straight code that any compiler can vectorise. libmvec's
-// cost a call, which spills every vector register, and fall back to scalar code for the zeros and
-// infinities that masks are made of. The polynomials are minimax fits.
+// FP32 exponentials and logarithms, within 2 ulp, as straight code that any compiler can vectorise.
+// libmvec's cost a call, which spills every vector register, and fall back to scalar code for the
+// zeros and infinities that masks are made of. The polynomials are minimax fits.
 #pragma once
 
 #include "protocol/half.h"
@@ -87,6 +87,13 @@ FORMULA float real_log(float x) {
     const int32_t n = nearest_exponent(normal);
     const float twos = (float)n - (subnormal ? 23.0F : 0);
     return with_log_limits(x, joined_logarithm(without_exponent(normal, n) - 1, twos));
+}
+
+// For an x that is positive and not subnormal, or NaN.
+FORMULA float real_log_of_normal(float x) {
+    const int32_t n = nearest_exponent(x);
+    const float logarithm = joined_logarithm(without_exponent(x, n) - 1, (float)n);
+    return x < INFINITY ? logarithm : x;
 }
 
 FORMULA float real_log1p(float x) {

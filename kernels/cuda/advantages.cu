@@ -55,6 +55,7 @@ DEVICE Segment walk_back(const AdvantageJob &job, size_t environment, size_t fir
 
 template <Datatype TYPE>
 __global__ __launch_bounds__(BLOCK) void estimate(const __grid_constant__ AdvantageJob job) {
+    await_earlier_kernels();
     __shared__ Segment segments[BLOCK];
     const size_t environment = size_t{blockIdx.x} * job.across + threadIdx.x % job.across;
     const size_t length = divide_up(job.steps, BLOCK / job.across);

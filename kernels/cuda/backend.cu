@@ -84,7 +84,9 @@ static Status check_present(int device) {
 }
 
 // Never launched: its attributes say whether this build has code for the device, and which.
-static __global__ void probe() {}
+static __global__ void probe() {
+    await_earlier_kernels();
+}
 
 static Status describe(CudaBackend *cuda) {
     Backend *backend = &cuda->base;
@@ -101,6 +103,7 @@ static Status describe(CudaBackend *cuda) {
     cuda->multiprocessors = static_cast<unsigned>(device.multiProcessorCount);
     cuda->shared_bytes = device.sharedMemPerBlockOptin - MAX_STATIC_SHARED_BYTES;
     cuda->has_clusters = device.clusterLaunch && code.ptxVersion >= 90;
+    cuda->overlaps_launches = code.ptxVersion >= 90;
     cuda->write_value =
         reinterpret_cast<WriteValue *>(cuda_driver_function("cuStreamWriteValue32"));
     return STATUS_OK;

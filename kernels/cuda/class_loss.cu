@@ -1,10 +1,11 @@
 // The launches of cross_entropy and nll_loss: the divisor, each row's term, and their sum.
+#include "kernels/cuda/fill.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/rows.cuh"
 
 namespace {
 
-constexpr size_t ROWS_PER_THREAD = 4;
+constexpr size_t ROWS_PER_THREAD = 8;
 
 struct RowSum {
     ClassTargets targets;
@@ -12,39 +13,102 @@ struct RowSum {
     GridSum sum;
 };
 
+// Sums value(row, load(row)) over this thread's rows, with a batch of loads in flight.
+template <typename Load, typename Value>
+DEVICE double sum_rows(size_t rows, Load load, Value value) {
+    const size_t stride = size_t{gridDim.x} * BLOCK;
+    double sum = 0;
+    for (size_t first = size_t{blockIdx.x} * BLOCK + threadIdx.x; first < rows;
+         first += ROWS_PER_THREAD * stride) {
+        decltype(load(0)) loaded[ROWS_PER_THREAD];
+#pragma unroll
+        for (size_t k = 0; k < ROWS_PER_THREAD; k++)
+            loaded[k] = load(min_size(first + k * stride, rows - 1));
+#pragma unroll
+        for (size_t k = 0; k < ROWS_PER_THREAD; k++)
+            if (first + k * stride < rows) sum += value(first + k * stride, loaded[k]);
+    }
+    return sum;
+}
+
 __global__ __launch_bounds__(BLOCK) void sum_weights(const RowSum job) {
-    double sum = 0;
-    FOR_GRID(row, job.rows) {
-        const int64_t target = job.targets.checked(job.targets.given_index(row), row);
-        if (target != NO_CLASS) sum += job.targets.weight<double>(target);
-    }
-    job.sum.add(sum);
-}
-
-__global__ __launch_bounds__(BLOCK) void sum_terms(RowSum job) {
-    job.sum.divisor = job.targets.sum_divisor();
-    double sum = 0;
-    FOR_GRID(row, job.rows) sum += load_double(job.targets.terms, job.targets.term_datatype, row);
-    job.sum.add(sum);
-}
-
-// nll_loss. The gradient has been zeroed.
-__global__ void pick_scores(const RowJob job) {
+    await_earlier_kernels();
     const ClassTargets &targets = job.targets;
-    FOR_GRID(row, job.axis.outer * job.axis.inner) {
-        const int64_t target = targets.checked(targets.given_index(row), row);
-        double term = 0;
-        if (target != NO_CLASS) {
-            const size_t index =
-                row_start(job.axis, row) + static_cast<size_t>(target) * job.axis.inner;
-            const auto weight = targets.weight<double>(target);
-            term = -weight * load_double(job.x, job.datatype, index);
-            if (job.result)
-                store_double(job.result, job.datatype, index,
-                             -weight * targets.term_slope<double>(row));
-        }
-        store_double(targets.terms, targets.term_datatype, row, term);
+    const auto weight = [&](size_t row, int64_t index) {
+        const int64_t target = targets.checked(index, row);
+        return target == NO_CLASS ? 0 : targets.weight<double>(target);
+    };
+    const auto usual = [&](size_t row) {
+        return load_integer(targets.indices, DATATYPE_INT64, row);
+    };
+    const auto any = [&](size_t row) { return targets.given_index(row); };
+    job.sum.add(targets.index_datatype == DATATYPE_INT64 ? sum_rows(job.rows, usual, weight)
+                                                         : sum_rows(job.rows, any, weight));
+}
+
+template <Datatype TYPE>
+__global__ __launch_bounds__(BLOCK) void sum_terms(RowSum job) {
+    await_earlier_kernels();
+    job.sum.divisor = job.targets.sum_divisor();
+    job.sum.add(sum_rows(
+        job.rows, [&](size_t row) { return load_double(job.targets.terms, TYPE, row); },
+        [](size_t, double term) { return term; }));
+}
+
+// nll_loss. Each block takes a run of rows.
+struct Picking {
+    RowJob rows;
+    size_t block_rows;
+    bool zeroes; // its rows of the gradient, which are then contiguous
+    GridSum sum;
+};
+
+DEVICE double pick_score(const RowJob &job, size_t row) {
+    const ClassTargets &targets = job.targets;
+    const int64_t target = targets.checked(targets.given_index(row), row);
+    if (target == NO_CLASS) return 0;
+    const size_t index = row_start(job.axis, row) + static_cast<size_t>(target) * job.axis.inner;
+    const auto weight = targets.weight<double>(target);
+    const double term = -weight * load_double(job.x, job.datatype, index);
+    if (job.result)
+        store_double(job.result, job.datatype, index, -weight * targets.term_slope<double>(row));
+    return term;
+}
+
+DEVICE void zero_rows(const RowJob &job, size_t first, size_t end) {
+    const size_t row_bytes = job.axis.length * datatype_size(job.datatype);
+    const Fill fill = {static_cast<char *>(job.result) + first * row_bytes,
+                       (end - first) * row_bytes, 0};
+    for (size_t pack = threadIdx.x; pack < fill.packs(); pack += BLOCK) fill.write(pack);
+    __syncthreads();
+}
+
+__global__ __launch_bounds__(BLOCK) void pick_scores(Picking job) {
+    await_earlier_kernels();
+    const ClassTargets &targets = job.rows.targets;
+    const size_t first = blockIdx.x * job.block_rows;
+    const size_t end = min_size(first + job.block_rows, job.rows.axis.outer * job.rows.axis.inner);
+    if (job.zeroes) zero_rows(job.rows, first, end);
+    job.sum.divisor = targets.sum_divisor();
+    double sum = 0;
+    for (size_t row = first + threadIdx.x; row < end; row += BLOCK) {
+        const double term = pick_score(job.rows, row);
+        if (!targets.reduced) store_double(targets.terms, targets.term_datatype, row, term);
+        sum += term;
     }
+    if (targets.reduced) job.sum.add(sum);
+}
+
+void launch_picking(Lane *lane, const ClassLoss *loss, const RowJob &job, size_t rows) {
+    constexpr size_t ENOUGH_ROWS = 1024;
+    constexpr size_t BLOCK_ELEMENTS = 16384;
+    const bool has_runs = job.result && job.axis.inner == 1 && rows >= ENOUGH_ROWS;
+    const size_t least = has_runs ? divide_up(BLOCK_ELEMENTS, job.axis.length) : BLOCK;
+    const size_t block_rows = max_size(divide_up(rows, grid_for_sum(rows).blocks), least);
+    const uint64_t zero = 0;
+    if (job.result && !has_runs) cuda_fill(lane, &loss->gradient, &zero);
+    cuda_launch(lane, pick_scores, grid_for_sum(divide_up(rows, block_rows)),
+                Picking{job, block_rows, has_runs, grid_sum(lane, &loss->loss, 1)});
 }
 
 ClassTargets targets_of(Lane *lane, const ClassLoss *loss, size_t rows) {
@@ -66,19 +130,6 @@ ClassTargets targets_of(Lane *lane, const ClassLoss *loss, size_t rows) {
     return targets;
 }
 
-void launch_terms(Lane *lane, const ClassLoss *loss, const ClassTargets &targets, size_t rows) {
-    const RowJob job = {loss->scores.data,   targets.indices ? nullptr : loss->targets.data,
-                        loss->gradient.data, loss->scores.datatype,
-                        loss->axis,          targets};
-    const bool one_class = targets.indices && loss->smoothing == 0;
-    if (loss->from_logits)
-        return cuda_launch_rows(lane, one_class ? RowMode::ONE_CLASS : RowMode::SPREAD_CLASSES,
-                                job);
-    const uint64_t zero = 0;
-    if (job.result) cuda_fill(lane, &loss->gradient, &zero);
-    cuda_launch(lane, pick_scores, grid_over(rows), job);
-}
-
 } // namespace
 
 void cuda_class_loss(Lane *lane, const ClassLoss *loss) {
@@ -90,7 +141,14 @@ void cuda_class_loss(Lane *lane, const ClassLoss *loss) {
         cuda_launch(lane, sum_weights, grid, RowSum{targets, rows, grid_sum(lane, &divisor, 1)});
         targets.weighed_divisor = static_cast<const double *>(divisor.data);
     }
-    launch_terms(lane, loss, targets, rows);
-    if (loss->reduced)
-        cuda_launch(lane, sum_terms, grid, RowSum{targets, rows, grid_sum(lane, &loss->loss, 1)});
+    const RowJob job = {loss->scores.data,   targets.indices ? nullptr : loss->targets.data,
+                        loss->gradient.data, loss->scores.datatype,
+                        loss->axis,          targets};
+    if (!loss->from_logits) return launch_picking(lane, loss, job, rows);
+    const bool one_class = targets.indices && loss->smoothing == 0;
+    cuda_launch_rows(lane, one_class ? RowMode::ONE_CLASS : RowMode::SPREAD_CLASSES, job);
+    if (!loss->reduced) return;
+    const bool wide = targets.term_datatype == DATATYPE_FP64;
+    cuda_launch(lane, wide ? sum_terms<DATATYPE_FP64> : sum_terms<DATATYPE_FP32>, grid,
+                RowSum{targets, rows, grid_sum(lane, &loss->loss, 1)});
 }

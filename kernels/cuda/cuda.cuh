@@ -30,6 +30,7 @@ struct CudaBackend {
     unsigned multiprocessors;
     size_t shared_bytes; // the most that a launch can ask for
     bool has_clusters;
+    bool overlaps_launches;
     cudaMemPool_t pool;
     cudaStream_t pool_stream; // orders allocations, and never has work
     WriteValue *write_value;
@@ -77,12 +78,24 @@ void cuda_note(Lane *lane, cudaError_t error);
 // `action` completes "cannot ...". Notices when the error has cost us the device.
 Status cuda_status(Backend *backend, cudaError_t error, const char *action);
 
+#include <cstdlib>
+static inline size_t knob(const char *name, size_t fallback) {
+    const char *v = getenv(name);
+    return v ? strtoul(v, nullptr, 10) : fallback;
+} // KNOB
 struct Grid {
     size_t blocks;
     unsigned threads = BLOCK;
     size_t shared_bytes = 0;
     unsigned cluster = 1;
 };
+
+// A kernel may start while the one before it is ending, so each begins with this.
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 // Every kernel takes one struct. A grid of no blocks does nothing.
 void cuda_launch_untyped(Lane *lane, const void *kernel, Grid grid, const void *arguments);

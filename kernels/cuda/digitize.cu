@@ -5,7 +5,7 @@ namespace {
 
 // A block builds its table once and then stays, so blocks are large and there are few.
 constexpr unsigned TABLE_BLOCK = 1024;
-constexpr unsigned TABLE_BLOCKS_PER_SM = 2;
+constexpr size_t CHEAP_TABLE = 512; // boundaries
 constexpr size_t TABLE_WORDS = 12000;
 constexpr size_t MIN_TABLE_CELLS = 2048;
 constexpr unsigned BATCH = 8;
@@ -18,6 +18,7 @@ struct DigitizeJob {
 };
 
 __global__ void prepare_thresholds(const __grid_constant__ DigitizeJob job) {
+    await_earlier_kernels();
     FOR_GRID(i, job.digitize.boundary_count) {
         const uint64_t fault = prepare_threshold(&job.digitize, i, job.faults.step);
         if (fault != NO_FAULT) job.faults.record(fault);
@@ -30,6 +31,7 @@ DEVICE void add_count(const Digitize &digitize, uint32_t bin, uint32_t count) {
 
 // For integers, FP64, and more thresholds than shared memory holds.
 __global__ void search_in_memory(const __grid_constant__ DigitizeJob job) {
+    await_earlier_kernels();
     const Digitize &digitize = job.digitize;
     const Tensor &x = digitize.x;
     const auto count = static_cast<uint32_t>(digitize.boundary_count);
@@ -92,12 +94,13 @@ template <Datatype TYPE, typename Index>
 DEVICE void write_bins(const DigitizeJob &job, const CellTable &table) {
     Index *bins = static_cast<Index *>(job.digitize.result.data);
     search_all<TYPE>(job, table,
-                     [&](size_t i, uint32_t bin) { bins[i] = static_cast<Index>(bin); });
+                     [&](size_t i, uint32_t bin) { __stcs(&bins[i], static_cast<Index>(bin)); });
 }
 
 template <Datatype TYPE>
 __global__
 __launch_bounds__(TABLE_BLOCK) void search_with_table(const __grid_constant__ DigitizeJob job) {
+    await_earlier_kernels();
     extern __shared__ uint32_t words[];
     // Thresholds out of order would leave holes in the table.
     if (job.faults.any()) return;
@@ -117,8 +120,9 @@ void launch_with_table(Lane *lane, DigitizeJob job, size_t other_words) {
     const size_t cells =
         min_size(useful_cells(job.digitize.boundary_count), TABLE_WORDS - other_words);
     job.cells = static_cast<uint32_t>(cells);
-    const size_t resident = size_t{TABLE_BLOCKS_PER_SM} * cuda_of(lane->backend)->multiprocessors;
-    const Grid grid = {min_size(divide_up(job.count, size_t{BATCH} * TABLE_BLOCK), resident),
+    const size_t per_multiprocessor = job.digitize.boundary_count <= CHEAP_TABLE ? 8 : 4;
+    const size_t most = per_multiprocessor * cuda_of(lane->backend)->multiprocessors;
+    const Grid grid = {min_size(divide_up(job.count, size_t{BATCH} * TABLE_BLOCK), most),
                        TABLE_BLOCK, (other_words + cells) * sizeof(uint32_t)};
     auto *kernel = datatype == DATATYPE_FP16 ? search_with_table<DATATYPE_FP16>
                                              : search_with_table<DATATYPE_BF16>;

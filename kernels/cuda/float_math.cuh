@@ -1,28 +1,72 @@
-// Shorter forms of three FP32 functions, good to 2e-6 of the result. CUDA's own take so many
-// instructions that kernels calling them would not keep up with memory. The hardware's exponential
-// and logarithm are accurate enough except where the result nears zero; a polynomial serves there.
+// FP32 exponentials and logarithms, good to 3e-6 of the result. CUDA's own take so many
+// instructions that kernels calling them would not keep up with memory. The hardware's are accurate
+// enough except where the result nears zero; a minimax polynomial serves there.
 #pragma once
 
-FORMULA float real_expm1(float x) {
-    const float series = x * (1 + x * (0.5F + x * (1.0F / 6 + x * (1.0F / 24 + x * (1.0F / 120)))));
-    return fabsf(x) < 0.2F ? series : expf(x) - 1;
+// These three treat subnormals as zero.
+FORMULA float hardware_exp2(float x) {
+    float result = 0;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
 }
 
-// ln(x), given x - 1 as well. The coefficients are a minimax fit on [-0.25, 0.25].
-FORMULA float log_with_excess(float x, float excess) {
-    float fit = 0.1572555155F;
-    fit = fit * excess - 0.1812731326F;
-    fit = fit * excess + 0.1994624436F;
-    fit = fit * excess - 0.2495335191F;
-    fit = fit * excess + 0.3333390057F;
-    fit = fit * excess - 0.5000036955F;
-    return fabsf(excess) < 0.25F ? excess * (fit * excess + 1) : __logf(x);
+FORMULA float hardware_log2(float x) {
+    float result = 0;
+    asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
+FORMULA float real_reciprocal(float x) {
+    float result = 0;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
+// Unlike a division, this leaves only two multiplications in the loop.
+FORMULA float real_quotient(float x, float divisor) {
+    const float size = fabsf(divisor);
+    const float scale = size < FLT_MIN ? 0x1p24F : (size > 0x1p126F ? 0.25F : 1);
+    return (x * scale) * real_reciprocal(divisor * scale);
+}
+
+// exp(share * x), with log2(e) in two parts. `share` is a power of two.
+FORMULA float exp_of_share(float x, float share) {
+    return hardware_exp2(fmaf(x, share * 0x1.715476p0F, x * (share * 0x1.4ae0cp-26F)));
+}
+
+// Squaring reaches the subnormals.
+FORMULA float real_exp(float x) {
+    const float root = exp_of_share(x, 0.5F);
+    return __fmul_rn(root, root);
+}
+
+// exp(x) for x up to about 1, or 0 where that is subnormal.
+FORMULA float real_decay(float x) {
+    return hardware_exp2(x * static_cast<float>(M_LOG2E));
+}
+
+FORMULA float real_expm1(float x) {
+    const float series = x * (1 + x * (0.50000028F + x * (0.16677454F + x * 0.04165923F)));
+    const float direct = exp_of_share(x, 1) - 1;
+    return fabsf(x) < 0.125F ? series : direct;
+}
+
+// ln(1 + excess), given its log2 as the hardware has it.
+FORMULA float logarithm_from(float binary, float excess) {
+    const float series =
+        excess * (1 + excess * (-0.49999785F + excess * (0.33479755F - excess * 0.25156693F)));
+    const float direct = binary * static_cast<float>(M_LN2);
+    return fabsf(excess) < 0.09375F ? series : direct;
 }
 
 FORMULA float real_log(float x) {
-    return log_with_excess(x, x - 1);
+    return logarithm_from(__log2f(x), x - 1);
+}
+
+FORMULA float real_log_of_normal(float x) {
+    return logarithm_from(hardware_log2(x), x - 1);
 }
 
 FORMULA float real_log1p(float x) {
-    return log_with_excess(1 + x, x);
+    return logarithm_from(hardware_log2(1 + x), x);
 }

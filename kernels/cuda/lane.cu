@@ -24,14 +24,17 @@ void cuda_launch_untyped(Lane *lane, const void *kernel, Grid grid, const void *
         cuda_note(lane,
                   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                        static_cast<int>(cuda_enter(lane->backend)->shared_bytes)));
-    cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};
-    cluster.val.clusterDim = {grid.cluster, 1, 1};
+    cudaLaunchAttribute attributes[] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
+                                        {cudaLaunchAttributeClusterDimension}};
+    attributes[0].val.programmaticStreamSerializationAllowed =
+        cuda_of(lane->backend)->overlaps_launches;
+    attributes[1].val.clusterDim = {grid.cluster, 1, 1};
     const cudaLaunchConfig_t config = {static_cast<unsigned>(grid.blocks),
                                        grid.threads,
                                        grid.shared_bytes,
                                        cuda_stream(lane),
-                                       &cluster,
-                                       grid.cluster > 1 ? 1U : 0U};
+                                       attributes,
+                                       grid.cluster > 1 ? 2U : 1U};
     void *list[] = {const_cast<void *>(arguments)};
     cuda_note(lane, cudaLaunchKernelExC(&config, kernel, list));
 }

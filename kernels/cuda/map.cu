@@ -70,7 +70,8 @@ static void launch_strided(Lane *lane, const Map *map, const PackedMap *common) 
 static void launch_elementwise(Lane *lane, const Map *map) {
     PackedMap packed = without_operands(lane, map);
     if (!pack_operands(map, &packed)) return launch_strided(lane, map, &packed);
-    const int packs = packs_per_thread(datatype_size(map->datatype), map->formula->input_count);
+    const int packs = packs_per_thread(datatype_size(map->datatype), map->formula->input_count,
+                                       map->formula->loop == LOOP_SUM);
     const size_t tiles =
         divide_up(packed.count, BLOCK * pack_size(map->datatype) * static_cast<size_t>(packs));
     cuda_launch_untyped(lane, kernels_for(map)->packed[map->datatype],
@@ -96,9 +97,9 @@ static ChannelLayout channel_layout(Axis axis, Datatype datatype, bool sums) {
     layout.period = channel_period(layout.channels * layout.inner, count, pack);
     layout.blocks_across = divide_up(layout.period, BLOCK * pack);
     const size_t rows = divide_up(count, layout.period);
-    const size_t tallest = sums ? 32 : 8;
-    layout.band_rows =
-        round_up(min_size(divide_up(rows * layout.blocks_across, ENOUGH_BLOCKS), tallest), 4);
+    const size_t tallest = sums ? knob("CH_S", 32) : knob("CH_F", 8);
+    const size_t wanted = min_size(divide_up(rows * layout.blocks_across, ENOUGH_BLOCKS), tallest);
+    layout.band_rows = round_up(divide_up(rows, max_size(rows / wanted, 1)), 2);
     layout.bands = divide_up(rows, layout.band_rows);
     layout.folded = static_cast<unsigned>(layout.inner % pack != 0 ? 1 : pack);
     if (layout.inner % (WARP * pack) == 0) layout.folded *= WARP;

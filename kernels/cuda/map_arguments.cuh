@@ -34,9 +34,9 @@ struct PackedMap {
     GridSum sum;
 };
 
-// Enough loads in flight to keep memory busy, and few enough registers to fill the SM.
-HOST_DEVICE constexpr int packs_per_thread(size_t element_size, int input_count) {
-    return (element_size == 2 ? 1 : 2) * (input_count == 1 ? 2 : 1);
+// Blocks that end soon keep memory busiest, but a sum has more to pay for each trip.
+HOST_DEVICE constexpr int packs_per_thread(size_t element_size, int input_count, bool sums) {
+    return element_size == 2 && input_count > 1 && !sums ? 1 : 2;
 }
 
 // Terms are scaled by this before they are added in FP32, so that thousands cannot overflow.

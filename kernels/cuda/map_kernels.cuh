@@ -5,10 +5,12 @@
 
 template <typename F, Datatype TYPE>
 __global__ __launch_bounds__(BLOCK) void packed_map(const __grid_constant__ PackedMap map) {
-    constexpr int PACKS = packs_per_thread(PACK_BYTES / Pack<TYPE>::SIZE, F::INPUTS);
+    await_earlier_kernels();
+    constexpr int PACKS =
+        packs_per_thread(PACK_BYTES / Pack<TYPE>::SIZE, F::INPUTS, F::LOOP == LOOP_SUM);
     constexpr size_t SPACING = size_t{BLOCK} * Pack<TYPE>::SIZE;
     const Parameters parameters(map.parameters);
-    real fixed[F::INPUTS];
+    real fixed[F::INPUTS] = {};
 #pragma unroll
     for (int k = 1; k < F::INPUTS; k++) fixed[k] = map.fixed[k].template value<real>();
 
@@ -33,7 +35,8 @@ DEVICE void look_up_channels(const ChannelMap &job, size_t column, real (&values
     size_t channel = column / layout.inner % layout.channels;
 #pragma unroll
     for (int i = 0; i < SIZE; i++) {
-        values[i] = job.map.fixed[CHANNEL_INPUT].value<real>(channel);
+        const bool is_new = i == 0 || within == 0;
+        values[i] = is_new ? job.map.fixed[CHANNEL_INPUT].value<real>(channel) : values[i - 1];
         if (++within < layout.inner) continue;
         within = 0;
         channel = channel + 1 < layout.channels ? channel + 1 : 0;
@@ -58,8 +61,9 @@ DEVICE void leave_partial_sums(const ChannelMap &job, size_t position, const rea
 
 template <typename F, Datatype TYPE>
 __global__ __launch_bounds__(BLOCK) void channel_map(const __grid_constant__ ChannelMap job) {
+    await_earlier_kernels();
     constexpr int SIZE = Pack<TYPE>::SIZE;
-    constexpr int PACKS = packs_per_thread(PACK_BYTES / SIZE, F::INPUTS - 1);
+    constexpr int PACKS = packs_per_thread(PACK_BYTES / SIZE, F::INPUTS - 1, false);
     const ChannelLayout &layout = job.layout;
     const unsigned across = static_cast<unsigned>(layout.blocks_across);
     const size_t column = (size_t{blockIdx.x % across} * BLOCK + threadIdx.x) * SIZE;
@@ -90,6 +94,7 @@ static __device__ __noinline__ __attribute__((unused)) size_t strided_offset(con
 
 template <typename F>
 __global__ __launch_bounds__(BLOCK) void strided_map(const __grid_constant__ StridedMap map) {
+    await_earlier_kernels();
     const Parameters parameters(map.parameters);
     double sum = 0;
     FOR_GRID(index, map.count) {

@@ -1,6 +1,5 @@
 // Pooled device memory, and the work that only moves bytes.
-#include "kernels/cuda/cuda.cuh"
-#include "kernels/ops/scalar.h"
+#include "kernels/cuda/fill.cuh"
 
 #include <cstring>
 
@@ -52,18 +51,17 @@ struct WordCopy {
 };
 
 __global__ void copy_words(WordCopy copy) {
+    await_earlier_kernels();
     FOR_GRID(i, copy.count) copy.to[i] = copy.from[i];
 }
 
-struct Fill {
-    void *data;
-    Datatype datatype;
-    size_t count;
-    uint64_t element;
-};
+constexpr size_t FILL_PACKS = 4;
 
-__global__ void fill_elements(Fill fill) {
-    FOR_GRID(i, fill.count) store_integer(fill.data, fill.datatype, i, fill.element);
+__global__ __launch_bounds__(BLOCK) void fill_packs(const Fill fill) {
+    await_earlier_kernels();
+#pragma unroll
+    for (size_t k = 0; k < FILL_PACKS; k++)
+        fill.write((blockIdx.x * FILL_PACKS + k) * BLOCK + threadIdx.x);
 }
 
 } // namespace
@@ -91,10 +89,10 @@ void cuda_copy_tables(Lane *lane, void *to, std::initializer_list<Table> tables)
 }
 
 void cuda_fill(Lane *lane, const Tensor *tensor, const void *element) {
-    Fill fill = {tensor->data, tensor->datatype, tensor_count(tensor), 0};
-    memcpy(&fill.element, element, datatype_size(tensor->datatype));
-    if (fill.element == 0 && fill.count > 0)
-        cuda_note(lane, cudaMemsetAsync(fill.data, 0, tensor_bytes(tensor), cuda_stream(lane)));
-    else
-        cuda_launch(lane, fill_elements, grid_over(fill.count), fill);
+    Fill fill = {static_cast<char *>(tensor->data), tensor_bytes(tensor), 0};
+    if (fill.bytes == 0) return;
+    const size_t size = datatype_size(tensor->datatype);
+    for (size_t offset = 0; offset < sizeof fill.pattern; offset += size)
+        memcpy(reinterpret_cast<char *>(&fill.pattern) + offset, element, size);
+    cuda_launch(lane, fill_packs, {divide_up(fill.packs(), FILL_PACKS * BLOCK)}, fill);
 }

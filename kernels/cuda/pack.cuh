@@ -36,7 +36,8 @@ struct Storage<DATATYPE_FP64> {
 
 // Out of line, so that the rare path costs the usual one neither registers nor code.
 template <typename Bits>
-static __device__ __noinline__ uint4 load_elements(const Bits *from, int first, int end, Bits padding) {
+static __device__ __noinline__ uint4 load_elements(const Bits *from, int first, int end,
+                                                   Bits padding) {
     constexpr int SIZE = PACK_BYTES / sizeof(Bits);
     Bits elements[SIZE];
 #pragma unroll
@@ -71,19 +72,29 @@ struct alignas(PACK_BYTES) Pack {
         memcpy(words, &loaded, PACK_BYTES);
     }
 
+    // The same for data that is touched once, which the cache may then drop first.
+    DEVICE_MEMBER void load_once(const void *data, size_t index) {
+        const uint4 loaded =
+            __ldcs(reinterpret_cast<const uint4 *>(static_cast<const Bits *>(data) + index));
+        memcpy(words, &loaded, PACK_BYTES);
+    }
+
     DEVICE_MEMBER void store(void *data, size_t index) const {
-        *reinterpret_cast<uint4 *>(static_cast<Bits *>(data) + index) = {words[0], words[1],
-                                                                         words[2], words[3]};
+        __stcs(reinterpret_cast<uint4 *>(static_cast<Bits *>(data) + index),
+               {words[0], words[1], words[2], words[3]});
     }
 
     // Only its elements from `first` up to `end`.
-    DEVICE_MEMBER void load_part(const void *data, size_t index, int first, int end, Bits padding = 0) {
-        const uint4 loaded = load_elements(static_cast<const Bits *>(data) + index, first, end, padding);
+    DEVICE_MEMBER void load_part(const void *data, size_t index, int first, int end,
+                                 Bits padding = 0) {
+        const uint4 loaded =
+            load_elements(static_cast<const Bits *>(data) + index, first, end, padding);
         memcpy(words, &loaded, PACK_BYTES);
     }
 
     DEVICE_MEMBER void store_part(void *data, size_t index, int first, int end) const {
-        store_elements(static_cast<Bits *>(data) + index, first, end, {words[0], words[1], words[2], words[3]});
+        store_elements(static_cast<Bits *>(data) + index, first, end,
+                       {words[0], words[1], words[2], words[3]});
     }
 
     // Makes the compiler unpack again, rather than hold twice the registers meanwhile.
@@ -102,6 +113,18 @@ struct alignas(PACK_BYTES) Pack {
             return __uint_as_float(i % 2 ? words[i / 2] & 0xFFFF0000 : words[i / 2] << 16);
         } else {
             return fp16_to_float(static_cast<uint16_t>(words[i / 2] >> (i % 2 * 16)));
+        }
+    }
+
+    // Element i if the pack was loaded. If not, its words must be zero, and this is `otherwise`.
+    DEVICE_MEMBER Real element_or(int i, bool loaded, Real otherwise) const {
+        if constexpr (TYPE == DATATYPE_BF16) {
+            // The choice merges into the instruction that unpacks.
+            const uint32_t filler = loaded ? 0 : __float_as_uint(otherwise);
+            return __uint_as_float(i % 2 ? (words[i / 2] & 0xFFFF0000) | filler
+                                         : (words[i / 2] << 16) + filler);
+        } else {
+            return loaded ? (*this)[i] : otherwise;
         }
     }
 

@@ -19,6 +19,7 @@ struct Keys {
 // Every NaN becomes a positive one, which sorts last.
 template <typename Key>
 __global__ void make_keys(const Keys<Key> job) {
+    await_earlier_kernels();
     const Tensor &x = job.tensor;
     FOR_GRID(i, job.count) {
         const auto key = static_cast<Key>(load_exact(x.data, x.datatype, i).nearest);
@@ -41,6 +42,7 @@ DEVICE size_t count_numbers(const Key *sorted, size_t count) {
 
 template <typename Key>
 __global__ void read_off(const Keys<Key> job) {
+    await_earlier_kernels();
     const size_t numbers = count_numbers(job.keys, job.count);
     FOR_GRID(i, job.length) {
         double quantile = NAN;

@@ -64,7 +64,7 @@ struct GridSum {
 
     DEVICE_MEMBER double own_share_of_parts() const {
         double sum = 0;
-#pragma unroll 8
+#pragma unroll 16
         for (unsigned block = threadIdx.x; block < gridDim.x; block += BLOCK)
             sum += __ldcg(&memory->partial_sums[block]);
         return sum;

@@ -18,7 +18,8 @@ enum class RowMode {
 };
 
 constexpr __host__ __device__ bool has_partners(RowMode mode) {
-    return mode == RowMode::SOFTMAX_GRADIENT || mode == RowMode::LOG_SOFTMAX_GRADIENT || mode == RowMode::SPREAD_CLASSES;
+    return mode == RowMode::SOFTMAX_GRADIENT || mode == RowMode::LOG_SOFTMAX_GRADIENT ||
+           mode == RowMode::SPREAD_CLASSES;
 }
 
 // A unit is a pack, or one element of a row that is not contiguous.

@@ -18,6 +18,7 @@ struct AxisSum {
 
 template <Datatype TYPE>
 __global__ __launch_bounds__(BLOCK) void sum_parts(const AxisSum job) {
+    await_earlier_kernels();
     __shared__ double sums[BLOCK];
     const Axis &axis = job.axis;
     const unsigned team = job.across * job.along;

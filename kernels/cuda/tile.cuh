@@ -32,7 +32,7 @@ struct Tile {
     // Every load is issued before any is used.
     DEVICE_MEMBER Tile(const PackedMap &map, size_t first, size_t spacing, size_t end)
         : map(map), first(first), spacing(spacing), end(end),
-          whole(map.aligned && index(PACKS - 1) + P::SIZE <= end), rows{} {
+          whole(map.aligned && index(PACKS - 1) + P::SIZE <= end), rows{}, inputs{} {
         if (!HAS_CHANNELS && F::INPUTS > 1 && map.run != 0) {
 #pragma unroll
             for (int pack = 0; pack < PACKS; pack++) rows[pack] = index(pack) / map.run;
@@ -69,7 +69,7 @@ struct Tile {
 #pragma unroll
             for (int pack = 0; pack < PACKS; pack++) {
                 if constexpr (WHOLE)
-                    inputs[k][pack].load(input.data, offset(input, pack));
+                    inputs[k][pack].load_once(input.data, offset(input, pack));
                 else
                     inputs[k][pack].load_part(input.data, offset(input, pack), 0, length(pack));
             }
@@ -96,7 +96,7 @@ struct Tile {
                 real out[F::OUTPUTS];
 #pragma unroll
                 for (int k = 0; k < F::INPUTS; k++)
-                    in[k] = is_loaded(k) ? inputs[k][pack][i] : unloaded(k, i);
+                    in[k] = inputs[k][pack].element_or(i, is_loaded(k), unloaded(k, i));
                 F::apply(in, out, parameters.values);
 #pragma unroll
                 for (int k = 0; k < F::OUTPUTS; k++) outputs[k][i] = out[k];

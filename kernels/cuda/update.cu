@@ -53,6 +53,7 @@ DEVICE Findings inspect_chunk(const UpdateTensor &tensor, size_t chunk, bool wan
 }
 
 __global__ __launch_bounds__(BLOCK) void inspect(const Inspection inspection) {
+    await_earlier_kernels();
     const UpdateJob &job = inspection.job;
     // Last first, so that the update finds its first gradients still in the cache.
     const size_t chunk = gridDim.x - 1 - blockIdx.x;
@@ -79,6 +80,7 @@ struct Clipping {
 };
 
 __global__ __launch_bounds__(BLOCK) void work_out_clipping(const Clipping clipping) {
+    await_earlier_kernels();
     Squares own = {0, 0};
 #pragma unroll 8
     for (size_t chunk = threadIdx.x; chunk < clipping.chunks; chunk += BLOCK) {

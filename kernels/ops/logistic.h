@@ -16,7 +16,7 @@ FORMULA real logistic_decay(real x) {
 
 FORMULA Logistic logistic(real x) {
     const real decay = logistic_decay(x);
-    const real larger = 1 / (1 + decay);
+    const real larger = real_reciprocal(1 + decay);
     const real smaller = decay * larger;
     const Logistic both = {x < 0 ? smaller : larger, x < 0 ? larger : smaller};
     return both;
@@ -24,7 +24,7 @@ FORMULA Logistic logistic(real x) {
 
 FORMULA real logistic_slope(real x) {
     const real decay = logistic_decay(x);
-    return decay / ((1 + decay) * (1 + decay));
+    return decay * real_reciprocal((1 + decay) * (1 + decay));
 }
 
 // ln(1 + exp(x))

@@ -42,6 +42,17 @@ __attribute__((simd("notinbranch"))) real LIBM(tanh)(real), LIBM(erfc)(real);
 #define real_erfc LIBM(erfc)
 
 // Unlike fmax and fmin, these keep a NaN in x.
+#if __CUDA_ARCH__ >= 800 && REAL_BITS == 32
+FORMULA float at_least(float x, float lowest) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(lowest));
+    return x;
+}
+
+FORMULA float at_most(float x, float highest) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(highest));
+    return x;
+}
+#else
 FORMULA real at_least(real x, real lowest) {
     return x < lowest ? lowest : x;
 }
@@ -49,6 +60,7 @@ FORMULA real at_least(real x, real lowest) {
 FORMULA real at_most(real x, real highest) {
     return x > highest ? highest : x;
 }
+#endif
 
 FORMULA real clamp(real x, real lowest, real highest) {
     return at_most(at_least(x, lowest), highest);
@@ -65,14 +77,20 @@ FORMULA real sign_of(real x) {
 }
 
 #if defined(__CUDACC__) && REAL_BITS == 32
-#define real_exp expf
 #include "kernels/cuda/float_math.cuh"
-#elif defined(REAL_BITS) && REAL_BITS == 32
+#else
+// For an x whose reciprocal is a normal number too.
+#define real_reciprocal(x) (1 / (x))
+// For a divisor that a whole loop shares.
+#define real_quotient(x, divisor) ((x) / (divisor))
+#if defined(REAL_BITS) && REAL_BITS == 32
 #include "kernels/cpu/float_math.h"
 #else
 #define real_exp exp
 #define real_decay exp
 #define real_expm1 expm1
 #define real_log log
+#define real_log_of_normal log
 #define real_log1p log1p
+#endif
 #endif

@@ -5,17 +5,6 @@
 #include "kernels/cuda/rows.cuh"
 #include "kernels/ops/real.h"
 
-// For arguments up to about 1. What the hardware's version loses is too small to count in a row.
-DEVICE real row_exp(real x) {
-#if REAL_BITS == 32
-    float result = 0;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * REAL(M_LOG2E)));
-    return result;
-#else
-    return exp(x);
-#endif
-}
-
 // Scores are taken relative to `reference`, which is within 1 of the largest so far.
 template <RowMode MODE, typename Sum>
 struct Totals {
@@ -31,7 +20,7 @@ struct Totals {
     }
 
     DEVICE_MEMBER void add_element(real score, real partner, bool exists) {
-        const real exponential = row_exp(score - reference);
+        const real exponential = real_decay(score - reference);
         exponentials += exponential;
         if (HAS_PARTNERS)
             partners += MODE == RowMode::SOFTMAX_GRADIENT ? partner * exponential : partner;
@@ -48,7 +37,7 @@ struct Totals {
 
     DEVICE_MEMBER void raise_reference(real higher) {
         const real drop = reference - higher;
-        const auto shrink = static_cast<Sum>(row_exp(drop));
+        const auto shrink = static_cast<Sum>(real_decay(drop));
         exponentials *= shrink;
         if (MODE == RowMode::SOFTMAX_GRADIENT) partners *= shrink;
         if (MODE == RowMode::SPREAD_CLASSES && partners != 0)

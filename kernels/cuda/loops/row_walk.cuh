@@ -26,6 +26,10 @@ struct PackedWalk {
         return unit * SIZE - lead;
     }
 
+    DEVICE_MEMBER int unit_of(int column) const {
+        return (column + lead) / SIZE;
+    }
+
     DEVICE_MEMBER size_t index(int column) const {
         return start + static_cast<unsigned>(column + lead);
     }
@@ -78,6 +82,10 @@ struct StridedWalk {
 
     DEVICE int64_t column(int64_t unit) {
         return unit;
+    }
+
+    DEVICE int64_t unit_of(int64_t column) {
+        return column;
     }
 
     DEVICE_MEMBER size_t index(int64_t column) const {

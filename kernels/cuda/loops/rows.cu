@@ -114,13 +114,13 @@ struct RowShare {
 
     DEVICE_MEMBER real result(int k, int i, Position column) const {
         const real score = scores[k][i] - reference;
-        const real scaled = row_exp(score) * by_exponential;
+        const real scaled = real_decay(score) * by_exponential;
         switch (MODE) {
         case RowMode::SOFTMAX: return scaled;
         case RowMode::LOG_SOFTMAX: return score - offset;
         case RowMode::SOFTMAX_GRADIENT: return scaled * (partners[k][i] - offset);
         case RowMode::LOG_SOFTMAX_GRADIENT: return partners[k][i] - scaled;
-        case RowMode::ONE_CLASS: return counts ? scaled - (column == target ? offset : 0) : 0;
+        case RowMode::ONE_CLASS: return counts ? scaled : 0;
         default: return counts ? scaled - partner(k, i, column) * offset : 0;
         }
     }
@@ -184,7 +184,12 @@ struct RowShare {
                        counts ? mass * real_log(totals.exponentials) - products : 0);
         by_exponential = mass * slope / totals.exponentials;
         offset = picks ? weight * slope : slope;
-        if (job.result) write();
+        if (!job.result) return;
+        write();
+        // Rewriting one element is cheaper than testing them all. Its own thread does, in order.
+        if (picks && walk.unit_of(target) % static_cast<Position>(team.size) == team.member)
+            store_real(job.result, job.datatype, walk.index(target),
+                       real_decay(picked - reference) * by_exponential - offset);
     }
 };
 
@@ -193,6 +198,7 @@ __global__ __launch_bounds__(MAX_ROW_BLOCK,
                              REAL_BITS == 32 && MODE != RowMode::SPREAD_CLASSES
                                  ? 2
                                  : 1) void PASS_NAME(take_row)(const __grid_constant__ RowJob job) {
+    await_earlier_kernels();
     const Team team(job);
     RowShare<MODE, Walk> share = {job, team,
                                   Walk(job, team.row, team.row < job.axis.outer * job.axis.inner)};

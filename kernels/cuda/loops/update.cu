@@ -79,6 +79,7 @@ DEVICE void train_quad(const UpdateTensor &tensor, UpdateMethod method, const re
 }
 
 __global__ __launch_bounds__(BLOCK) void PASS_NAME(train_chunk)(const UpdateJob job) {
+    await_earlier_kernels();
     const bool stopped = job.faults.any();
     const double factor = job.gradient_factor();
     const UpdateTensor tensor =

@@ -5,34 +5,30 @@
 // Below this an exponent has underflowed or soon will, and the function is linear to the last bit.
 #define NEGLIGIBLE BY_PRECISION(1e-20, 1e-150)
 
-// Where exp() overflows, though its quotient by alpha may not.
-#define HUGE_EXPONENT BY_PRECISION(80, 700)
-#define EXPONENT_SHIFT 32
-#define EXP_OF_SHIFT REAL(78962960182680.695)
-
 // Two finite factors, each scaled down by this, have a finite product.
 #define FACTOR_SCALE BY_PRECISION(0x1p-64, 0x1p-512)
 #define LOG_OF_SCALES BY_PRECISION(128 * M_LN2, 1024 * M_LN2)
 
-// ln(1 + shift) for shift = -alpha * (x + alpha), also where that product overflows.
-FORMULA real log_of_argument(real x, real alpha, real shift) {
-    const bool overflows = (alpha < -1) & (shift > BY_PRECISION(FLT_MAX, DBL_MAX));
-    const real scale = overflows ? FACTOR_SCALE : 1;
-    const real scaled = (-alpha * scale) * ((x + alpha) * scale) - (overflows ? REAL(1) : 0);
-    const real usable = (alpha < 0) & (shift > -1) ? scaled : 0;
-    return real_log1p(usable) + (overflows ? LOG_OF_SCALES : 0);
+// ln(1 + rate * argument), also where that product overflows; 0 where it has none.
+FORMULA real log_of_growth(real rate, real argument) {
+    const real product = rate * argument;
+    const bool overflows = product > BY_PRECISION(FLT_MAX, DBL_MAX);
+    const real scaled = (at_least(rate, 1) * FACTOR_SCALE) * (argument * FACTOR_SCALE) - 1;
+    const real excess = overflows ? scaled : product;
+    const real logarithm = real_log1p(excess <= -1 ? 0 : excess);
+    return overflows ? logarithm + LOG_OF_SCALES : logarithm;
 }
 
+// expm1(t) is h * (h + 2) for h = expm1(t / 2), and h / alpha is finite wherever the result is.
 FORMULA real value(real x, real alpha) {
-    const real exponent = alpha * x;
-    const real shift = -alpha * (x + alpha);
-    const bool huge = exponent > HUGE_EXPONENT;
-    const real grown = real_expm1(exponent - (huge ? REAL(EXPONENT_SHIFT) : 0));
-    const real shrunk = log_of_argument(x, alpha, shift);
-    const real quotient = (alpha > 0 ? grown : shrunk) / real_abs(alpha);
-    const real y = alpha > 0 ? quotient * (huge ? EXP_OF_SHIFT : 1) + alpha : quotient;
+    const real rate = real_abs(alpha);
+    const real argument = x + at_most(alpha, 0);
+    const real half_grown = real_expm1(rate * argument * REAL(0.5));
+    const real shrunk = log_of_growth(rate, argument);
+    const real quotient = real_quotient(alpha > 0 ? half_grown : shrunk, rate);
+    const real y = alpha > 0 ? quotient * (half_grown + 2) + alpha : quotient;
     // A NaN in x or alpha fails the comparison too.
-    return real_abs(alpha * (x + at_most(alpha, 0))) >= NEGLIGIBLE ? y : x + alpha;
+    return real_abs(rate * argument) >= NEGLIGIBLE ? y : x + alpha;
 }
 
 // (exp(-t) - 1 + t) / t^2 near t = 0.
@@ -51,7 +47,8 @@ FORMULA real remainder_series(real t) {
 FORMULA void slopes(real x, real alpha, real *by_x, real *by_alpha) {
     const bool shrinks = alpha < 0;
     const real shift = -alpha * (x + alpha);
-    const real t = shrinks ? log_of_argument(x, alpha, shift) : alpha * x;
+    const real logarithm = log_of_growth(-alpha, x + alpha);
+    const real t = shrinks ? logarithm : alpha * x;
     const real slope = real_exp(shrinks ? -t : t);
     const real reciprocal = 1 / alpha;
 

@@ -6,9 +6,13 @@ enum { WEIGHT = Y_TRUE + 1 };
 #define LOWEST_LOG (-100)
 #define LEAST_VARIANCE REAL(1e-12F)
 
+FORMULA real variance_of(real probability) {
+    return probability * (1 - probability);
+}
+
 // NaN unless both inputs are probabilities.
 FORMULA real checked_weight(const real *in) {
-    const bool outside = (in[Y_PRED] < 0) | (in[Y_PRED] > 1) | (in[Y_TRUE] < 0) | (in[Y_TRUE] > 1);
+    const bool outside = (variance_of(in[Y_PRED]) < 0) | (variance_of(in[Y_TRUE]) < 0);
     return outside ? REAL(NAN) : in[WEIGHT];
 }
 
@@ -19,8 +23,8 @@ FORMULA real value(const real *in, const real *p) {
 }
 
 FORMULA real slope(const real *in, const real *p) {
-    const real variance = at_least(in[Y_PRED] * (1 - in[Y_PRED]), LEAST_VARIANCE);
-    return checked_weight(in) * (in[Y_PRED] - in[Y_TRUE]) / variance;
+    const real variance = at_least(variance_of(in[Y_PRED]), LEAST_VARIANCE);
+    return checked_weight(in) * (in[Y_PRED] - in[Y_TRUE]) * real_reciprocal(variance);
 }
 
 LOSS_KERNELS(binary_cross_entropy, 3, value, slope);

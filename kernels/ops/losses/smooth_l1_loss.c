@@ -5,12 +5,14 @@ enum { BETA = FIRST_PARAMETER };
 FORMULA real value(const real *in, const real *p) {
     const real error = in[Y_PRED] - in[Y_TRUE];
     const real size = real_abs(error);
-    return size < p[BETA] ? REAL(0.5) * error * (error / p[BETA]) : size - REAL(0.5) * p[BETA];
+    const real curved = REAL(0.5) * error * real_quotient(error, p[BETA]);
+    return size < p[BETA] ? curved : size - REAL(0.5) * p[BETA];
 }
 
 FORMULA real slope(const real *in, const real *p) {
     const real error = in[Y_PRED] - in[Y_TRUE];
-    return real_abs(error) < p[BETA] ? error / p[BETA] : sign_of(error);
+    const real curved = real_quotient(error, p[BETA]);
+    return real_abs(error) < p[BETA] ? curved : sign_of(error);
 }
 
 LOSS(smooth_l1_loss,

@@ -11,22 +11,33 @@ FORMULA void trpo_surrogate(const real *in, real *out, const real *p) {
     out[1] = out[0] * (p[TERM_SCALE] * in[3]);
 }
 
-FORMULA bool is_left_out(real old_prob, real new_prob, const real *p) {
-    const bool masked = (old_prob <= REAL(1e-8)) | (new_prob <= REAL(1e-8));
-    const bool numbers = !isnan(old_prob) & !isnan(new_prob);
-    return numbers & ((old_prob == 0) | (masked & (p[MASK] != 0)));
+FORMULA bool is_left_out(real old_prob, real new_prob, bool masks) {
+    const bool small = masks ? (old_prob <= REAL(1e-8)) | (new_prob <= REAL(1e-8)) : old_prob == 0;
+    return small & !isnan(old_prob) & !isnan(new_prob);
 }
 
-FORMULA void trpo_kl(const real *in, real *out, const real *p) {
-    const real term = in[0] * (real_log(in[0]) - real_log(in[1]));
-    out[0] = is_left_out(in[0], in[1], p) ? 0 : term;
+// A mask leaves out the subnormals, which are costly to take logarithms of.
+FORMULA void kl_term(const real *in, real *out, bool masks) {
+    const real gap = masks ? real_log_of_normal(in[0]) - real_log_of_normal(in[1])
+                           : real_log(in[0]) - real_log(in[1]);
+    out[0] = is_left_out(in[0], in[1], masks) ? 0 : in[0] * gap;
 }
 
-FORMULA void trpo_kl_backward(const real *in, real *out, const real *p) {
-    trpo_kl(in, out, p);
+FORMULA void kl_slope(const real *in, real *out, const real *p, bool masks) {
     const real slope = -(in[0] * p[TERM_SCALE]) / in[1];
-    out[1] = (is_left_out(in[0], in[1], p) ? 0 : slope) * in[2];
+    out[1] = (is_left_out(in[0], in[1], masks) ? 0 : slope) * in[2];
 }
+
+#define KL_KERNELS(name, masks)                                                                    \
+    FORMULA void name##_forward(const real *in, real *out, const real *p) {                        \
+        kl_term(in, out, masks);                                                                   \
+    }                                                                                              \
+    FORMULA void name##_backward(const real *in, real *out, const real *p) {                       \
+        kl_term(in, out, masks);                                                                   \
+        kl_slope(in, out, p, masks);                                                               \
+    }                                                                                              \
+    KERNEL(name##_forward, LOOP_SUM, 2, 1);                                                        \
+    KERNEL(name##_backward, LOOP_SUM, 3, 2)
 
 // Gives the three outputs from the two terms, and also merges two upstream gradients.
 FORMULA void trpo_combine(const real *in, real *out, const real *p) {
@@ -36,8 +47,8 @@ FORMULA void trpo_combine(const real *in, real *out, const real *p) {
 }
 
 KERNEL(trpo_surrogate, LOOP_SUM, 4, 2);
-KERNEL(trpo_kl, LOOP_SUM, 2, 1);
-KERNEL(trpo_kl_backward, LOOP_SUM, 3, 2);
+KL_KERNELS(trpo_kl, false);
+KL_KERNELS(trpo_masked_kl, true);
 KERNEL(trpo_combine, LOOP_MAP, 2, 3);
 
 #ifdef OP_ROW
@@ -137,7 +148,10 @@ static void launch_surrogate(Lane *lane, const Call *call, const Workspace *work
 
 static void launch_kl(Lane *lane, const Call *call, const Workspace *workspace) {
     const Tensor *gradient = &call->gradients[NEW_PROBS];
-    const Formula *formula = gradient->data ? &trpo_kl_backward_formula : &trpo_kl_formula;
+    static const Formula *const formulas[2][2] = {
+        {&trpo_kl_forward_formula, &trpo_kl_backward_formula},
+        {&trpo_masked_kl_forward_formula, &trpo_masked_kl_backward_formula}};
+    const Formula *formula = formulas[call->parameters[MASK] != 0][gradient->data != NULL];
     Tensor upstream = workspace->upstream;
     Map map = term_map(lane, call, formula, KL_OUT, call->parameters[MAX_KL], &upstream);
     map.shape = call->inputs[OLD_PROBS].shape;

@@ -136,14 +136,16 @@ Status bridge_plan_adam(float *parameters, const float *gradients, float *m, flo
     return allocate(update_scratch(&job.update), &job.update.scratch);
 }
 
-// Queues the job `times` times, and waits for the end.
-Status bridge_run(size_t times) {
+void bridge_queue(size_t times) {
     for (size_t i = 0; i < times; i++) {
         if (job.call.op)
             op_launch(lane, &job.call);
         else
             backend->update(lane, &job.update);
     }
+}
+
+Status bridge_finish(void) {
     TRY(backend->finish(lane));
     return lane->fault == NO_FAULT ? STATUS_OK : fail(STATUS_BAD_DATA, "a kernel refused the data");
 }

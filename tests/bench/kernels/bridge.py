@@ -44,7 +44,8 @@ plan_call = declare("plan_call", check_status)
 plan_adam = declare("plan_adam", check_status, *[c_void_p] * 4, c_size_t, c_size_t, c_bool)
 bytes_written = declare("bytes_written", c_size_t)
 read_result = declare("read_result", check_status, c_void_p, c_size_t)
-run = declare("run", check_status, c_size_t)
+queue = declare("queue", None, c_size_t)
+finish = declare("finish", check_status)
 end_job = declare("end_job", None)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import bridge
 import torch
@@ -49,6 +50,13 @@ def prepare_job(row: Row, operands: Operands) -> int:
     return sum(tensor.nbytes for tensor in read) + int(bridge.bytes_written())
 
 
+def run_job(device: str, times: int) -> None:
+    """Waits as PyTorch's batches do. A lane's own wait sleeps, and would add its waking."""
+    bridge.queue(times)
+    synchronize(device)
+    bridge.finish()
+
+
 def compare(row: Row, eager: Variant) -> None:
     results = eager()
     wanted: Tensor = results[0] if isinstance(results, tuple) else results
@@ -74,7 +82,7 @@ def measure(row: Row, with_pytorch: bool, compiled: Callable[[], float] | None) 
         operands = make_operands(row)
         with result.attempt("tensord"):
             result.bytes_moved = prepare_job(row, operands)
-            result.seconds = seconds_per_call(bridge.run)
+            result.seconds = seconds_per_call(partial(run_job, row.data.device))
         if with_pytorch:
             with result.attempt("PyTorch"):
                 time_pytorch(row, operands, result)
