@@ -8,8 +8,10 @@
 #include "kernels/digitize.h"
 #include "kernels/fault.h"
 #include "kernels/map.h"
+#include "kernels/product.h"
 #include "kernels/rows.h"
 #include "kernels/sharing.h"
+#include "kernels/tasks.h"
 #include "kernels/update.h"
 
 enum {
@@ -36,6 +38,14 @@ typedef struct {
     double power_watts;
     double temperature_celsius;
 } DeviceFigures;
+
+// Work that may come again. It must follow from the key alone, and hold no update.
+typedef struct {
+    const void *key;
+    size_t key_bytes;
+    void (*queue)(Lane *lane, void *context);
+    void *context;
+} Replay;
 
 struct Backend {
     char name[16]; // "cpu" or "cuda:N"
@@ -74,8 +84,15 @@ struct Backend {
     void (*advantages)(Lane *lane, const Advantages *advantages);
     size_t (*quantiles_scratch)(size_t count, Datatype datatype);
     void (*quantiles)(Lane *lane, const Quantiles *quantiles);
+    void (*tasks)(Lane *lane, const Tasks *tasks);
+    // Loads the BLAS library on first use, and raises `*scratch_bytes` to what the product needs.
+    Status (*plan_product)(const Backend *backend, const Product *product, size_t *scratch_bytes);
+    void (*product)(Lane *lane, const Product *product);
     // Does nothing if the lane has a fault. Uses the lower half of the lane's staging.
     void (*update)(Lane *lane, const Update *update);
+
+    // Queues the work, or a recording of earlier work with the same key. NULL if is_host.
+    void (*replay)(Lane *lane, const Replay *replay);
 };
 
 typedef struct {

@@ -10,6 +10,7 @@ typedef enum {
     FAULT_NAN_BOUNDARY,
     FAULT_DESCENDING_BOUNDARY,
     FAULT_BAD_INDEX,
+    FAULT_DOES_NOT_FIT,
     FAULT_BAD_GRADIENT, // its index counts the update's tensors
 } FaultKind;
 

@@ -70,6 +70,7 @@ KERNEL_OBJECTS := $(CUDA_OBJECTS) $(call objects,$(wildcard kernels/cuda/*.cu)) 
 KERNEL_LIBS := -L$(CUDA_HOME)/lib64 -lcudart_static -ldl -lrt
 else
 KERNEL_OBJECTS += $(call objects,kernels/no_cuda.c)
+KERNEL_LIBS := -ldl
 endif
 
 $(BUILD)/generated/cuda_options: FORCE

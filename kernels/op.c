@@ -14,24 +14,24 @@ static Status fail_datatype(const Port *port, const Tensor *input, const char *n
                 datatype_name(input->datatype), needed);
 }
 
-static Status fail_mixed_floats(const char *name, const Tensor *tensor, const Call *call) {
+static Status fail_mixed_types(const char *name, const Tensor *tensor, const char *other_name, const Tensor *other) {
     return fail(STATUS_BAD_DATATYPE,
-                "input \"%s\" is %s and \"%s\" is %s: float inputs must have one type", name,
-                datatype_name(tensor->datatype), call->op->inputs[0].name,
-                datatype_name(call->inputs[0].datatype));
+                "input \"%s\" is %s and \"%s\" is %s: they must have one type", name,
+                datatype_name(tensor->datatype), other_name, datatype_name(other->datatype));
 }
 
 static Status check_datatype(const Call *call, const Port *port, const Tensor *input) {
     const bool is_integer = datatype_is_integer(input->datatype);
-    if (port->kind == PORT_FLAGS || (port->kind != PORT_FLOAT && is_integer)) return STATUS_OK;
+    if (port->kind == PORT_FLAGS || port->kind == PORT_ANY) return STATUS_OK;
+    if (is_integer && port->kind != PORT_FLOAT && port->kind != PORT_ARITHMETIC) return STATUS_OK;
     if (port->kind == PORT_INDEX) return fail_datatype(port, input, "of an integer type");
-    if (!datatype_is_float(input->datatype))
+    if (!datatype_is_float(input->datatype) && (!is_integer || port->kind == PORT_FLOAT))
         return fail_datatype(port, input,
                              port->kind == PORT_FLOAT ? "FP16, BF16, FP32 or FP64"
                                                       : "of a float or an integer type");
-    const bool shares_type = port->kind == PORT_FLOAT || port->kind == PORT_TARGET;
+    const bool shares_type = port->kind != PORT_NUMBER && port->kind != PORT_BOUNDARIES;
     if (shares_type && input->datatype != call->inputs[0].datatype)
-        return fail_mixed_floats(port->name, input, call);
+        return fail_mixed_types(port->name, input, call->op->inputs[0].name, &call->inputs[0]);
     return STATUS_OK;
 }
 
@@ -52,7 +52,10 @@ static Status check_upstream(const Call *call, int index) {
     if (!tensor_is_present(upstream))
         return call->op->is_loss ? STATUS_OK
                                  : fail(STATUS_MISSING_INPUT, "input \"%s\" is missing", name);
-    if (upstream->datatype != output->datatype) return fail_mixed_floats(name, upstream, call);
+    if (!datatype_is_float(output->datatype) || !datatype_is_float(call->inputs[0].datatype))
+        return fail(STATUS_BAD_DATATYPE, "only floats have gradients, and this call has %s to %s",
+                    datatype_name(call->inputs[0].datatype), datatype_name(output->datatype));
+    if (upstream->datatype != output->datatype) return fail_mixed_types(name, upstream, call->op->outputs[index].name, output);
     if (!shape_equal(&upstream->shape, &output->shape))
         return fail(STATUS_SHAPE_MISMATCH, "input \"%s\" has shape %s, and \"%s\" has %s", name,
                     shape_text(&upstream->shape).text, call->op->outputs[index].name,
@@ -87,6 +90,9 @@ Status op_explain_fault(const Op *op, Fault fault) {
     if (fault.kind == FAULT_DESCENDING_BOUNDARY)
         return fail(STATUS_BAD_DATA, "input \"boundaries\": element %zu is below the one before it",
                     fault.index);
+    if (fault.kind == FAULT_DOES_NOT_FIT)
+        return fail(STATUS_BAD_DATA, "input \"x\": element %zu does not fit the integer type",
+                    fault.index);
     const Port *port = op->inputs;
     while (port[1].name && port->kind != PORT_INDEX && port->kind != PORT_TARGET) port++;
     return fail(STATUS_BAD_DATA, "input \"%s\": element %zu is an index out of range", port->name,
@@ -110,7 +116,17 @@ Status op_dimension(const Call *call, int parameter, int *dimension) {
         return fail(STATUS_BAD_PARAMETER, "parameter \"%s\" is %d, and input \"%s\" has shape %s",
                     call->op->parameters[parameter].name, given, call->op->inputs[0].name,
                     shape_text(shape).text);
-    *dimension = given < 0 ? given + rank : given;
+    *dimension = op_checked_dimension(call, parameter);
+    return STATUS_OK;
+}
+
+int op_checked_dimension(const Call *call, int parameter) {
+    const int rank = call->inputs[0].shape.rank;
+    return rank > 0 ? ((int)call->parameters[parameter] + rank) % rank : 0;
+}
+
+Status op_plan_like_input(Call *call) {
+    call->outputs[0] = tensor_like(&call->inputs[0]);
     return STATUS_OK;
 }
 

@@ -16,6 +16,8 @@ typedef enum {
     PORT_NUMBER,     // any number type; INT64 or FP64, as the text needs
     PORT_BOUNDARIES, // the same, but the first input's type if that is a given float type
     PORT_FLAGS,      // any type
+    PORT_ARITHMETIC, // the float or integer type of the first input
+    PORT_ANY,        // any type, for data that is only moved or converted
 } PortKind;
 
 typedef struct {
@@ -32,13 +34,15 @@ typedef enum {
     PARAMETER_INTEGER,
     PARAMETER_FLAG,
     PARAMETER_CHOICE,
+    PARAMETER_DATATYPE,
+    PARAMETER_SHAPE, // a pattern, held in the call's `pattern`
 } ParameterKind;
 
 // Every value is held as a double; a choice as its index.
 typedef struct {
     const char *name;
     ParameterKind kind;
-    double fallback; // NaN: the caller must give it
+    double fallback; // NaN: the caller must give it; infinity: it has no value unless given
     double lowest;
     double highest;
     const char *const *choices; // ends in NULL
@@ -66,6 +70,7 @@ typedef struct {
     const Backend *backend;
     Tensor inputs[MAX_INPUTS];
     double parameters[MAX_PARAMETERS];
+    Shape pattern;
     bool backward;
     unsigned wanted; // bit i: the gradient of input i
     // An absent one counts as 0. If a loss has none at all, that of its first output is 1.
@@ -112,6 +117,10 @@ Status op_explain_fault(const Op *op, Fault fault);
 Status op_check_same_shape(const Call *call, int input, int other);
 // Reads a `dim` parameter, which may count from the end.
 Status op_dimension(const Call *call, int parameter, int *dimension);
+// The same, once that has accepted it.
+int op_checked_dimension(const Call *call, int parameter);
+// The shape rule of an op whose output is like its first input.
+Status op_plan_like_input(Call *call);
 // A map over the first input's type and shape, with the call's parameters.
 Map op_map(const Call *call, const Formula *formula);
 

@@ -24,6 +24,15 @@ Status shape_append(Shape *shape, int64_t dimension);
 // Reads "2,3". The empty string is a scalar.
 Status shape_parse(const char *text, Shape *shape);
 
+// A pattern is a shape that may have free dimensions, written -1.
+#define FREE_DIMENSION SIZE_MAX
+
+Status pattern_append(Shape *pattern, int64_t dimension);
+Status pattern_parse(const char *text, Shape *pattern);
+bool pattern_matches(const Shape *pattern, const Shape *shape);
+// The shape with `count` elements, for a pattern with one free dimension at most.
+Status pattern_fit(const Shape *pattern, size_t count, Shape *shape);
+
 // The vector that `bytes` hold, and whether they are what a shape needs.
 Status shape_from_bytes(size_t bytes, Datatype datatype, Shape *shape);
 Status shape_check_bytes(const Shape *shape, Datatype datatype, size_t bytes);

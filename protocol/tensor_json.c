@@ -54,6 +54,17 @@ Status tensor_json_parse(const JsonDocument *document, json_t *node, TensorJson 
     return data ? parse_data(document, data, tensor) : STATUS_OK;
 }
 
+Status pattern_from_json(const JsonDocument *document, const json_t *node, Shape *pattern) {
+    if (json_is_string(node)) return pattern_parse(json_string_value(node), pattern);
+    int64_t dims[MAX_RANK];
+    size_t rank = 0;
+    *pattern = (Shape){0};
+    if (json_document_numbers(document, node, DATATYPE_INT64, dims, MAX_RANK, &rank) != STATUS_OK)
+        return fail(STATUS_BAD_SHAPE, "a shape must list up to %d whole numbers", MAX_RANK);
+    for (size_t i = 0; i < rank; i++) TRY(pattern_append(pattern, dims[i]));
+    return STATUS_OK;
+}
+
 void tensor_json_describe(Text *text, const char *name, Datatype datatype, const Shape *shape) {
     text_append_string(text, "\"name\":");
     text_append_quoted(text, name);

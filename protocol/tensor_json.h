@@ -15,5 +15,8 @@ typedef struct {
 // agree with. An object's other keys are the caller's to check.
 Status tensor_json_parse(const JsonDocument *document, json_t *node, TensorJson *tensor);
 
+// A list such as [2,-1], or the string "2,-1".
+Status pattern_from_json(const JsonDocument *document, const json_t *node, Shape *pattern);
+
 // Appends `"name":…,"datatype":…,"shape":[…]`, which every description of a tensor begins with.
 void tensor_json_describe(Text *text, const char *name, Datatype datatype, const Shape *shape);

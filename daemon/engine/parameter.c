@@ -2,8 +2,10 @@
 
 #include "protocol/element.h"
 #include "protocol/name.h"
+#include "protocol/tensor_json.h"
 
 #include <math.h>
+#include <string.h>
 #include <strings.h>
 
 static Status read_choice(const Parameter *parameter, const json_t *node, double *value) {
@@ -17,6 +19,14 @@ static Status read_choice(const Parameter *parameter, const json_t *node, double
     for (int i = 0; parameter->choices[i]; i++) name_list_add(&known, parameter->choices[i]);
     if (!given) return fail(STATUS_BAD_PARAMETER, "it must be one of the strings %s", known.text);
     return fail_unknown(STATUS_BAD_PARAMETER, "value", given, &known);
+}
+
+static Status read_datatype(const json_t *node, double *value) {
+    Datatype datatype = DATATYPE_NONE;
+    if (!json_is_string(node)) return fail(STATUS_BAD_PARAMETER, "it must be a string such as FP32");
+    TRY(datatype_parse(json_string_value(node), &datatype));
+    *value = datatype;
+    return STATUS_OK;
 }
 
 static Status check_range(const Parameter *parameter, double value) {
@@ -37,6 +47,8 @@ static Status read_value(const Parameter *parameter, const JsonDocument *documen
     int64_t integer = 0;
     switch (parameter->kind) {
     case PARAMETER_CHOICE: return read_choice(parameter, node, value);
+    case PARAMETER_DATATYPE: return read_datatype(node, value);
+    case PARAMETER_SHAPE: *value = 0; return STATUS_OK;
     case PARAMETER_FLAG:
         TRY(json_document_scalar(document, node, DATATYPE_BOOL, &flag));
         *value = flag;
@@ -56,11 +68,35 @@ Status parameter_read(const Parameter *parameter, const char *kind, const JsonDo
     return status_about(STATUS_BAD_PARAMETER, kind, parameter->name);
 }
 
+static Status read_into_call(Call *call, int index, const JsonDocument *document, const json_t *node) {
+    const Parameter *parameter = &call->op->parameters[index];
+    TRY(parameter_read(parameter, "parameter", document, node, &call->parameters[index]));
+    if (parameter->kind != PARAMETER_SHAPE || pattern_from_json(document, node, &call->pattern) == STATUS_OK)
+        return STATUS_OK;
+    return status_about(STATUS_BAD_PARAMETER, "parameter", parameter->name);
+}
+
+static Status read_named(Call *call, const JsonDocument *document, const char *key, const json_t *node) {
+    const Parameter *parameters = call->op->parameters;
+    for (int i = 0; parameters[i].name; i++)
+        if (strcmp(parameters[i].name, key) == 0) return read_into_call(call, i, document, node);
+    NameList known = {0};
+    for (int i = 0; parameters[i].name; i++) name_list_add(&known, parameters[i].name);
+    return fail_unknown(STATUS_BAD_PARAMETER, "parameter", key, &known);
+}
+
+Status parameters_read(Call *call, Parameters given) {
+    const char *key = NULL;
+    json_t *node = NULL;
+    json_object_foreach(given.object, key, node) TRY(read_named(call, given.document, key, node));
+    return STATUS_OK;
+}
+
 void parameter_print(Text *text, const Parameter *parameter, double value) {
     switch (parameter->kind) {
     case PARAMETER_CHOICE: text_append_quoted(text, parameter->choices[(int)value]); break;
     case PARAMETER_FLAG: text_append_string(text, value != 0 ? "true" : "false"); break;
     case PARAMETER_INTEGER: text_printf(text, "%.0f", value); break;
-    case PARAMETER_REAL: elements_print(text, DATATYPE_FP64, &value, 1); break;
+    default: elements_print(text, DATATYPE_FP64, &value, 1);
     }
 }

@@ -5,6 +5,14 @@
 #include "protocol/json_document.h"
 #include "protocol/text.h"
 
+// An object of parameters, or NULL, and the document that holds its numbers.
+typedef struct {
+    const JsonDocument *document;
+    json_t *object;
+} Parameters;
+
+Status parameters_read(Call *call, Parameters given);
+
 // `kind` is what to call it in an error.
 Status parameter_read(const Parameter *parameter, const char *kind, const JsonDocument *document,
                       const json_t *node, double *value);

@@ -188,6 +188,9 @@ static const Backend functions = {
     .advantages = cpu_advantages,
     .quantiles_scratch = cpu_quantiles_scratch,
     .quantiles = cpu_quantiles,
+    .tasks = cpu_tasks,
+    .plan_product = cpu_plan_product,
+    .product = cpu_product,
     .update = cpu_update,
 };
 
@@ -198,6 +201,8 @@ Status cpu_backend_open(const CpuOptions *options, Backend **backend) {
     opened.base.memory_bytes = usable_memory();
     snprintf(opened.base.description, sizeof opened.base.description, "%s, %u threads",
              target_names[opened.target], threads);
+    // OpenBLAS reads this when it is loaded. There are no other threads yet.
+    setenv("OPENBLAS_NUM_THREADS", "1", 1); // NOLINT(concurrency-mt-unsafe)
     // malloc is this back end's pool: it keeps freed blocks until trim().
     mallopt(M_MMAP_THRESHOLD, MALLOC_POOL_LIMIT);
     mallopt(M_TRIM_THRESHOLD, 4 * MALLOC_POOL_LIMIT);

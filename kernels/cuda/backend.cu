@@ -68,7 +68,11 @@ static void set_functions(Backend *backend) {
     backend->advantages = cuda_advantages;
     backend->quantiles_scratch = cuda_quantiles_scratch;
     backend->quantiles = cuda_quantiles;
+    backend->tasks = cuda_tasks;
+    backend->plan_product = cuda_plan_product;
+    backend->product = cuda_product;
     backend->update = cuda_update;
+    backend->replay = cuda_replay;
 }
 
 static Status check_present(int device) {

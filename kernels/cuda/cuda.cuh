@@ -51,6 +51,15 @@ struct LaneSignals {
     volatile uint32_t has_fault;
 };
 
+constexpr size_t MAX_RECORDINGS = 16;
+
+struct Recording {
+    void *key;
+    size_t key_bytes;
+    uint64_t runs;
+    cudaGraphExec_t graph;
+};
+
 struct CudaLane {
     Lane base;
     cudaStream_t stream;
@@ -60,6 +69,7 @@ struct CudaLane {
     uint32_t finishes;
     size_t staged_bytes; // of tables that queued work has yet to read
     cudaError_t error;   // the first since the last finish()
+    Recording recordings[MAX_RECORDINGS];
 };
 
 static inline CudaLane *cuda_lane(Lane *lane) {
@@ -148,6 +158,8 @@ static inline Faults faults_of(Lane *lane) {
 Status cuda_open_lane(Backend *backend, LaneKind kind, Lane **lane);
 void cuda_close_lane(Lane *lane);
 Status cuda_finish(Lane *lane);
+void cuda_replay(Lane *lane, const Replay *replay);
+void cuda_forget_recordings(Lane *lane);
 
 Status cuda_open_pool(CudaBackend *cuda);
 Status cuda_allocate(Backend *backend, size_t bytes, void **memory);
@@ -178,4 +190,7 @@ void cuda_class_loss(Lane *lane, const ClassLoss *loss);
 void cuda_advantages(Lane *lane, const Advantages *advantages);
 size_t cuda_quantiles_scratch(size_t count, Datatype datatype);
 void cuda_quantiles(Lane *lane, const Quantiles *quantiles);
+void cuda_tasks(Lane *lane, const Tasks *tasks);
+Status cuda_plan_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
+void cuda_product(Lane *lane, const Product *product);
 void cuda_update(Lane *lane, const Update *update);

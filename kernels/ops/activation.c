@@ -2,11 +2,6 @@
 
 enum { X, LEARNED = CHANNEL_INPUT };
 
-Status activation_plan(Call *call) {
-    call->outputs[0] = tensor_like(&call->inputs[X]);
-    return STATUS_OK;
-}
-
 void activation_launch_formula(Lane *lane, const Call *call, const Formula *formula) {
     Map map = op_map(call, formula);
     map.inputs[0] = map_operand(&call->inputs[X], &map.shape);
@@ -22,9 +17,7 @@ void activation_launch(Lane *lane, const Call *call) {
 }
 
 Axis activation_axis(const Call *call, int parameter) {
-    const Shape *shape = &call->inputs[X].shape;
-    const int given = (int)call->parameters[parameter];
-    return axis_of(shape, shape->rank > 0 ? (given + shape->rank) % shape->rank : 0);
+    return axis_of(&call->inputs[X].shape, op_checked_dimension(call, parameter));
 }
 
 static bool has_channels(const Call *call) {
@@ -48,7 +41,7 @@ Status channel_activation_plan(Call *call) {
                     shape_text(&x->shape).text);
     if (tensor_is_present(&call->gradients[LEARNED]))
         call->scratch_bytes = call->backend->channel_sum_scratch(channels_of(call), x->datatype);
-    return activation_plan(call);
+    return op_plan_like_input(call);
 }
 
 static Map channel_map(const Call *call, const Formula *formula) {

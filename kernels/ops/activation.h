@@ -35,7 +35,7 @@
     ACTIVATION_KERNELS(op, value, slope);                                                          \
     ACTIVATION_ROW(op, text, check, activation_launch, __VA_ARGS__)
 
-#define ACTIVATION(op, text, ...) CHECKED_ACTIVATION(op, text, activation_plan, __VA_ARGS__)
+#define ACTIVATION(op, text, ...) CHECKED_ACTIVATION(op, text, op_plan_like_input, __VA_ARGS__)
 
 // An activation with a learned value for each channel. Its file defines
 //
@@ -65,7 +65,6 @@
         .parameters = {__VA_ARGS__})
 
 #ifdef OP_ROW
-Status activation_plan(Call *call);
 void activation_launch(Lane *lane, const Call *call);
 void activation_launch_formula(Lane *lane, const Call *call, const Formula *formula);
 // x around the dimension that a parameter names, once op_dimension() has accepted it.

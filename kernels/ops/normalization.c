@@ -5,7 +5,7 @@ enum { DIM };
 Status normalization_plan(Call *call) {
     int dimension = 0;
     TRY(op_dimension(call, DIM, &dimension));
-    return activation_plan(call);
+    return op_plan_like_input(call);
 }
 
 void normalization_launch(Lane *lane, const Call *call, bool logarithm) {

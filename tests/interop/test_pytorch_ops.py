@@ -65,6 +65,8 @@ def test_op_matches_pytorch(client, name):
         ("cross_entropy", "y_true", [0, 3], {"y_pred": torch.zeros(2, 3)}),
         ("cross_entropy_grad", "y_true", [0, -1], {"y_pred": torch.zeros(2, 3)}),
         ("nll_loss_grad", "y_true", [0, 2**40], {"y_pred": torch.zeros(2, 3)}),
+        ("gather", "index", [0, 5], {"x": torch.zeros(5)}),
+        ("index_select_grad", "index", [0, -1], {"x": torch.zeros(5), "grad_y": torch.zeros(2)}),
         ("histogram", "boundaries", [2.0, 1.0], {"x": torch.zeros(5)}),
         ("digitize", "boundaries", [0, torch.nan], {"x": torch.zeros(5)}),
     ],

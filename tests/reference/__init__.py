@@ -1,9 +1,6 @@
 """What every op should give, by PyTorch and NumPy in float64, and the cases to ask it for."""
 
-from . import activations, classification, digitization, losses, optimization, policy
+from . import activations, classification, digitization, losses, optimization, policy, programs
 
-REFERENCES = {
-    name: reference
-    for family in (activations, classification, digitization, losses, optimization, policy)
-    for name, reference in family.REFERENCES.items()
-}
+FAMILIES = (activations, classification, digitization, losses, optimization, policy, programs)
+REFERENCES = {name: each for family in FAMILIES for name, each in family.REFERENCES.items()}

@@ -80,7 +80,7 @@ class Expected:
 
 def expected(value, scale=None, unspecified=None):
     value = value.detach()
-    magnitude = value.abs().double().nan_to_num(0, posinf=0)
+    magnitude = value.double().abs().nan_to_num(0, posinf=0)
     if scale is not None:
         magnitude = magnitude.fmax(torch.as_tensor(scale).detach())
     if unspecified is not None:

@@ -44,6 +44,23 @@ void set_choice(Call *call, const char *name, const char *choice) {
     set_parameter(call, name, choice_index(call->op, name, choice));
 }
 
+void set_parameter_text(Call *call, const char *name, const char *text) {
+    const int index = parameter_index(call->op, name);
+    Datatype datatype = DATATYPE_NONE;
+    switch (call->op->parameters[index].kind) {
+    case PARAMETER_CHOICE: set_choice(call, name, text); break;
+    case PARAMETER_SHAPE:
+        expect_ok(pattern_parse(text, &call->pattern));
+        call->parameters[index] = 0;
+        break;
+    case PARAMETER_DATATYPE:
+        expect_ok(datatype_parse(text, &datatype));
+        call->parameters[index] = datatype;
+        break;
+    default: call->parameters[index] = strtod(text, NULL);
+    }
+}
+
 bool has_choice(const Call *call, const char *name, const char *choice) {
     return parameter_of(call, name) == choice_index(call->op, name, choice);
 }

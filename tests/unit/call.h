@@ -10,6 +10,7 @@ Call backward_call(const char *op);
 void set_parameter(Call *call, const char *name, double value);
 void set_choice(Call *call, const char *name, const char *choice);
 double parameter_of(const Call *call, const char *name);
+void set_parameter_text(Call *call, const char *name, const char *text);
 bool has_choice(const Call *call, const char *name, const char *choice);
 
 // Describes the case, and gives the outputs, gradients and scratch poisoned memory.

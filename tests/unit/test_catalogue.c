@@ -64,12 +64,7 @@ static void expect_result(const Run *run, const char *name, const Tensor *result
 
 static void set_parameters(Call *call, const VectorCase *given) {
     for (size_t i = 0; i < given->parameter_count; i++) {
-        char *end = NULL;
-        const double number = strtod(given->parameters[i].value, &end);
-        if (*end == '\0')
-            set_parameter(call, given->parameters[i].name, number);
-        else
-            set_choice(call, given->parameters[i].name, given->parameters[i].value);
+        set_parameter_text(call, given->parameters[i].name, given->parameters[i].value);
     }
 }
 
@@ -90,7 +85,8 @@ static void check_call(const Run *run, Call call) {
 
 static void check_run(const Op *op, Run run) {
     check_call(&run, forward_call(op->name));
-    if (op->backward) check_call(&run, backward_call(op->name));
+    const bool has_upstream = find_vector(&run.given->inputs, op->outputs[0].gradient);
+    if (op->is_loss || has_upstream) check_call(&run, backward_call(op->name));
 }
 
 static void check_case(const Op *op, const VectorCase *given, Datatype datatype) {

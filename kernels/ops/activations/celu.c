@@ -15,7 +15,7 @@ FORMULA real slope(real x, const real *p) {
 static Status plan(Call *call) {
     if (call->parameters[ALPHA] == 0)
         return fail(STATUS_BAD_PARAMETER, "parameter \"alpha\" must not be 0");
-    return activation_plan(call);
+    return op_plan_like_input(call);
 }
 #endif
 

@@ -69,5 +69,5 @@ static void launch(Lane *lane, const Call *call) {
 }
 #endif
 
-ACTIVATION_ROW(gelu, "x times the normal distribution's mass below x", activation_plan, launch,
+ACTIVATION_ROW(gelu, "x times the normal distribution's mass below x", op_plan_like_input, launch,
                CHOICE_PARAMETER("approximate", 0, approximations));

@@ -16,7 +16,7 @@ static Status plan(Call *call) {
     if (p[MIN_VAL] > p[MAX_VAL])
         return fail(STATUS_BAD_PARAMETER, "parameter \"min_val\" (%g) is above \"max_val\" (%g)",
                     p[MIN_VAL], p[MAX_VAL]);
-    return activation_plan(call);
+    return op_plan_like_input(call);
 }
 #endif
 

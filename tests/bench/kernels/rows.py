@@ -30,6 +30,8 @@ PARAMETERS = {"threshold": {"threshold": 0.1, "value": 20.0}}
 ALONG_ROWS = ("softmax", "log_softmax", "cross_entropy")
 # These are not one pass over their data, and have no form that torch.compile takes whole.
 IRREGULAR = ("histogram", "quantile_boundaries", "gae")
+# The benchmark of programs covers these.
+FOR_PROGRAMS = "add argmax cast detach gather index_select linear mean mul reshape scale".split()
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,6 @@ def select_rows(selection: Selection) -> list[Row]:
     ops = op_table()
     rows = list(core_rows(ops, selection))
     for op in ops.values():
-        if op.name != "digitize":
+        if op.name != "digitize" and op.name not in FOR_PROGRAMS:
             rows += catalogue_rows(op, selection)
     return [row for row in rows if re.search(selection.pattern, row.name)]

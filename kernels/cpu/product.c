@@ -1,0 +1,111 @@
+// Products by OpenBLAS. It runs on one thread, and ours take tiles whose sizes follow from the
+// shapes, so that the result does not depend on how many threads there are.
+#include "kernels/cpu/cpu.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <string.h>
+
+#define LIBRARY "libopenblas.so.0"
+
+enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112, TILE = 512 };
+
+// cblas_sgemm and cblas_dgemm.
+#define GEMM(name, number)                                                                         \
+    void (*name)(int, int, int, int, int, int, number, const void *, int, const void *, int,       \
+                 number, void *, int)
+
+static struct {
+    GEMM(single, float);
+    GEMM(wide, double);
+} blas;
+
+static void load_blas(void) {
+    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    if (!library) return;
+    *(void **)&blas.single = dlsym(library, "cblas_sgemm");
+    *(void **)&blas.wide = dlsym(library, "cblas_dgemm");
+}
+
+// A half type's factors and result are widened into the scratch.
+static size_t widened_bytes(size_t rows, size_t columns) {
+    return round_up(rows * columns * sizeof(float), DEVICE_ALIGNMENT);
+}
+
+Status cpu_plan_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
+    (void)backend;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_blas);
+    if (!blas.single || !blas.wide)
+        return fail(STATUS_UNSUPPORTED, "products need OpenBLAS (" LIBRARY "), which is not installed");
+    const size_t rows = product->rows;
+    const size_t columns = product->columns;
+    if (max_size(max_size(rows, columns), product->depth) > INT_MAX)
+        return fail(STATUS_UNSUPPORTED, "OpenBLAS takes no dimension of 2^31 or more");
+    const size_t bytes = widened_bytes(rows, product->depth) + widened_bytes(product->depth, columns) +
+                         widened_bytes(1, columns) + widened_bytes(rows, columns);
+    if (datatype_is_half(product->datatype)) *scratch_bytes = max_size(*scratch_bytes, bytes);
+    return STATUS_OK;
+}
+
+static void multiply_tile(void *context, size_t tile) {
+    const Product *p = context;
+    const size_t size = datatype_size(p->datatype);
+    const size_t row = tile / divide_up(p->columns, TILE) * TILE;
+    const size_t column = tile % divide_up(p->columns, TILE) * TILE;
+    const size_t rows = min_size(TILE, p->rows - row);
+    const size_t columns = min_size(TILE, p->columns - column);
+    char *result = (char *)p->result + (row * p->columns + column) * size;
+    for (size_t i = 0; p->bias && i < rows; i++)
+        memcpy(result + i * p->columns * size, (const char *)p->bias + column * size, columns * size);
+
+    const char *left = (const char *)p->left + row * (p->left_transposed ? 1 : p->depth) * size;
+    const char *right = (const char *)p->right + column * (p->right_transposed ? p->depth : 1) * size;
+    const int left_stride = (int)max_size(p->left_transposed ? p->rows : p->depth, 1);
+    const int right_stride = (int)max_size(p->right_transposed ? p->depth : p->columns, 1);
+    const int left_form = p->left_transposed ? TRANSPOSED : AS_STORED;
+    const int right_form = p->right_transposed ? TRANSPOSED : AS_STORED;
+    if (p->datatype == DATATYPE_FP64)
+        blas.wide(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)p->depth, 1, left,
+                  left_stride, right, right_stride, p->bias ? 1 : 0, result, (int)p->columns);
+    else
+        blas.single(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)p->depth, 1, left,
+                    left_stride, right, right_stride, p->bias ? 1 : 0, result, (int)p->columns);
+}
+
+static void multiply(Lane *lane, Product product) {
+    workers_run(cpu_of(lane)->workers, multiply_tile, &product,
+                divide_up(product.rows, TILE) * divide_up(product.columns, TILE));
+}
+
+static void convert(Lane *lane, Tensor from, Tensor to, size_t count) {
+    cpu_tasks(lane, &(Tasks){TASKS_CONVERT, count, .x = from, .result = to});
+}
+
+// Advances the product's scratch past the copy.
+static const void *widen(Lane *lane, Product *product, const void *halves, size_t rows, size_t columns) {
+    char *floats = product->scratch;
+    convert(lane, (Tensor){(void *)halves, product->datatype}, (Tensor){floats, DATATYPE_FP32}, rows * columns);
+    product->scratch = floats + widened_bytes(rows, columns);
+    return floats;
+}
+
+static void multiply_halves(Lane *lane, const Product *product) {
+    Product wide = *product;
+    wide.left = widen(lane, &wide, wide.left, wide.rows, wide.depth);
+    wide.right = widen(lane, &wide, wide.right, wide.depth, wide.columns);
+    if (wide.bias) wide.bias = widen(lane, &wide, wide.bias, 1, wide.columns);
+    wide.result = wide.scratch;
+    wide.datatype = DATATYPE_FP32;
+    multiply(lane, wide);
+    convert(lane, (Tensor){wide.result, DATATYPE_FP32}, (Tensor){product->result, product->datatype},
+            wide.rows * wide.columns);
+}
+
+void cpu_product(Lane *lane, const Product *product) {
+    if (datatype_is_half(product->datatype))
+        multiply_halves(lane, product);
+    else
+        multiply(lane, *product);
+}

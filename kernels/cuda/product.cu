@@ -1,0 +1,166 @@
+// Products by cuBLASLt, which is loaded on first use. It sees matrices by columns, so it is asked
+// for the transposed result: right' * left'.
+#include "kernels/cuda/cuda.cuh"
+
+#include <cublasLt.h>
+#include <dlfcn.h>
+#include <utility>
+
+#define TEXT(number) #number
+#define LIBRARY_OF(version) "libcublasLt.so." TEXT(version)
+#define LIBRARY LIBRARY_OF(CUBLAS_VER_MAJOR)
+
+#define FUNCTIONS(X)                                                                               \
+    X(Create) X(Matmul) X(MatmulAlgoGetHeuristic) X(MatmulDescInit_internal)                       \
+    X(MatmulDescSetAttribute) X(MatmulPreferenceInit_internal) X(MatmulPreferenceSetAttribute)     \
+    X(MatrixLayoutInit_internal)
+
+namespace {
+
+struct Blas {
+#define DECLARE(name) decltype(&cublasLt##name) name;
+    FUNCTIONS(DECLARE)
+    cublasLtHandle_t handle; // NULL: it could not be loaded
+};
+
+Blas load_blas() {
+    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    if (!library) library = dlopen("/usr/local/cuda/lib64/" LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    Blas blas = {};
+    bool is_whole = library != nullptr;
+#define FIND(name)                                                                                 \
+    is_whole = is_whole && (blas.name = reinterpret_cast<decltype(blas.name)>(                     \
+                                dlsym(library, "cublasLt" #name))) != nullptr;
+    FUNCTIONS(FIND)
+    if (is_whole && blas.Create(&blas.handle) != CUBLAS_STATUS_SUCCESS) blas.handle = nullptr;
+    return blas;
+}
+
+const Blas &blas() {
+    static const Blas loaded = load_blas();
+    return loaded;
+}
+
+size_t workspace_bytes(const Product &product) {
+    constexpr size_t MOST = 32 << 20;
+    const size_t elements = (product.rows + product.columns) * product.depth + product.rows * product.columns;
+    return min_size(round_up(elements * sizeof(float), 4096), MOST);
+}
+
+// No more than packed inputs have, so that the choice of kernel does not follow the allocator.
+constexpr uint32_t USUAL_ALIGNMENT = 16;
+
+uint32_t alignment_of(const void *data) {
+    const uintptr_t bits = reinterpret_cast<uintptr_t>(data) | USUAL_ALIGNMENT;
+    return static_cast<uint32_t>(bits & (0 - bits));
+}
+
+cudaDataType_t library_type(Datatype datatype) {
+    if (datatype_is_half(datatype)) return datatype == DATATYPE_FP16 ? CUDA_R_16F : CUDA_R_16BF;
+    return datatype == DATATYPE_FP64 ? CUDA_R_64F : CUDA_R_32F;
+}
+
+struct Plan {
+    cublasLtMatmulDescOpaque_t operation;
+    cublasLtMatrixLayoutOpaque_t first;
+    cublasLtMatrixLayoutOpaque_t second;
+    cublasLtMatrixLayoutOpaque_t result;
+    cublasLtMatmulHeuristicResult_t choice;
+
+    template <typename Value>
+    void set(cublasLtMatmulDescAttributes_t attribute, const Value &value) {
+        blas().MatmulDescSetAttribute(&operation, attribute, static_cast<const void *>(&value), sizeof value);
+    }
+};
+
+void lay_out(cublasLtMatrixLayout_t layout, Datatype datatype, size_t rows, size_t columns, bool transposed) {
+    if (transposed) std::swap(rows, columns);
+    blas().MatrixLayoutInit_internal(layout, sizeof *layout, library_type(datatype), rows, columns,
+                                     static_cast<int64_t>(rows));
+}
+
+void describe(Plan *plan, const Product &product) {
+    cublasComputeType_t arithmetic = CUBLAS_COMPUTE_32F;
+    if (product.datatype == DATATYPE_FP64) arithmetic = CUBLAS_COMPUTE_64F;
+    if (product.datatype == DATATYPE_FP32 && product.tf32) arithmetic = CUBLAS_COMPUTE_32F_FAST_TF32;
+    blas().MatmulDescInit_internal(&plan->operation, sizeof plan->operation, arithmetic,
+                                   library_type(datatype_computed(product.datatype)));
+    plan->set(CUBLASLT_MATMUL_DESC_TRANSA, product.right_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    plan->set(CUBLASLT_MATMUL_DESC_TRANSB, product.left_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    if (product.bias) {
+        plan->set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+        plan->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
+    }
+    lay_out(&plan->first, product.datatype, product.columns, product.depth, product.right_transposed);
+    lay_out(&plan->second, product.datatype, product.depth, product.rows, product.left_transposed);
+    lay_out(&plan->result, product.datatype, product.columns, product.rows, false);
+}
+
+bool find_kernel(Plan *plan, const Product &product) {
+    describe(plan, product);
+    cublasLtMatmulPreferenceOpaque_t preference;
+    blas().MatmulPreferenceInit_internal(&preference, sizeof preference);
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+        blas().MatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value);
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes(product));
+    // The other ways to split a long sum round its parts to the result's type.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product.right));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(product.left));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(product.result));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.result));
+    int found = 0;
+    blas().MatmulAlgoGetHeuristic(blas().handle, &plan->operation, &plan->first, &plan->second,
+                                  &plan->result, &plan->result, &preference, 1, &plan->choice, &found);
+    return found > 0;
+}
+
+// False if the library has no kernel for it.
+bool multiply(Lane *lane, const Product &product, bool adds_to_result) {
+    Plan plan;
+    cudaStream_t stream = cuda_stream(lane);
+    if (!find_kernel(&plan, product)) return false;
+    const float singles[] = {0, 1};
+    const double wides[] = {0, 1};
+    const auto factor = [&](bool one) -> const void * {
+        if (product.datatype == DATATYPE_FP64) return &wides[one];
+        return &singles[one];
+    };
+    return blas().Matmul(blas().handle, &plan.operation, factor(true), product.right, &plan.first,
+                         product.left, &plan.second, factor(adds_to_result), product.result,
+                         &plan.result, product.result, &plan.result, &plan.choice.algo,
+                         product.scratch, workspace_bytes(product), stream) == CUBLAS_STATUS_SUCCESS;
+}
+
+} // namespace
+
+Status cuda_plan_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
+    cuda_enter(const_cast<Backend *>(backend));
+    if (!blas().handle)
+        return fail(STATUS_UNSUPPORTED, "products need cuBLAS (" LIBRARY "), which cannot be loaded");
+    if (max_size(max_size(product->rows, product->columns), product->depth) > INT32_MAX)
+        return fail(STATUS_UNSUPPORTED, "cuBLAS takes no dimension of 2^31 or more");
+    *scratch_bytes = max_size(*scratch_bytes, workspace_bytes(*product));
+    return STATUS_OK;
+}
+
+void cuda_product(Lane *lane, const Product *product) {
+    const Tensor result = {product->result, product->datatype, shape_vector(product->rows * product->columns)};
+    if (tensor_count(&result) == 0 || cuda_lane(lane)->error != cudaSuccess) return;
+    const bool can_fuse_bias = product->datatype != DATATYPE_FP64 && alignment_of(product->bias) == USUAL_ALIGNMENT;
+    if (product->depth > 0 && (!product->bias || can_fuse_bias) && multiply(lane, *product, false)) return;
+
+    const uint64_t zero = 0;
+    Tasks spreading = {TASKS_REPEAT, tensor_count(&result)};
+    spreading.x = {const_cast<void *>(product->bias), product->datatype};
+    spreading.result = result;
+    spreading.axis.length = product->columns;
+    if (product->bias)
+        cuda_tasks(lane, &spreading);
+    else
+        cuda_fill(lane, &result, &zero);
+    Product rest = *product;
+    rest.bias = nullptr;
+    if (rest.depth > 0 && !multiply(lane, rest, true)) cuda_note(lane, cudaErrorNotSupported);
+}

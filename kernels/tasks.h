@@ -1,0 +1,33 @@
+// Work on tensors of any type, as independent tasks that are written once for both back ends (see
+// ops/task_formulas.h). What is limited by arithmetic or is hot in training is a map instead.
+#pragma once
+
+#include "kernels/tensor.h"
+
+// Unless it says otherwise, each kind has a task for each element of `result`.
+typedef enum {
+    TASKS_CONVERT,
+    TASKS_REPEAT, // `x` over and over
+    TASKS_ADD_INTEGERS,
+    TASKS_MULTIPLY_INTEGERS,
+    TASKS_GATHER,
+    // Adds `x` to the FP64 `result`, where a gather took it from. A task takes one line of `x` along
+    // the dimension, and those of its indices that leave one remainder by `parts`.
+    TASKS_SCATTER,
+    TASKS_FIND_PEAKS,   // the position of the largest of every `parts`-th element of a row
+    TASKS_CHOOSE_PEAKS, // the best of those positions, which are `other`
+} TaskKind;
+
+typedef struct {
+    TaskKind kind;
+    size_t count;
+    size_t effort; // roughly, the elements that each one visits
+    Tensor x;
+    Tensor other; // the second operand, or the indices
+    Tensor result;
+    int dimension;
+    Axis axis;       // around that dimension, of the tensor that is indexed
+    Axis index_axis; // and of the one that is gathered into
+    bool selects;    // the indices are one vector for all lines
+    size_t parts;
+} Tasks;
