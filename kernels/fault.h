@@ -22,7 +22,7 @@ typedef struct {
 
 #define NO_FAULT UINT64_MAX
 
-enum { FAULT_KIND_BITS = 4, FAULT_INDEX_BITS = 47, MAX_STEPS = 4096 };
+enum { FAULT_KIND_BITS = 4, FAULT_INDEX_BITS = 47 };
 
 HOST_DEVICE uint64_t fault_word(unsigned step, size_t index, FaultKind kind) {
     return ((uint64_t)step << FAULT_INDEX_BITS | index) << FAULT_KIND_BITS | (uint64_t)kind;

@@ -1,4 +1,5 @@
-// A fixed set of lanes, each leased to one thread at a time.
+// A fixed set of lanes, each leased to one thread at a time. Those who wait are served in turn, so
+// a thread that returns its lane and asks again cannot keep them out.
 #pragma once
 
 #include "kernels/backend.h"
@@ -7,9 +8,11 @@
 
 enum { MAX_POOL_LANES = 64 };
 
+typedef struct LaneWaiter LaneWaiter;
+
 typedef struct {
     pthread_mutex_t mutex;
-    pthread_cond_t returned;
+    LaneWaiter *waiters;
     Lane *idle[MAX_POOL_LANES];
     size_t idle_count;
 } LanePool;

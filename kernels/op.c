@@ -14,10 +14,10 @@ static Status fail_datatype(const Port *port, const Tensor *input, const char *n
                 datatype_name(input->datatype), needed);
 }
 
-static Status fail_mixed_types(const char *name, const Tensor *tensor, const char *other_name, const Tensor *other) {
-    return fail(STATUS_BAD_DATATYPE,
-                "input \"%s\" is %s and \"%s\" is %s: they must have one type", name,
-                datatype_name(tensor->datatype), other_name, datatype_name(other->datatype));
+static Status fail_mixed_types(const char *name, const Tensor *tensor, const char *other_name,
+                               const Tensor *other) {
+    return fail(STATUS_BAD_DATATYPE, "input \"%s\" is %s and \"%s\" is %s: they must have one type",
+                name, datatype_name(tensor->datatype), other_name, datatype_name(other->datatype));
 }
 
 static Status check_datatype(const Call *call, const Port *port, const Tensor *input) {
@@ -55,7 +55,8 @@ static Status check_upstream(const Call *call, int index) {
     if (!datatype_is_float(output->datatype) || !datatype_is_float(call->inputs[0].datatype))
         return fail(STATUS_BAD_DATATYPE, "only floats have gradients, and this call has %s to %s",
                     datatype_name(call->inputs[0].datatype), datatype_name(output->datatype));
-    if (upstream->datatype != output->datatype) return fail_mixed_types(name, upstream, call->op->outputs[index].name, output);
+    if (upstream->datatype != output->datatype)
+        return fail_mixed_types(name, upstream, call->op->outputs[index].name, output);
     if (!shape_equal(&upstream->shape, &output->shape))
         return fail(STATUS_SHAPE_MISMATCH, "input \"%s\" has shape %s, and \"%s\" has %s", name,
                     shape_text(&upstream->shape).text, call->op->outputs[index].name,

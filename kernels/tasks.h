@@ -11,8 +11,8 @@ typedef enum {
     TASKS_ADD_INTEGERS,
     TASKS_MULTIPLY_INTEGERS,
     TASKS_GATHER,
-    // Adds `x` to the FP64 `result`, where a gather took it from. A task takes one line of `x` along
-    // the dimension, and those of its indices that leave one remainder by `parts`.
+    // Adds `x` to the FP64 `result`, where a gather took it from. A task takes one line of `x`
+    // along the dimension, and those of its indices that leave one remainder by `parts`.
     TASKS_SCATTER,
     TASKS_FIND_PEAKS,   // the position of the largest of every `parts`-th element of a row
     TASKS_CHOOSE_PEAKS, // the best of those positions, which are `other`

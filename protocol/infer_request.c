@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static Status check_count(size_t count, const char *kind) {
-    if (count <= MAX_REQUEST_TENSORS) return STATUS_OK;
-    return fail(STATUS_TOO_LARGE, "the request has %zu %s, and the limit is %d", count, kind,
-                MAX_REQUEST_TENSORS);
+static Status check_count(size_t count, size_t limit, const char *kind) {
+    if (count <= limit) return STATUS_OK;
+    return fail(STATUS_TOO_LARGE, "the request has %zu %s, and the limit is %zu", count, kind,
+                limit);
 }
 
 static Status read_flag(const InferRequest *request, const json_t *node, const char *name,
@@ -72,7 +72,19 @@ static Status parse_input_object(InferRequest *request, json_t *node, RequestInp
     return read_size(request, parameters, "binary_data_size", &input->binary_size);
 }
 
+static Status parse_declaration(const InferRequest *request, json_t *node, RequestInput *input) {
+    static const char *const keys[] = {"name", "datatype", "shape", NULL};
+    const char *datatype = json_string_value(json_member(node, "datatype"));
+    if (!datatype || !json_member(node, "shape"))
+        return fail(STATUS_BAD_REQUEST, "it must be declared with a \"datatype\" and a \"shape\"");
+    TRY(json_check_keys(node, "key", keys));
+    input->source = SOURCE_DECLARED;
+    TRY(datatype_parse(datatype, &input->tensor.datatype));
+    return pattern_from_json(&request->document, json_member(node, "shape"), &input->tensor.shape);
+}
+
 static Status parse_input_value(InferRequest *request, json_t *node, RequestInput *input) {
+    if (request->kind == REQUEST_DEFINITION) return parse_declaration(request, node, input);
     if (json_is_object(node)) return parse_input_object(request, node, input);
     if (!json_is_string(node)) return tensor_json_parse(&request->document, node, &input->tensor);
     input->source = SOURCE_RESIDENT;
@@ -100,8 +112,10 @@ static Status parse_inputs(InferRequest *request, json_t *inputs) {
 
 static Status parse_output_object(InferRequest *request, json_t *node, RequestOutput *output) {
     static const char *const keys[] = {"name", "parameters", NULL};
+    static const char *const declared_keys[] = {"name", "datatype", "shape", NULL};
     static const char *const parameter_keys[] = {"binary_data", SHARED_RANGE_KEYS, NULL};
     json_t *parameters = NULL;
+    if (request->kind == REQUEST_DEFINITION) return json_check_keys(node, "key", declared_keys);
     TRY(json_check_keys(node, "key", keys));
     TRY(read_parameters(node, &parameters));
     TRY(json_check_keys(parameters, "parameter", parameter_keys));
@@ -113,7 +127,7 @@ static Status parse_output_object(InferRequest *request, json_t *node, RequestOu
 static Status parse_outputs(InferRequest *request, json_t *node) {
     const json_t *outputs = json_document_list(&request->document, node);
     if (!outputs) return fail(STATUS_BAD_REQUEST, "\"outputs\" must be a list of names or objects");
-    TRY(check_count(json_array_size(outputs), "outputs"));
+    TRY(check_count(json_array_size(outputs), MAX_REQUEST_TENSORS, "outputs"));
     request->outputs = calloc(json_array_size(outputs) + 1, sizeof *request->outputs);
     if (!request->outputs) return fail_out_of_host_memory();
     for (size_t i = 0; i < json_array_size(outputs); i++) {
@@ -124,6 +138,38 @@ static Status parse_outputs(InferRequest *request, json_t *node) {
         output->binary = request->binary_outputs && json_is_string(each);
         if (json_is_object(each))
             TRY(status_about(parse_output_object(request, each, output), "output", output->name));
+    }
+    return STATUS_OK;
+}
+
+static Status read_ports(const json_t *step, const char *key, json_t **ports) {
+    *ports = json_member(step, key);
+    if (!*ports || json_is_object(*ports)) return STATUS_OK;
+    return fail(STATUS_BAD_PROGRAM, "\"%s\" must be an object from the op's names to the program's",
+                key);
+}
+
+static Status parse_step(json_t *node, RequestStep *step) {
+    static const char *const keys[] = {"op", "inputs", "outputs", "parameters", NULL};
+    step->op = json_string_value(json_member(node, "op"));
+    if (!step->op) return fail(STATUS_BAD_PROGRAM, "it must be an object that names an \"op\"");
+    TRY(json_check_keys(node, "key", keys));
+    TRY(read_ports(node, "inputs", &step->inputs));
+    TRY(read_ports(node, "outputs", &step->outputs));
+    return read_parameters(node, &step->parameters);
+}
+
+static Status parse_steps(InferRequest *request, const json_t *steps) {
+    const size_t count = json_array_size(steps);
+    if (count == 0) return fail(STATUS_BAD_PROGRAM, "\"steps\" must list one or more objects");
+    TRY(check_count(count, MAX_PROGRAM_STEPS, "steps"));
+    request->steps = calloc(count, sizeof *request->steps);
+    if (!request->steps) return fail_out_of_host_memory();
+    for (; request->step_count < count; request->step_count++) {
+        const size_t i = request->step_count;
+        const Status status = parse_step(json_array_get(steps, i), &request->steps[i]);
+        if (status != STATUS_OK) status_prefix_message("step %zu: ", i);
+        TRY(status);
     }
     return STATUS_OK;
 }
@@ -171,21 +217,24 @@ static Status sort_parameters(InferRequest *request, json_t *parameters) {
 
 // Any parameter may turn out to be an input or a store.
 static Status make_room(InferRequest *request, size_t listed_inputs, const json_t *parameters) {
-    TRY(check_count(listed_inputs + json_object_size(parameters), "inputs and parameters"));
+    TRY(check_count(listed_inputs + json_object_size(parameters), MAX_REQUEST_TENSORS,
+                    "inputs and parameters"));
     const size_t extra = json_object_size(parameters) + 1;
     request->inputs = calloc(listed_inputs + extra, sizeof *request->inputs);
     request->stores = calloc(extra, sizeof *request->stores);
     return request->inputs && request->stores ? STATUS_OK : fail_out_of_host_memory();
 }
 
-Status infer_request_parse(InferRequest *request, const char *text, size_t size) {
-    static const char *const keys[] = {"id", "inputs", "outputs", "parameters", "model_name", NULL};
-    *request = (InferRequest){0};
+Status infer_request_parse(InferRequest *request, RequestKind kind, const char *text, size_t size) {
+    static const char *const keys[] = {"steps",      "id",         "inputs", "outputs",
+                                       "parameters", "model_name", NULL};
+    *request = (InferRequest){.kind = kind};
     TRY(json_document_parse(&request->document, text, size));
     json_t *root = request->document.root;
     if (!json_is_object(root))
         return fail(STATUS_BAD_REQUEST, "the request must be a JSON object with \"inputs\"");
-    TRY(json_check_keys(root, "key", keys));
+    TRY(json_check_keys(root, "key", keys + (kind == REQUEST_CALL)));
+    if (kind != REQUEST_CALL) TRY(parse_steps(request, json_member(root, "steps")));
     request->id = json_string_value(json_member(root, "id"));
     if (json_member(root, "id") && !request->id)
         return fail(STATUS_BAD_REQUEST, "\"id\" must be a string");
@@ -201,6 +250,9 @@ Status infer_request_parse(InferRequest *request, const char *text, size_t size)
     TRY(make_room(request, json_array_size(inputs) + json_object_size(inputs), parameters));
     TRY(parse_inputs(request, inputs));
     TRY(sort_parameters(request, parameters));
+    TRY(check_count(request->store_count, MAX_PROGRAM_STEPS, "stored outputs"));
+    if (kind == REQUEST_DEFINITION)
+        TRY(check_count(request->input_count, MAX_DECLARED_INPUTS, "inputs"));
     json_t *outputs = json_member(root, "outputs");
     return outputs ? parse_outputs(request, outputs) : STATUS_OK;
 }
@@ -210,7 +262,6 @@ Status infer_request_from_query(InferRequest *request, json_t *query, size_t bod
     TRY(make_room(request, 1, query));
     RequestInput *input = &request->inputs[request->input_count++];
     *input = (RequestInput){.source = SOURCE_BINARY, .binary_size = body_size};
-    input->tensor.datatype = DATATYPE_FP32;
     const char *datatype = json_string_value(json_object_get(query, "datatype"));
     const char *shape = json_string_value(json_object_get(query, "shape"));
     if (datatype) TRY(datatype_parse(datatype, &input->tensor.datatype));
@@ -221,9 +272,19 @@ Status infer_request_from_query(InferRequest *request, json_t *query, size_t bod
     return sort_parameters(request, query);
 }
 
+bool infer_request_gives(const InferRequest *request, const char *name) {
+    for (size_t i = 0; i < request->input_count; i++) {
+        const RequestInput *input = &request->inputs[i];
+        if (input->name && input->source != SOURCE_DECLARED && strcmp(input->name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
 void infer_request_free(InferRequest *request) {
     json_decref(request->parameters);
     json_document_free(&request->document);
+    free(request->steps);
     free(request->inputs);
     free(request->outputs);
     free(request->stores);

@@ -15,7 +15,7 @@ Status shape_append(Shape *shape, int64_t dimension) {
                     shape->rank, dimension);
     // Zeros count as ones: kernels multiply any subset of the dimensions.
     size_t room = MAX_ELEMENTS;
-    for (int i = 0; i < shape->rank; i++) 
+    for (int i = 0; i < shape->rank; i++)
         if (shape->dims[i] != FREE_DIMENSION) room /= max_size(shape->dims[i], 1);
     if ((size_t)dimension > room)
         return fail(STATUS_BAD_SHAPE, "the shape is too large: it describes over 2^46 elements");
@@ -64,7 +64,8 @@ Status pattern_fit(const Shape *pattern, size_t count, Shape *shape) {
     for (size_t *dim = shape->dims; dim < shape->dims + shape->rank; dim++) {
         if (*dim != FREE_DIMENSION) continue;
         if (free_dimension)
-            return fail(STATUS_BAD_SHAPE, "the shape %s has more than one -1", shape_text(pattern).text);
+            return fail(STATUS_BAD_SHAPE, "the shape %s has more than one -1",
+                        shape_text(pattern).text);
         free_dimension = dim;
         *dim = 1;
     }

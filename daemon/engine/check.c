@@ -1,6 +1,22 @@
 // Gives every value its type and shape, and refuses a program in which they do not fit.
 #include "daemon/engine/program.h"
 
+Status program_about_step(const Program *program, Status status, unsigned number) {
+    if (status == STATUS_OK || program->invocation->model) return status;
+    if (number < program->source->step_count)
+        status_prefix_message("step %u (%.64s): ", number, program->source->steps[number].op);
+    return status;
+}
+
+static Status fail_no_resident(const Program *program, const Value *value) {
+    if (program->invocation->model)
+        return status_about(resident_check_exists(value->resident), "input", value->name);
+    const Status status =
+        fail(STATUS_BAD_PROGRAM,
+             "\"%s\" is no earlier step's output, no input and no resident tensor", value->name);
+    return program_about_step(program, status, value->first_reader);
+}
+
 static Status describe_residents(Program *program) {
     const Training *training = &program->training;
     for (size_t i = 0; i < training->gradient_count; i++)
@@ -8,34 +24,43 @@ static Status describe_residents(Program *program) {
     for (size_t i = 0; training->optimizer && i < program->result_count; i++)
         if (program->results[i].value->resident)
             TRY(training_check_parameter(training, program->results[i].value, "output"));
-    for (size_t i = 0; i < program->value_count; i++) {
-        Value *value = &program->values[i];
+    for (size_t i = 0; program->loss && i < program->store_count; i++)
+        if (program->stores[i].target->optimizer == training->optimizer)
+            return fail(STATUS_BAD_PROGRAM, "\"%s\" cannot be stored and trained at once",
+                        program->stores[i].target->slot.name);
+    for (Value *value = program->values; value < program->values + program->value_count; value++) {
         if (!value->resident) continue;
-        TRY(status_about(resident_check_exists(value->resident), "input", value->name));
+        if (!value->resident->slot.exists) return fail_no_resident(program, value);
         const Contents *contents = &value->resident->contents;
         value->tensor = (Tensor){NULL, contents->datatype, contents->shape};
+        value->is_trained =
+            training->optimizer && value->resident->optimizer == training->optimizer;
     }
     return STATUS_OK;
 }
 
 // What the request has stated, before any type is inferred.
 typedef struct {
-    Datatype floats; // of the first typed float input, or FP32
+    Datatype floats; // of the first typed float or arithmetic input, or FP32
     Datatype first;  // of the first input
     int first_rank;
 } StatedTypes;
 
 static int stated_rank(const Value *value) {
-    return value->input && !value->input->tensor.has_shape ? 1 : value->tensor.shape.rank;
+    return value->input && !value->input->tensor.has_shape && !value->is_sized
+               ? 1
+               : value->tensor.shape.rank;
 }
 
-static StatedTypes stated_types(const Step *step) {
+static StatedTypes stated_types(Step *step) {
     StatedTypes stated = {.floats = DATATYPE_FP32};
     for (int i = step->model->inputs.count - 1; i >= 0; i--) {
-        const Value *value = step->inputs[i];
-        const PortKind kind = step->model->inputs.items[i].port.kind;
-        if (value && kind != PORT_FLAGS && datatype_is_float(value->tensor.datatype))
-            stated.floats = value->tensor.datatype;
+        const ModelPort *port = &step->model->inputs.items[i];
+        const Value *value = *step_port(step, port);
+        const Datatype datatype = value ? value->tensor.datatype : DATATYPE_NONE;
+        const bool is_arithmetic = port->port.kind == PORT_ARITHMETIC && datatype != DATATYPE_NONE;
+        if (is_arithmetic || (port->port.kind != PORT_FLAGS && datatype_is_float(datatype)))
+            stated.floats = datatype;
     }
     if (step->inputs[0]) {
         stated.first = step->inputs[0]->tensor.datatype;
@@ -60,7 +85,9 @@ static Status settle_size(Value *value) {
     Tensor *tensor = &value->tensor;
     if (input->source == SOURCE_JSON) return STATUS_OK;
     const size_t bytes = input->source == SOURCE_BINARY ? input->binary_size : input->shared.bytes;
-    if (!input->tensor.has_shape) TRY(shape_from_bytes(bytes, tensor->datatype, &tensor->shape));
+    if (!input->tensor.has_shape && !value->is_sized)
+        TRY(shape_from_bytes(bytes, tensor->datatype, &tensor->shape));
+    value->is_sized = true;
     return shape_check_bytes(&tensor->shape, tensor->datatype, bytes);
 }
 
@@ -71,24 +98,64 @@ static Status settle_input(Value *value, PortKind kind, const StatedTypes *state
     return status_about(settle_size(value), "input", value->name);
 }
 
-static Status plan_step(Step *step) {
-    const ModelPorts *inputs = &step->model->inputs;
-    const ModelPorts *outputs = &step->model->outputs;
-    const StatedTypes stated = stated_types(step);
-    for (int i = 0; i < inputs->count; i++) {
-        TRY(settle_input(step->inputs[i], inputs->items[i].port.kind, &stated));
-        if (step->inputs[i])
-            *model_port_tensor(&inputs->items[i], &step->call) = step->inputs[i]->tensor;
-    }
-    for (int i = 0; i < outputs->count; i++) {
-        const bool is_used = step->outputs[i]->is_returned || step->outputs[i]->is_stored;
-        if (outputs->items[i].role == ROLE_GRADIENT && is_used)
-            step->call.wanted |= 1U << outputs->items[i].index;
-    }
+Status step_plan(Step *step) {
+    for (int i = 0; i < STEP_TENSORS / 2; i++)
+        *step_tensor(step, i) = step->values[i] ? step->values[i]->tensor : (Tensor){0};
     TRY(op_plan(&step->call));
-    for (int i = 0; i < outputs->count; i++)
-        step->outputs[i]->tensor = *model_port_tensor(&outputs->items[i], &step->call);
+    for (int i = STEP_TENSORS / 2; i < STEP_TENSORS; i++)
+        if (step->values[i]) step->values[i]->tensor = *step_tensor(step, i);
     return STATUS_OK;
+}
+
+// An upstream gradient has its output's type, which a cast makes another than its input's.
+static Datatype upstream_datatype(const Step *step, Datatype floats) {
+    const Parameter *first = step->call.op->parameters;
+    const bool casts = first->kind == PARAMETER_DATATYPE && step->call.parameters[0] > 0;
+    return casts ? (Datatype)step->call.parameters[0] : floats;
+}
+
+static Status check_step(Step *step) {
+    const ModelPorts *inputs = &step->model->inputs;
+    StatedTypes stated = stated_types(step);
+    for (const ModelPort *port = inputs->items; port < inputs->items + inputs->count; port++) {
+        if (port->role == ROLE_UPSTREAM) stated.floats = upstream_datatype(step, stated.floats);
+        TRY(settle_input(*step_port(step, port), port->port.kind, &stated));
+    }
+    step->call.wanted = 0;
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        const Value *gradient = step->gradients[i];
+        if (gradient && (gradient->is_returned || gradient->is_stored || gradient->is_read))
+            step->call.wanted |= 1U << i;
+    }
+    return step_plan(step);
+}
+
+// What a request leaves unsaid follows the declaration.
+static Status check_argument(const Argument *argument) {
+    const TensorJson *declared = &argument->declaration->tensor;
+    const RequestInput *input = argument->value->input;
+    Tensor *tensor = &argument->value->tensor;
+    if (!tensor_is_present(tensor)) tensor->datatype = declared->datatype;
+    if (input) TRY(settle_size(argument->value));
+    if (input && !input->tensor.has_shape)
+        TRY(pattern_fit(&declared->shape, tensor_count(tensor), &tensor->shape));
+    if (tensor->datatype == declared->datatype && pattern_matches(&declared->shape, &tensor->shape))
+        return STATUS_OK;
+    return fail(tensor->datatype == declared->datatype ? STATUS_SHAPE_MISMATCH
+                                                       : STATUS_BAD_DATATYPE,
+                "it is %s %s, and the model takes %s %s", datatype_name(tensor->datatype),
+                shape_text(&tensor->shape).text, datatype_name(declared->datatype),
+                shape_text(&declared->shape).text);
+}
+
+static Status check_steps(Program *program) {
+    for (const Argument *each = program->arguments;
+         each < program->arguments + program->argument_count; each++)
+        TRY(status_about(check_argument(each), "input", each->declaration->name));
+    for (Step *step = program->steps; step < program->steps + program->step_count; step++)
+        TRY(program_about_step(program, check_step(step), step->number));
+    if (!program->loss) return STATUS_OK;
+    return program_about_step(program, program_add_backward(program), program->minimize_step);
 }
 
 static Status check_update(const Training *training) {
@@ -123,12 +190,13 @@ static Status check_store(const Store *store, bool is_locked) {
 }
 
 Status program_check(Program *program, bool is_locked) {
+    if (program->loss) program_drop_backward(program);
     const bool needs_mutex = !is_locked && program->claims.count > 0;
     if (needs_mutex) registry_lock(&program->tenant->tensors);
     const Status described = describe_residents(program);
     if (needs_mutex) registry_unlock(&program->tenant->tensors);
     TRY(described);
-    for (size_t i = 0; i < program->step_count; i++) TRY(plan_step(&program->steps[i]));
+    TRY(check_steps(program));
     TRY(check_update(&program->training));
     for (size_t i = 0; i < program->result_count; i++) TRY(check_result(&program->results[i]));
     for (size_t i = 0; i < program->store_count; i++)

@@ -1,21 +1,42 @@
 // Gives a request's names their meaning: ports, parameters, resident tensors and regions.
-#include "daemon/engine/parameter.h"
-#include "daemon/engine/program.h"
+#include "daemon/engine/decoder.h"
 #include "daemon/engine/regions.h"
+#include "daemon/store/spool.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct {
-    Program *program;
-    const Invocation *invocation;
-    InferRequest *request;
-} Decoder;
+Status decoder_make_room(const Decoder *decoder, size_t values, size_t steps, size_t results,
+                         size_t stores) {
+    Program *program = decoder->program;
+    const size_t bytes = values * sizeof(Value) + steps * sizeof(Step);
+    const size_t due = bytes - min_size(bytes, SPOOL_ALLOWANCE);
+    if (due > 0) TRY(tenant_charge(program->tenant, due));
+    program->charged = due;
+    program->values = malloc((values + 1) * sizeof *program->values);
+    program->steps = malloc(max_size(steps, 1) * sizeof *program->steps);
+    program->results = malloc((results + 1) * sizeof *program->results);
+    program->stores = malloc((stores + 1) * sizeof *program->stores);
+    const bool has_room = program->values && program->steps && program->results && program->stores;
+    return has_room ? STATUS_OK : fail_out_of_host_memory();
+}
 
-static Value *add_value(Program *program, const char *name) {
+Value *program_add_value(Program *program, const char *name) {
     Value *value = &program->values[program->value_count++];
-    value->name = name;
+    *value = (Value){.name = name};
     return value;
+}
+
+Step *decoder_add_step(const Decoder *decoder, const Model *model, unsigned number) {
+    Program *program = decoder->program;
+    Step *step = &program->steps[program->step_count++];
+    *step = (Step){model, number, op_call(model->op, program->tenant->device->backend)};
+    step->call.backward = model->backward;
+    for (int i = 0; i < model->outputs.count; i++) {
+        const ModelPort *port = &model->outputs.items[i];
+        *step_port(step, port) = program_add_value(program, port->port.name);
+    }
+    return step;
 }
 
 static Status find_region(const Decoder *decoder, const SharedRange *range, Region **region) {
@@ -24,8 +45,8 @@ static Status find_region(const Decoder *decoder, const SharedRange *range, Regi
     return region_check(*region, range->offset, range->bytes);
 }
 
-static Status add_input(const Decoder *decoder, const RequestInput *input, Value **added) {
-    Value *value = *added = add_value(decoder->program, input->name);
+Status decoder_add_input(const Decoder *decoder, const RequestInput *input, Value **added) {
+    Value *value = *added = program_add_value(decoder->program, input->name);
     if (input->source == SOURCE_RESIDENT)
         return claims_add(&decoder->program->claims, input->resident, ACCESS_READ,
                           &value->resident);
@@ -35,15 +56,18 @@ static Status add_input(const Decoder *decoder, const RequestInput *input, Value
     return status_about(find_region(decoder, &input->shared, &value->region), "input", input->name);
 }
 
-static Result *add_result(Program *program, Value *value, bool binary) {
+Result *decoder_add_result(const Decoder *decoder, Value *value, const char *name) {
+    Program *program = decoder->program;
     value->is_returned = true;
     Result *result = &program->results[program->result_count++];
-    *result = (Result){.value = value, .binary = binary};
+    *result = (Result){.value = value, .name = name, .binary = decoder->request->binary_outputs};
     return result;
 }
 
-static Status add_listed_result(const Decoder *decoder, Value *value, const RequestOutput *output) {
-    Result *result = add_result(decoder->program, value, output->binary);
+Status decoder_add_listed_result(const Decoder *decoder, Value *value,
+                                 const RequestOutput *output) {
+    Result *result = decoder_add_result(decoder, value, output->name);
+    result->binary = output->binary;
     result->is_listed = true;
     result->shared = output->shared;
     if (!output->shared.region) return STATUS_OK;
@@ -51,9 +75,10 @@ static Status add_listed_result(const Decoder *decoder, Value *value, const Requ
                         output->name);
 }
 
-static Status add_store(Program *program, Value *value, const char *name) {
+Status decoder_add_store(const Decoder *decoder, Value *value, const char *name) {
+    Program *program = decoder->program;
     Store *store = &program->stores[program->store_count++];
-    store->value = value;
+    *store = (Store){.value = value};
     value->is_stored = true;
     TRY(claims_add(&program->claims, name, ACCESS_WRITE, &store->target));
     for (const Store *earlier = program->stores; earlier < store; earlier++)
@@ -62,45 +87,43 @@ static Status add_store(Program *program, Value *value, const char *name) {
     return STATUS_OK;
 }
 
-static Status fail_given_twice(const char *name) {
-    return fail(STATUS_BAD_REQUEST, "input \"%.255s\" is given twice", name);
+Status fail_given_twice(const char *input) {
+    return fail(STATUS_BAD_REQUEST, "input \"%.255s\" is given twice", input);
 }
 
-static bool has_input(const InferRequest *request, const char *name) {
-    for (size_t i = 0; i < request->input_count; i++)
-        if (request->inputs[i].name && strcmp(request->inputs[i].name, name) == 0) return true;
-    return false;
+Status check_one_unbound(const NameList *unbound, int count) {
+    if (count == 1) return STATUS_OK;
+    return fail(STATUS_BAD_REQUEST,
+                "a raw body feeds the one required input that no input.NAME binds, and this model "
+                "has %d%s%s",
+                count, count ? ": " : "", unbound->text);
 }
 
-// A raw body is the one required input that no parameter binds.
 static Status name_raw_input(InferRequest *request, const Model *model) {
+    RequestInput *raw = &request->inputs[0];
     NameList unbound = {0};
     const char *name = NULL;
     int count = 0;
     for (int i = 0; i < model->inputs.count; i++) {
         const Port *port = &model->inputs.items[i].port;
-        if (port->optional || has_input(request, port->name)) continue;
+        if (port->optional || infer_request_gives(request, port->name)) continue;
         name = port->name;
         name_list_add(&unbound, name);
         count++;
     }
-    if (count != 1)
-        return fail(STATUS_BAD_REQUEST,
-                    "a raw body feeds the one required input that no input.NAME binds, and %s "
-                    "has %d%s%s",
-                    model->name, count, count ? ": " : "", unbound.text);
-    request->inputs[0].name = name;
-    return STATUS_OK;
+    raw->name = name;
+    if (raw->tensor.datatype == DATATYPE_NONE) raw->tensor.datatype = DATATYPE_FP32;
+    return check_one_unbound(&unbound, count);
 }
 
 static Status bind_inputs(const Decoder *decoder, Step *step) {
     const InferRequest *request = decoder->request;
     for (size_t i = 0; i < request->input_count; i++) {
         const RequestInput *input = &request->inputs[i];
-        int port = 0;
+        const ModelPort *port = NULL;
         TRY(model_find_port(&step->model->inputs, "input", input->name, &port));
-        if (step->inputs[port]) return fail_given_twice(input->name);
-        TRY(add_input(decoder, input, &step->inputs[port]));
+        if (*step_port(step, port)) return fail_given_twice(input->name);
+        TRY(decoder_add_input(decoder, input, step_port(step, port)));
     }
     return STATUS_OK;
 }
@@ -108,55 +131,32 @@ static Status bind_inputs(const Decoder *decoder, Step *step) {
 static Status bind_outputs(const Decoder *decoder, Step *step) {
     const InferRequest *request = decoder->request;
     const ModelPorts *ports = &step->model->outputs;
-    int port = 0;
-    for (int i = 0; i < ports->count; i++)
-        step->outputs[i] = add_value(decoder->program, ports->items[i].port.name);
+    const ModelPort *port = NULL;
     for (size_t i = 0; i < request->store_count; i++) {
         TRY(model_find_port(ports, "output", request->stores[i].output, &port));
-        TRY(add_store(decoder->program, step->outputs[port], request->stores[i].resident));
+        TRY(decoder_add_store(decoder, *step_port(step, port), request->stores[i].resident));
     }
     for (size_t i = 0; i < request->output_count; i++) {
         TRY(model_find_port(ports, "output", request->outputs[i].name, &port));
-        TRY(add_listed_result(decoder, step->outputs[port], &request->outputs[i]));
+        TRY(decoder_add_listed_result(decoder, *step_port(step, port), &request->outputs[i]));
     }
-    for (int i = 0; request->output_count == 0 && i < ports->count; i++)
-        if (!step->outputs[i]->is_stored)
-            add_result(decoder->program, step->outputs[i], request->binary_outputs);
+    for (int i = 0; request->output_count == 0 && i < ports->count; i++) {
+        Value *value = *step_port(step, &ports->items[i]);
+        if (!value->is_stored) decoder_add_result(decoder, value, value->name);
+    }
     return STATUS_OK;
 }
 
-static Status read_parameter(Call *call, const JsonDocument *document, const char *key,
-                             const json_t *node) {
-    const Parameter *parameters = call->op->parameters;
-    for (int i = 0; parameters[i].name; i++)
-        if (strcmp(parameters[i].name, key) == 0)
-            return parameter_read(&parameters[i], "parameter", document, node,
-                                  &call->parameters[i]);
-    NameList known = {0};
-    for (int i = 0; parameters[i].name; i++) name_list_add(&known, parameters[i].name);
-    return fail_unknown(STATUS_BAD_PARAMETER, "parameter", key, &known);
-}
-
 static Status decode_call(const Decoder *decoder) {
-    Program *program = decoder->program;
     const InferRequest *request = decoder->request;
-    const Model *model = decoder->invocation->model;
-    Step *step = program->steps = calloc(1, sizeof *step);
-    if (!step) return fail_out_of_host_memory();
-    program->step_count = 1;
-    step->model = model;
-    step->call = op_call(model->op, program->tenant->device->backend);
-    step->call.backward = model->backward;
-    const char *key = NULL;
-    json_t *node = NULL;
-    json_object_foreach(request->parameters, key, node)
-        TRY(read_parameter(&step->call, &request->document, key, node));
+    Step *step = decoder_add_step(decoder, decoder->invocation->model, 0);
+    TRY(parameters_read(&step->call, (Parameters){&request->document, request->parameters}));
     TRY(bind_inputs(decoder, step));
     return bind_outputs(decoder, step);
 }
 
 static Status add_parameter(Program *program, const char *name, Access access, Value **value) {
-    *value = add_value(program, name);
+    *value = program_add_value(program, name);
     return claims_add(&program->claims, name, access, &(*value)->resident);
 }
 
@@ -173,7 +173,7 @@ static Status add_gradients(const Decoder *decoder) {
     for (size_t i = 0; i < request->input_count; i++) {
         const RequestInput *input = &request->inputs[i];
         TRY(add_parameter(decoder->program, input->name, ACCESS_WRITE, &gradients[i].parameter));
-        TRY(add_input(decoder, input, &gradients[i].value));
+        TRY(decoder_add_input(decoder, input, &gradients[i].value));
     }
     training->gradient_count = request->input_count;
     qsort(gradients, request->input_count, sizeof *gradients, compare_gradients);
@@ -183,23 +183,12 @@ static Status add_gradients(const Decoder *decoder) {
     return STATUS_OK;
 }
 
-static Status open_training(const Decoder *decoder) {
-    Training *training = &decoder->program->training;
-    json_t *parameters = decoder->request->parameters;
-    const char *name = decoder->invocation->optimizer;
-    *training = (Training){.request = decoder->request, .is_flush = decoder->invocation->is_flush};
-    if (!name) {
-        name = json_string_value(json_object_get(parameters, "optimizer"));
-        if (!name)
-            return fail(STATUS_BAD_PARAMETER, "parameter \"optimizer\" must name an optimizer");
-        json_object_del(parameters, "optimizer");
-    }
-    return training_open(training, decoder->program->tenant, name);
-}
-
 static Status decode_update(const Decoder *decoder) {
     const InferRequest *request = decoder->request;
-    TRY(open_training(decoder));
+    Training *training = &decoder->program->training;
+    training->sources.layers[LAYER_REQUEST] = (Parameters){&request->document, request->parameters};
+    training->is_flush = decoder->invocation->is_flush;
+    TRY(training_open(training, decoder->program->tenant, decoder->invocation->optimizer));
     if (request->store_count > 0)
         return fail(STATUS_BAD_PARAMETER, "a step takes no \"store.\": its outputs are resident");
     if (decoder->invocation->is_flush && request->input_count > 0)
@@ -208,19 +197,22 @@ static Status decode_update(const Decoder *decoder) {
     for (size_t i = 0; i < request->output_count; i++) {
         Value *parameter = NULL;
         TRY(add_parameter(decoder->program, request->outputs[i].name, ACCESS_READ, &parameter));
-        TRY(add_listed_result(decoder, parameter, &request->outputs[i]));
+        TRY(decoder_add_listed_result(decoder, parameter, &request->outputs[i]));
     }
     return STATUS_OK;
 }
 
 Status program_decode(Program *program, const Invocation *invocation, InferRequest *request) {
-    const Model *model = invocation->model;
-    const size_t outputs = request->output_count + (size_t)model->outputs.count + 1;
-    program->values = calloc(2 * request->input_count + outputs, sizeof *program->values);
-    program->results = calloc(outputs, sizeof *program->results);
-    program->stores = calloc(request->store_count + 1, sizeof *program->stores);
-    if (!program->values || !program->results || !program->stores) return fail_out_of_host_memory();
-    if (request->input_count > 0 && !request->inputs[0].name) TRY(name_raw_input(request, model));
+    *program = (Program){.tenant = invocation->tenant,
+                         .invocation = invocation,
+                         .claims.tenant = invocation->tenant,
+                         .repeat = 1};
     const Decoder decoder = {program, invocation, request};
+    const Model *model = invocation->model;
+    if (!model) return decode_steps(&decoder);
+    const size_t outputs = request->output_count + (size_t)model->outputs.count;
+    TRY(decoder_make_room(&decoder, 2 * request->input_count + outputs, 1, outputs,
+                          request->store_count));
+    if (request->input_count > 0 && !request->inputs[0].name) TRY(name_raw_input(request, model));
     return model->op ? decode_call(&decoder) : decode_update(&decoder);
 }

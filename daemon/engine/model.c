@@ -51,26 +51,22 @@ void models_free(Models *models) {
     *models = (Models){0};
 }
 
+const Model *models_look_up(const Models *models, const char *name) {
+    return bsearch(name, models->items, models->count, sizeof *models->items, compare_with_name);
+}
+
 Status models_find(const Models *models, const char *name, const Model **model) {
-    *model = bsearch(name, models->items, models->count, sizeof **model, compare_with_name);
+    *model = models_look_up(models, name);
     if (*model) return STATUS_OK;
     return fail(STATUS_NOT_FOUND, "unknown model \"%.255s\"; POST /v2/repository/index lists them",
                 name);
 }
 
-Status model_find_port(const ModelPorts *ports, const char *kind, const char *name, int *position) {
-    for (*position = 0; *position < ports->count; ++*position)
-        if (strcmp(ports->items[*position].port.name, name) == 0) return STATUS_OK;
+Status model_find_port(const ModelPorts *ports, const char *kind, const char *name,
+                       const ModelPort **port) {
+    for (*port = ports->items; *port < ports->items + ports->count; ++*port)
+        if (strcmp((*port)->port.name, name) == 0) return STATUS_OK;
     NameList known = {0};
     for (int i = 0; i < ports->count; i++) name_list_add(&known, ports->items[i].port.name);
     return fail_unknown(STATUS_BAD_REQUEST, kind, name, &known);
-}
-
-Tensor *model_port_tensor(const ModelPort *port, Call *call) {
-    switch (port->role) {
-    case ROLE_INPUT: return &call->inputs[port->index];
-    case ROLE_UPSTREAM: return &call->upstream[port->index];
-    case ROLE_OUTPUT: return &call->outputs[port->index];
-    default: return &call->gradients[port->index];
-    }
 }

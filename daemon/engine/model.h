@@ -39,6 +39,9 @@ Status models_create(Models *models);
 void models_free(Models *models);
 Status models_find(const Models *models, const char *name, const Model **model);
 
+// NULL if there is none.
+const Model *models_look_up(const Models *models, const char *name);
+
 // `kind` is what to call the port in an error.
-Status model_find_port(const ModelPorts *ports, const char *kind, const char *name, int *position);
-Tensor *model_port_tensor(const ModelPort *port, Call *call);
+Status model_find_port(const ModelPorts *ports, const char *kind, const char *name,
+                       const ModelPort **port);

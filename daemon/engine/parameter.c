@@ -23,7 +23,8 @@ static Status read_choice(const Parameter *parameter, const json_t *node, double
 
 static Status read_datatype(const json_t *node, double *value) {
     Datatype datatype = DATATYPE_NONE;
-    if (!json_is_string(node)) return fail(STATUS_BAD_PARAMETER, "it must be a string such as FP32");
+    if (!json_is_string(node))
+        return fail(STATUS_BAD_PARAMETER, "it must be a string such as FP32");
     TRY(datatype_parse(json_string_value(node), &datatype));
     *value = datatype;
     return STATUS_OK;
@@ -68,15 +69,18 @@ Status parameter_read(const Parameter *parameter, const char *kind, const JsonDo
     return status_about(STATUS_BAD_PARAMETER, kind, parameter->name);
 }
 
-static Status read_into_call(Call *call, int index, const JsonDocument *document, const json_t *node) {
+static Status read_into_call(Call *call, int index, const JsonDocument *document,
+                             const json_t *node) {
     const Parameter *parameter = &call->op->parameters[index];
     TRY(parameter_read(parameter, "parameter", document, node, &call->parameters[index]));
-    if (parameter->kind != PARAMETER_SHAPE || pattern_from_json(document, node, &call->pattern) == STATUS_OK)
+    if (parameter->kind != PARAMETER_SHAPE ||
+        pattern_from_json(document, node, &call->pattern) == STATUS_OK)
         return STATUS_OK;
     return status_about(STATUS_BAD_PARAMETER, "parameter", parameter->name);
 }
 
-static Status read_named(Call *call, const JsonDocument *document, const char *key, const json_t *node) {
+static Status read_named(Call *call, const JsonDocument *document, const char *key,
+                         const json_t *node) {
     const Parameter *parameters = call->op->parameters;
     for (int i = 0; parameters[i].name; i++)
         if (strcmp(parameters[i].name, key) == 0) return read_into_call(call, i, document, node);

@@ -1,6 +1,5 @@
 #include "daemon/engine/step_options.h"
 
-#include "daemon/engine/parameter.h"
 #include "protocol/number_text.h"
 
 #include <math.h>
@@ -12,7 +11,8 @@ static const Parameter expected_step = INTEGER_PARAMETER("expected_step", 0, 0, 
 
 typedef struct {
     StepOptions *options;
-    const JsonDocument *document;
+    const OptionSources *sources;
+    const JsonDocument *document; // of the layer being read
     size_t group_count;
     Settings *overrides; // each group's, and then those for all groups
 } Reader;
@@ -59,6 +59,8 @@ static Status read_override(const Reader *reader, const char *key, const json_t 
 
 static Status read_option(const Reader *reader, const char *key, const json_t *node) {
     StepOptions *options = reader->options;
+    if (reader->sources->names_optimizer && strcmp(key, "optimizer") == 0) return STATUS_OK;
+    if (reader->sources->in_program && strcmp(key, "repeat") == 0) return STATUS_OK;
     if (strcmp(key, "worker") == 0)
         return status_about(read_worker(reader, node), "parameter", key);
     if (strcmp(key, grad_scale.name) == 0)
@@ -70,11 +72,15 @@ static Status read_option(const Reader *reader, const char *key, const json_t *n
     return read_override(reader, key, node);
 }
 
-static Status read_all(const Reader *reader, const Definition *definition, json_t *parameters) {
+static Status read_all(Reader *reader, const Definition *definition) {
     for (size_t i = 0; i <= reader->group_count; i++) reader->overrides[i] = settings_unset();
     const char *key = NULL;
     json_t *node = NULL;
-    json_object_foreach(parameters, key, node) TRY(read_option(reader, key, node));
+    for (int layer = 0; layer < LAYER_COUNT; layer++) {
+        const Parameters given = reader->sources->layers[layer];
+        reader->document = given.document;
+        json_object_foreach(given.object, key, node) TRY(read_option(reader, key, node));
+    }
     for (size_t i = 0; i < reader->group_count; i++) {
         Settings settings = definition_settings(definition, i);
         settings = settings_resolve(&settings, &reader->overrides[reader->group_count]);
@@ -86,14 +92,13 @@ static Status read_all(const Reader *reader, const Definition *definition, json_
 }
 
 Status step_options_read(StepOptions *options, const Definition *definition,
-                         const InferRequest *request) {
+                         const OptionSources *sources) {
     const size_t count = definition->group_count;
     *options = (StepOptions){
         .grad_scale = 1, .expected_step = NAN, .groups = calloc(count, sizeof *options->groups)};
-    const Reader reader = {options, &request->document, count, calloc(count + 1, sizeof(Settings))};
-    const Status status = options->groups && reader.overrides
-                              ? read_all(&reader, definition, request->parameters)
-                              : fail_out_of_host_memory();
+    Reader reader = {options, sources, NULL, count, calloc(count + 1, sizeof(Settings))};
+    const Status status = options->groups && reader.overrides ? read_all(&reader, definition)
+                                                              : fail_out_of_host_memory();
     free(reader.overrides);
     return status;
 }

@@ -1,8 +1,8 @@
 // The parameters of one optimizer step.
 #pragma once
 
+#include "daemon/engine/parameter.h"
 #include "daemon/store/optimizer.h"
-#include "protocol/infer_request.h"
 #include "protocol/name.h"
 
 typedef struct {
@@ -12,7 +12,16 @@ typedef struct {
     UpdateSettings *groups;          // each group's, for this step
 } StepOptions;
 
+// Each overrides those before it.
+enum { LAYER_DEFAULTS, LAYER_STEP, LAYER_REQUEST, LAYER_COUNT };
+
+typedef struct {
+    Parameters layers[LAYER_COUNT];
+    bool names_optimizer;
+    bool in_program; // where `repeat` may stand among them
+} OptionSources;
+
 // Free the options whatever the result.
 Status step_options_read(StepOptions *options, const Definition *definition,
-                         const InferRequest *request);
+                         const OptionSources *sources);
 void step_options_free(StepOptions *options);

@@ -8,6 +8,14 @@
 static const UpdateSettings adding = {.algorithm = ALGORITHM_SGD, .lr = -1};
 
 Status training_open(Training *training, Tenant *tenant, const char *optimizer) {
+    OptionSources *sources = &training->sources;
+    sources->names_optimizer = !optimizer;
+    for (int layer = 0; sources->names_optimizer && layer < LAYER_COUNT; layer++) {
+        const json_t *name = json_object_get(sources->layers[layer].object, "optimizer");
+        if (name) optimizer = json_string_value(name);
+    }
+    if (!optimizer)
+        return fail(STATUS_BAD_PARAMETER, "parameter \"optimizer\" must name an optimizer");
     Slot *slot = NULL;
     TRY(registry_pin(&tenant->optimizers, optimizer, &slot));
     training->optimizer = (Optimizer *)slot;
@@ -21,6 +29,17 @@ Status training_open(Training *training, Tenant *tenant, const char *optimizer) 
 void training_close(Training *training) {
     if (training->optimizer) slot_unpin(&training->optimizer->slot);
     free(training->gradients);
+}
+
+Status training_check_options(const Training *training) {
+    StepOptions options = {0};
+    registry_lock(&training->tenant->optimizers);
+    Status status = optimizer_check_exists(training->optimizer);
+    if (status == STATUS_OK)
+        status = step_options_read(&options, &training->optimizer->definition, &training->sources);
+    registry_unlock(&training->tenant->optimizers);
+    step_options_free(&options);
+    return status;
 }
 
 Status training_check_parameter(const Training *training, const Value *value, const char *kind) {
@@ -64,7 +83,8 @@ static Trainee *trainee_of(const Training *training, const Gradient *gradient) {
 static Status check_turn(const Training *training) {
     const Optimizer *optimizer = training->optimizer;
     const StepOptions *options = &training->options;
-    if (!isnan(options->expected_step) && (int64_t)options->expected_step != optimizer->step)
+    if (!training->is_repeated && !isnan(options->expected_step) &&
+        (int64_t)options->expected_step != optimizer->step)
         return fail(STATUS_STEP_MISMATCH,
                     "\"expected_step\" is %.0f, and optimizer \"%s\" is at step %" PRId64,
                     options->expected_step, optimizer->slot.name, optimizer->step);
@@ -79,7 +99,8 @@ Status training_lock(Training *training, Claims *claims) {
     const Definition *definition = &optimizer->definition;
     slot_lock(&optimizer->slot, ACCESS_WRITE);
     TRY(optimizer_check_exists(optimizer));
-    TRY(step_options_read(&training->options, definition, training->request));
+    TRY(step_options_read(&training->options, definition, &training->sources));
+    if (training->sources.in_program) claims_write_parameters(claims, optimizer);
     TRY(check_turn(training));
     const double needed = training->is_flush ? 1 : shared_setting(training, SETTING_ACCUMULATE);
     training->applied = (double)submissions(training) >= needed;
@@ -209,6 +230,7 @@ static void bind_round(Training *training) {
 }
 
 void training_bind(Training *training) {
+    training->has_grad_norm = false;
     for (size_t i = 0; i < training->gradient_count; i++) {
         const Gradient *gradient = &training->gradients[i];
         (training->sums ? add_to_sum : add_to_step)(training, trainee_of(training, gradient),
@@ -237,7 +259,7 @@ static void extend_round(Training *training) {
     training->is_enrolled = false;
 }
 
-void training_commit(Training *training) {
+void training_commit(Training *training, const double *loss) {
     Optimizer *optimizer = training->optimizer;
     for (size_t i = 0; i < training->step.update.tensor_count; i++)
         count_step(training, training->step.trainees[i]);
@@ -249,8 +271,10 @@ void training_commit(Training *training) {
     else if (training->sums)
         extend_round(training);
     optimizer->step += training->applied;
+    if (loss && training->applied) optimizer_note_loss(optimizer, *loss);
     optimizer_end_change(training->tenant);
     round_free(&ended);
+    training->is_repeated = true;
     training->step_count = optimizer->step;
     training->pending = optimizer->round.submissions;
 }

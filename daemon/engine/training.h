@@ -22,8 +22,9 @@ typedef struct {
 typedef struct {
     Optimizer *optimizer; // pinned; NULL if the program trains nothing
     Tenant *tenant;
-    const InferRequest *request;
+    OptionSources sources;
     bool is_flush;
+    bool is_repeated; // `expected_step` has been checked
     Gradient *gradients;
     size_t gradient_count;
 
@@ -42,8 +43,11 @@ typedef struct {
     double grad_norm;
 } Training;
 
+// With no name, the sources give it.
 Status training_open(Training *training, Tenant *tenant, const char *optimizer);
 void training_close(Training *training);
+// Reads the options as a run would, with no lock held.
+Status training_check_options(const Training *training);
 
 // These need the tensor's lock or its table's mutex. `kind` is "input" or "output".
 Status training_check_parameter(const Training *training, const Value *value, const char *kind);
@@ -56,7 +60,8 @@ Status training_lock(Training *training, Claims *claims);
 Status training_prepare(Training *training);
 // Once the gradients have memory: fills the launches.
 void training_bind(Training *training);
-void training_commit(Training *training);
+// `loss` is what was minimized, or NULL.
+void training_commit(Training *training, const double *loss);
 void training_unlock(Training *training);
 
 Status training_explain_fault(const Launch *launch, Fault fault);

@@ -55,6 +55,7 @@ struct Exchange {
     size_t wire_bytes;
     size_t decoded_bytes;
     Status status;
+    Nanoseconds last_seen; // when the client was last known to be there
     Nanoseconds discard_deadline;
     bool refused_early;
     char path[];

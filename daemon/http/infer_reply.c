@@ -6,7 +6,7 @@
 
 // The gradient of an optional input that was not given is left out.
 static bool is_present(const Result *result) {
-    return tensor_is_present(&result->value->tensor);
+    return result->name && tensor_is_present(&result->value->tensor);
 }
 
 static bool is_binary(const Result *result) {
@@ -28,7 +28,7 @@ static Status append_output(Body *body, const Result *result) {
     const Tensor *tensor = &result->value->tensor;
     Text *text = &body->text;
     text_append_string(text, "{");
-    tensor_json_describe(text, result->value->name, tensor->datatype, &tensor->shape);
+    tensor_json_describe(text, result->name, tensor->datatype, &tensor->shape);
     if (is_binary(result)) {
         text_printf(text, ",\"parameters\":{\"binary_data_size\":%zu}", tensor_bytes(tensor));
     } else if (!result->region) {
@@ -51,10 +51,10 @@ static void append_outcome(Text *text, const Training *training) {
     text_append_string(text, "}");
 }
 
-static Status append_json(Body *body, const Model *model, const char *id, const Program *program) {
+static Status append_json(Body *body, const char *model, const char *id, const Program *program) {
     Text *text = &body->text;
     text_append_string(text, "{\"model_name\":");
-    text_append_quoted(text, model->name);
+    text_append_quoted(text, model);
     text_append_string(text, ",\"model_version\":\"1\"");
     if (id) {
         text_append_string(text, ",\"id\":");
@@ -79,7 +79,7 @@ static Status begin_binary_data(Reply *reply) {
     return STATUS_OK;
 }
 
-Status infer_reply_write(Reply *reply, const Model *model, const char *id, const Program *program) {
+Status infer_reply_write(Reply *reply, const char *model, const char *id, const Program *program) {
     TRY(append_json(&reply->body, model, id, program));
     for (size_t i = 0, written = 0; i < program->result_count; i++) {
         if (!is_binary(&program->results[i])) continue;

@@ -7,7 +7,10 @@
 
 typedef struct {
     Invocation invocation;
-    size_t json_bytes; // UNKNOWN_SIZE: the whole body
+    const char *name; // for the reply
+    StoredProgram *stored;
+    ModelStatistics *statistics; // NULL for /v2/run
+    size_t json_bytes;           // UNKNOWN_SIZE: the whole body
     bool is_open;
     bool has_succeeded;
     InferRequest request;
@@ -30,11 +33,15 @@ static bool is_raw(const Exchange *exchange) {
 
 static Status parse_request(Exchange *exchange, Inference *inference) {
     const Text *json = &exchange->json.text;
+    const bool has_steps = !inference->invocation.model && !inference->stored;
+    if (inference->json_bytes == 0 && has_steps)
+        return fail(STATUS_BAD_PROGRAM, "a program's \"steps\" need JSON, and the body is raw");
     if (inference->json_bytes == 0)
         return infer_request_from_query(&inference->request, json_incref(exchange->query),
                                         exchange->body_bytes);
-    if (json->size == 0 && inference->invocation.is_flush) return STATUS_OK;
-    return infer_request_parse(&inference->request, json->data, json->size);
+    if (json->size == 0 && (inference->invocation.is_flush || inference->stored)) return STATUS_OK;
+    return infer_request_parse(&inference->request, has_steps ? REQUEST_PROGRAM : REQUEST_CALL,
+                               json->data, json->size);
 }
 
 static Status open_program(Exchange *exchange, Inference *inference) {
@@ -53,11 +60,17 @@ static Status check_json_fits(const Exchange *exchange, const Inference *inferen
                 inference->json_bytes, exchange->body_bytes);
 }
 
-static Status open_inference(Exchange *exchange, const char *model, Invocation invocation) {
+static Status check_wanted(void *exchange) {
+    return request_check_wanted(exchange);
+}
+
+static Status open_inference(Exchange *exchange, Invocation invocation) {
     Inference *inference = exchange->state;
     invocation.tenant = exchange->tenant;
+    invocation.models = &exchange->service->models;
     invocation.may_share = request_may_share(exchange);
-    TRY(models_find(&exchange->service->models, model, &invocation.model));
+    invocation.check_wanted = check_wanted;
+    invocation.context = exchange;
     inference->invocation = invocation;
     TRY(read_json_bytes(exchange, &inference->json_bytes));
     TRY(check_json_fits(exchange, inference));
@@ -65,18 +78,36 @@ static Status open_inference(Exchange *exchange, const char *model, Invocation i
     return request_expect_json(exchange, min_size(inference->json_bytes, exchange->body_bytes));
 }
 
+static Status open_built_in(Exchange *exchange, const char *name, Invocation invocation) {
+    Inference *inference = exchange->state;
+    const Models *models = &exchange->service->models;
+    TRY(models_find(models, name, &invocation.model));
+    inference->name = name;
+    inference->statistics = &exchange->account->statistics[invocation.model - models->items];
+    return open_inference(exchange, invocation);
+}
+
 static Status open_call(Exchange *exchange) {
-    return open_inference(exchange, exchange->name, (Invocation){0});
+    Inference *inference = exchange->state;
+    inference->stored = stored_program_find(exchange->tenant, exchange->name);
+    if (!inference->stored) return open_built_in(exchange, exchange->name, (Invocation){0});
+    inference->name = exchange->name;
+    inference->statistics = &inference->stored->statistics;
+    return open_inference(exchange, (Invocation){.stored = inference->stored});
+}
+
+static Status open_run(Exchange *exchange) {
+    ((Inference *)exchange->state)->name = "run";
+    return open_inference(exchange, (Invocation){0});
 }
 
 static Status open_step(Exchange *exchange) {
-    return open_inference(exchange, OPTIMIZER_STEP_MODEL,
-                          (Invocation){.optimizer = exchange->name});
+    return open_built_in(exchange, OPTIMIZER_STEP_MODEL, (Invocation){.optimizer = exchange->name});
 }
 
 static Status open_flush(Exchange *exchange) {
-    return open_inference(exchange, OPTIMIZER_STEP_MODEL,
-                          (Invocation){.optimizer = exchange->name, .is_flush = true});
+    return open_built_in(exchange, OPTIMIZER_STEP_MODEL,
+                         (Invocation){.optimizer = exchange->name, .is_flush = true});
 }
 
 static Status write_inference(Exchange *exchange, const char *bytes, size_t count) {
@@ -91,40 +122,39 @@ static Status write_inference(Exchange *exchange, const char *bytes, size_t coun
     return program_write(&inference->program, bytes + taken, count - taken);
 }
 
-static ModelStatistics *statistics_of(const Exchange *exchange, const Model *model) {
-    return &exchange->account->statistics[model - exchange->service->models.items];
-}
-
 Status run_inference(Exchange *exchange) {
     Inference *inference = exchange->state;
-    const Model *model = inference->invocation.model;
     Program *program = &inference->program;
     TRY(check_json_fits(exchange, inference));
     if (!inference->is_open) TRY(open_program(exchange, inference));
     const Nanoseconds received = clock_now();
-    TRY(program_run(program));
+    const Status status = program_run(program);
+    exchange->reply.counts_runs = !inference->invocation.model;
+    exchange->reply.completed = program->completed;
+    TRY(status);
     const Nanoseconds computed = clock_now();
-    TRY(infer_reply_write(&exchange->reply, model, inference->request.id, program));
+    TRY(infer_reply_write(&exchange->reply, inference->name, inference->request.id, program));
     const Nanoseconds phases[PHASE_COUNT] = {[PHASE_QUEUE] = program->queued,
                                              [PHASE_INPUT] = received - exchange->start,
                                              [PHASE_INFER] = computed - received - program->queued,
                                              [PHASE_OUTPUT] = clock_now() - computed};
-    statistics_add_success(statistics_of(exchange, model), phases);
+    if (inference->statistics) statistics_add_success(inference->statistics, phases);
     inference->has_succeeded = true;
     return STATUS_OK;
 }
 
 static void close_inference(Exchange *exchange) {
     Inference *inference = exchange->state;
-    const Model *model = inference->invocation.model;
-    if (model && !inference->has_succeeded)
-        statistics_add_failure(statistics_of(exchange, model), clock_now() - exchange->start);
+    if (inference->statistics && !inference->has_succeeded)
+        statistics_add_failure(inference->statistics, clock_now() - exchange->start);
     program_close(&inference->program);
     infer_request_free(&inference->request);
+    stored_program_release(inference->stored);
 }
 
 #define RECEIVER(open) {sizeof(Inference), is_raw, open, write_inference, close_inference}
 
 const Receiver infer_receiver = RECEIVER(open_call);
+const Receiver run_receiver = RECEIVER(open_run);
 const Receiver step_receiver = RECEIVER(open_step);
 const Receiver flush_receiver = RECEIVER(open_flush);

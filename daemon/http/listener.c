@@ -126,6 +126,11 @@ bool socket_has_local_peer(int socket) {
     return getpeername(socket, &address.any, &length) == 0 && is_local(&address);
 }
 
+bool socket_is_closed(int socket) {
+    struct pollfd watched = {.fd = socket, .events = POLLRDHUP};
+    return poll(&watched, 1, 0) > 0;
+}
+
 void socket_linger(int socket) {
     char discarded[64 << 10];
     struct pollfd watched = {.fd = socket, .events = POLLIN};

@@ -16,6 +16,9 @@ void listener_close(Listener *listener);
 // Whether the peer is on a Unix socket or on loopback.
 bool socket_has_local_peer(int socket);
 
+// Whether the peer has stopped sending for good.
+bool socket_is_closed(int socket);
+
 // Closing a socket with unread data resets it, and the peer may lose our reply. This reads on, for
 // a few seconds at most, until the peer stops sending.
 void socket_linger(int socket);

@@ -1,5 +1,6 @@
 #include "daemon/http/reply.h"
 
+#include <inttypes.h>
 #include <microhttpd.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -24,7 +25,10 @@ void reply_set_error(Reply *reply, Status status) {
     reply->content_type = NULL;
     text_append_string(&reply->body.text, "{\"error\":");
     text_append_quoted(&reply->body.text, status_message());
-    text_printf(&reply->body.text, ",\"code\":\"%s\"}", status_code(status));
+    text_printf(&reply->body.text, ",\"code\":\"%s\"", status_code(status));
+    if (reply->counts_runs)
+        text_printf(&reply->body.text, ",\"completed\":%" PRIu64, reply->completed);
+    text_append_string(&reply->body.text, "}");
 }
 
 // A body that a response owns.

@@ -22,6 +22,8 @@ typedef struct {
     ReplyHeader headers[MAX_REPLY_HEADERS];
     size_t header_count;
     Body body;
+    bool counts_runs; // an error says how many runs of a program were completed
+    uint64_t completed;
 } Reply;
 
 // No value may come from a client.

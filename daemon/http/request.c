@@ -1,5 +1,6 @@
 #include "daemon/http/request.h"
 
+#include "daemon/http/listener.h"
 #include "protocol/element.h"
 
 #include <microhttpd.h>
@@ -34,6 +35,18 @@ Status request_query_seconds(const Exchange *exchange, const char *key, Nanoseco
 
 bool request_may_share(const Exchange *exchange) {
     return exchange->service->options->allow_shared_memory && exchange->admission == ADMIT_LOCAL;
+}
+
+Status request_check_wanted(Exchange *exchange) {
+    if (exchange->service->is_draining)
+        return fail(STATUS_UNAVAILABLE, "the daemon is shutting down");
+    const Nanoseconds now = clock_now();
+    if (now - exchange->last_seen < MILLISECOND) return STATUS_OK;
+    exchange->last_seen = now;
+    const int socket =
+        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+            ->connect_fd;
+    return socket_is_closed(socket) ? fail(STATUS_TIMEOUT, "the client has left") : STATUS_OK;
 }
 
 Status request_expect_json(Exchange *exchange, size_t bytes) {

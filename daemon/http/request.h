@@ -15,6 +15,9 @@ Status request_query_seconds(const Exchange *exchange, const char *key, Nanoseco
 // Whether this client may use shared memory.
 bool request_may_share(const Exchange *exchange);
 
+// Fails once the client has left or the daemon is draining.
+Status request_check_wanted(Exchange *exchange);
+
 // Gathers JSON in `exchange->json`, within --max-json. `bytes` may be UNKNOWN_SIZE.
 Status request_expect_json(Exchange *exchange, size_t bytes);
 Status request_append_json(Exchange *exchange, const char *bytes, size_t count);

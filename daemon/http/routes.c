@@ -17,6 +17,7 @@
 // The first match wins.
 static const Route routes[] = {
     {"POST", "/v2/models/{name}/infer", run_inference, &infer_receiver},
+    {"POST", "/v2/run", run_inference, &run_receiver, NO_KEYS},
     {"POST", "/v2/optimizers/{name}/step", run_inference, &step_receiver, NO_KEYS},
     {"POST", "/v2/optimizers/{name}/flush", run_inference, &flush_receiver, NO_KEYS},
 
@@ -46,10 +47,14 @@ static const Route routes[] = {
 
     {"GET", "/v2/models/stats", get_model_statistics},
     {"GET", "/v2/models/{name}", get_model},
+    {"PUT", "/v2/models/{name}", put_model, &json_receiver, NO_KEYS},
+    {"DELETE", "/v2/models/{name}", delete_model, NULL, NO_KEYS},
+    {"GET", "/v2/models/{name}/program", get_model_program, NULL, NO_KEYS},
     {"GET", "/v2/models/{name}/ready", get_model_ready},
     {"GET", "/v2/models/{name}/config", get_model_config},
     {"GET", "/v2/models/{name}/stats", get_model_statistics},
     {"POST", "/v2/repository/index", list_models},
+    {"GET", "/v2/ops", list_ops, NULL, NO_KEYS},
 
     {"GET", "/v2/systemsharedmemory/status", get_regions},
     {"POST", "/v2/systemsharedmemory/unregister", unregister_regions},

@@ -31,9 +31,13 @@ Handler get_server, get_health, get_metrics;
 
 // model_routes.c
 Handler get_model, get_model_ready, get_model_config, get_model_statistics, list_models;
+Handler put_model, delete_model, get_model_program;
+
+// op_routes.c
+Handler list_ops;
 
 // infer_routes.c
-extern const Receiver infer_receiver, step_receiver, flush_receiver;
+extern const Receiver infer_receiver, run_receiver, step_receiver, flush_receiver;
 Handler run_inference;
 
 // tensor_routes.c and upload_routes.c

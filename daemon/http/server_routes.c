@@ -6,14 +6,15 @@ Status get_server(Exchange *exchange) {
     const Tenant *tenant = exchange->tenant;
     const bool shares = request_may_share(exchange);
     const Backend *backend = tenant->device->backend;
-    text_printf(reply_text(exchange),
-                "{\"name\":\"tensord\",\"version\":\"" TENSORD_VERSION "\",\"extensions\":["
-                "\"binary_tensor_data\",\"parameters\",\"statistics\",\"model_configuration\","
-                "\"model_repository\",\"tensors\",\"optimizers\"%s%s],\"device\":\"%s\","
-                "\"memory\":{\"used\":%zu,\"limit\":%zu}}",
-                shares ? ",\"system_shared_memory\"" : "",
-                shares && backend->sharing ? ",\"cuda_shared_memory\"" : "", backend->name,
-                (size_t)tenant->memory_used, tenant->memory_limit);
+    text_printf(
+        reply_text(exchange),
+        "{\"name\":\"tensord\",\"version\":\"" TENSORD_VERSION "\",\"extensions\":["
+        "\"binary_tensor_data\",\"parameters\",\"statistics\",\"model_configuration\","
+        "\"model_repository\",\"tensors\",\"optimizers\",\"programs\"%s%s],\"device\":\"%s\","
+        "\"memory\":{\"used\":%zu,\"limit\":%zu}}",
+        shares ? ",\"system_shared_memory\"" : "",
+        shares && backend->sharing ? ",\"cuda_shared_memory\"" : "", backend->name,
+        (size_t)tenant->memory_used, tenant->memory_limit);
     return STATUS_OK;
 }
 

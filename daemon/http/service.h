@@ -3,8 +3,8 @@
 
 #include "daemon/engine/model.h"
 #include "daemon/http/metrics.h"
-#include "daemon/http/statistics.h"
 #include "daemon/options.h"
+#include "daemon/store/statistics.h"
 #include "daemon/store/tenant.h"
 
 // A tenant, and the figures that it can see.

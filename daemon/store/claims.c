@@ -13,6 +13,13 @@ Status claims_add(Claims *claims, const char *name, Access access, Resident **re
     return STATUS_OK;
 }
 
+void claims_write_parameters(Claims *claims, const Optimizer *optimizer) {
+    registry_lock(&claims->tenant->tensors);
+    for (Claim *claim = claims->items; claim < claims->items + claims->count; claim++)
+        if (claim->resident->optimizer == optimizer) claim->access = ACCESS_WRITE;
+    registry_unlock(&claims->tenant->tensors);
+}
+
 // Of the claims on one tensor, a write comes first.
 static int compare_claims(const void *left, const void *right) {
     const Claim *a = left;

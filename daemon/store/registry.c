@@ -29,10 +29,21 @@ void registry_unlock(Registry *registry) {
 }
 
 // NOLINTNEXTLINE(readability-function-cognitive-complexity): uthash's macros
+static Slot *find(const Registry *registry, const char *name) {
+    Slot *slot = NULL;
+    HASH_FIND(hh, registry->slots, name, strlen(name), slot);
+    return slot;
+}
+
+Slot *registry_find(const Registry *registry, const char *name) {
+    Slot *slot = find(registry, name);
+    return slot && slot->exists ? slot : NULL;
+}
+
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): uthash's macros
 static Slot *find_or_add(Registry *registry, const char *name) {
     const size_t length = strlen(name);
-    Slot *slot = NULL;
-    HASH_FIND(hh, registry->slots, name, length, slot);
+    Slot *slot = find(registry, name);
     if (slot) return slot;
     slot = calloc(1, registry->slot_size + length + 1);
     if (!slot) return NULL;
@@ -70,7 +81,17 @@ void slot_unpin(Slot *slot) {
 }
 
 void slot_lock(Slot *slot, Access access) {
-    (access == ACCESS_WRITE ? pthread_rwlock_wrlock : pthread_rwlock_rdlock)(&slot->lock);
+    const bool writes = access == ACCESS_WRITE;
+    if ((writes ? pthread_rwlock_trywrlock : pthread_rwlock_tryrdlock)(&slot->lock) == 0) return;
+    slot->waiting++;
+    (writes ? pthread_rwlock_wrlock : pthread_rwlock_rdlock)(&slot->lock);
+    slot->waiting--;
+}
+
+void slot_yield(const Slot *slot) {
+    if (slot->waiting == 0) return;
+    const Nanoseconds deadline = clock_now() + 5 * MILLISECOND;
+    while (slot->waiting > 0 && clock_now() < deadline) clock_sleep(MILLISECOND / 50);
 }
 
 void slot_unlock(Slot *slot) {

@@ -24,7 +24,8 @@ typedef struct {
     Registry *registry;
     const char *name;
     pthread_rwlock_t lock;
-    size_t pins; // under the mutex
+    atomic_uint waiting; // for the lock
+    size_t pins;         // under the mutex
     bool exists;
 } Slot;
 
@@ -41,6 +42,9 @@ void registry_destroy(Registry *registry, void (*empty)(Slot *slot));
 void registry_lock(Registry *registry);
 void registry_unlock(Registry *registry);
 
+// With the mutex held. NULL unless it exists.
+Slot *registry_find(const Registry *registry, const char *name);
+
 Status registry_pin(Registry *registry, const char *name, Slot **slot);
 void slot_unpin(Slot *slot);
 // With the mutex held.
@@ -49,6 +53,9 @@ void slot_unpin_locked(Slot *slot);
 // Writers go first. A thread locks a slot once at most.
 void slot_lock(Slot *slot, Access access);
 void slot_unlock(Slot *slot);
+
+// For a thread that has unlocked it and will lock it again: lets those who wait go first.
+void slot_yield(const Slot *slot);
 
 // Pins and locks, and the reverse.
 Status registry_open(Registry *registry, const char *name, Access access, Slot **slot);

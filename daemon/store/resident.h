@@ -17,8 +17,8 @@ struct Resident {
     uint64_t version;
     Optimizer *optimizer; // the one that trains it, and its place there
     size_t position;
-    size_t program_holds; // by stored programs; changes as the description does
-    bool exported;        // its buffer never moves: readers copy from it, and commits into it
+    atomic_size_t program_holds; // by stored programs; it rises under the lock
+    bool exported; // its buffer never moves: readers copy from it, and commits into it
 
     Nanoseconds ttl; // 0: it stays
     _Atomic Nanoseconds last_used;

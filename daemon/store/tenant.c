@@ -2,6 +2,7 @@
 
 #include "daemon/store/optimizer.h"
 #include "daemon/store/region.h"
+#include "daemon/store/stored_program.h"
 
 #include <sys/random.h>
 
@@ -14,6 +15,7 @@ void tenant_init(Tenant *tenant, const char *name, Device *device, size_t memory
         tenant->etag_epoch = (uint64_t)clock_read(CLOCK_REALTIME);
     registry_init(&tenant->tensors, sizeof(Resident));
     registry_init(&tenant->optimizers, sizeof(Optimizer));
+    registry_init(&tenant->programs, sizeof(ProgramSlot));
     registry_init(&tenant->regions, sizeof(RegionSlot));
 }
 
@@ -26,6 +28,7 @@ void tenant_release_waiters(Tenant *tenant) {
 
 void tenant_destroy(Tenant *tenant) {
     registry_destroy(&tenant->regions, region_slot_empty);
+    registry_destroy(&tenant->programs, program_slot_empty);
     registry_destroy(&tenant->optimizers, optimizer_empty);
     registry_destroy(&tenant->tensors, resident_empty);
 }

@@ -24,6 +24,9 @@ typedef struct {
     bool is_closing;
     _Atomic uint64_t steps_applied;
 
+    Registry programs; // its mutex alone guards them
+    atomic_size_t program_count;
+
     Registry regions;
     atomic_size_t region_count;
 } Tenant;

@@ -38,13 +38,15 @@ Status cpu_plan_product(const Backend *backend, const Product *product, size_t *
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_blas);
     if (!blas.single || !blas.wide)
-        return fail(STATUS_UNSUPPORTED, "products need OpenBLAS (" LIBRARY "), which is not installed");
+        return fail(STATUS_UNSUPPORTED,
+                    "products need OpenBLAS (" LIBRARY "), which is not installed");
     const size_t rows = product->rows;
     const size_t columns = product->columns;
     if (max_size(max_size(rows, columns), product->depth) > INT_MAX)
         return fail(STATUS_UNSUPPORTED, "OpenBLAS takes no dimension of 2^31 or more");
-    const size_t bytes = widened_bytes(rows, product->depth) + widened_bytes(product->depth, columns) +
-                         widened_bytes(1, columns) + widened_bytes(rows, columns);
+    const size_t bytes = widened_bytes(rows, product->depth) +
+                         widened_bytes(product->depth, columns) + widened_bytes(1, columns) +
+                         widened_bytes(rows, columns);
     if (datatype_is_half(product->datatype)) *scratch_bytes = max_size(*scratch_bytes, bytes);
     return STATUS_OK;
 }
@@ -58,10 +60,12 @@ static void multiply_tile(void *context, size_t tile) {
     const size_t columns = min_size(TILE, p->columns - column);
     char *result = (char *)p->result + (row * p->columns + column) * size;
     for (size_t i = 0; p->bias && i < rows; i++)
-        memcpy(result + i * p->columns * size, (const char *)p->bias + column * size, columns * size);
+        memcpy(result + i * p->columns * size, (const char *)p->bias + column * size,
+               columns * size);
 
     const char *left = (const char *)p->left + row * (p->left_transposed ? 1 : p->depth) * size;
-    const char *right = (const char *)p->right + column * (p->right_transposed ? p->depth : 1) * size;
+    const char *right =
+        (const char *)p->right + column * (p->right_transposed ? p->depth : 1) * size;
     const int left_stride = (int)max_size(p->left_transposed ? p->rows : p->depth, 1);
     const int right_stride = (int)max_size(p->right_transposed ? p->depth : p->columns, 1);
     const int left_form = p->left_transposed ? TRANSPOSED : AS_STORED;
@@ -70,8 +74,9 @@ static void multiply_tile(void *context, size_t tile) {
         blas.wide(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)p->depth, 1, left,
                   left_stride, right, right_stride, p->bias ? 1 : 0, result, (int)p->columns);
     else
-        blas.single(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)p->depth, 1, left,
-                    left_stride, right, right_stride, p->bias ? 1 : 0, result, (int)p->columns);
+        blas.single(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)p->depth, 1,
+                    left, left_stride, right, right_stride, p->bias ? 1 : 0, result,
+                    (int)p->columns);
 }
 
 static void multiply(Lane *lane, Product product) {
@@ -84,9 +89,11 @@ static void convert(Lane *lane, Tensor from, Tensor to, size_t count) {
 }
 
 // Advances the product's scratch past the copy.
-static const void *widen(Lane *lane, Product *product, const void *halves, size_t rows, size_t columns) {
+static const void *widen(Lane *lane, Product *product, const void *halves, size_t rows,
+                         size_t columns) {
     char *floats = product->scratch;
-    convert(lane, (Tensor){(void *)halves, product->datatype}, (Tensor){floats, DATATYPE_FP32}, rows * columns);
+    convert(lane, (Tensor){(void *)halves, product->datatype}, (Tensor){floats, DATATYPE_FP32},
+            rows * columns);
     product->scratch = floats + widened_bytes(rows, columns);
     return floats;
 }
@@ -99,8 +106,8 @@ static void multiply_halves(Lane *lane, const Product *product) {
     wide.result = wide.scratch;
     wide.datatype = DATATYPE_FP32;
     multiply(lane, wide);
-    convert(lane, (Tensor){wide.result, DATATYPE_FP32}, (Tensor){product->result, product->datatype},
-            wide.rows * wide.columns);
+    convert(lane, (Tensor){wide.result, DATATYPE_FP32},
+            (Tensor){product->result, product->datatype}, wide.rows * wide.columns);
 }
 
 void cpu_product(Lane *lane, const Product *product) {

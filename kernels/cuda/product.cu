@@ -11,9 +11,10 @@
 #define LIBRARY LIBRARY_OF(CUBLAS_VER_MAJOR)
 
 #define FUNCTIONS(X)                                                                               \
-    X(Create) X(Matmul) X(MatmulAlgoGetHeuristic) X(MatmulDescInit_internal)                       \
-    X(MatmulDescSetAttribute) X(MatmulPreferenceInit_internal) X(MatmulPreferenceSetAttribute)     \
-    X(MatrixLayoutInit_internal)
+    X(Create)                                                                                      \
+    X(Matmul) X(MatmulAlgoGetHeuristic) X(MatmulDescInit_internal) X(MatmulDescSetAttribute)       \
+        X(MatmulPreferenceInit_internal) X(MatmulPreferenceSetAttribute)                           \
+            X(MatrixLayoutInit_internal)
 
 namespace {
 
@@ -43,7 +44,8 @@ const Blas &blas() {
 
 size_t workspace_bytes(const Product &product) {
     constexpr size_t MOST = 32 << 20;
-    const size_t elements = (product.rows + product.columns) * product.depth + product.rows * product.columns;
+    const size_t elements =
+        (product.rows + product.columns) * product.depth + product.rows * product.columns;
     return min_size(round_up(elements * sizeof(float), 4096), MOST);
 }
 
@@ -69,11 +71,13 @@ struct Plan {
 
     template <typename Value>
     void set(cublasLtMatmulDescAttributes_t attribute, const Value &value) {
-        blas().MatmulDescSetAttribute(&operation, attribute, static_cast<const void *>(&value), sizeof value);
+        blas().MatmulDescSetAttribute(&operation, attribute, static_cast<const void *>(&value),
+                                      sizeof value);
     }
 };
 
-void lay_out(cublasLtMatrixLayout_t layout, Datatype datatype, size_t rows, size_t columns, bool transposed) {
+void lay_out(cublasLtMatrixLayout_t layout, Datatype datatype, size_t rows, size_t columns,
+             bool transposed) {
     if (transposed) std::swap(rows, columns);
     blas().MatrixLayoutInit_internal(layout, sizeof *layout, library_type(datatype), rows, columns,
                                      static_cast<int64_t>(rows));
@@ -82,7 +86,8 @@ void lay_out(cublasLtMatrixLayout_t layout, Datatype datatype, size_t rows, size
 void describe(Plan *plan, const Product &product) {
     cublasComputeType_t arithmetic = CUBLAS_COMPUTE_32F;
     if (product.datatype == DATATYPE_FP64) arithmetic = CUBLAS_COMPUTE_64F;
-    if (product.datatype == DATATYPE_FP32 && product.tf32) arithmetic = CUBLAS_COMPUTE_32F_FAST_TF32;
+    if (product.datatype == DATATYPE_FP32 && product.tf32)
+        arithmetic = CUBLAS_COMPUTE_32F_FAST_TF32;
     blas().MatmulDescInit_internal(&plan->operation, sizeof plan->operation, arithmetic,
                                    library_type(datatype_computed(product.datatype)));
     plan->set(CUBLASLT_MATMUL_DESC_TRANSA, product.right_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -91,7 +96,8 @@ void describe(Plan *plan, const Product &product) {
         plan->set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
         plan->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
     }
-    lay_out(&plan->first, product.datatype, product.columns, product.depth, product.right_transposed);
+    lay_out(&plan->first, product.datatype, product.columns, product.depth,
+            product.right_transposed);
     lay_out(&plan->second, product.datatype, product.depth, product.rows, product.left_transposed);
     lay_out(&plan->result, product.datatype, product.columns, product.rows, false);
 }
@@ -112,7 +118,8 @@ bool find_kernel(Plan *plan, const Product &product) {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.result));
     int found = 0;
     blas().MatmulAlgoGetHeuristic(blas().handle, &plan->operation, &plan->first, &plan->second,
-                                  &plan->result, &plan->result, &preference, 1, &plan->choice, &found);
+                                  &plan->result, &plan->result, &preference, 1, &plan->choice,
+                                  &found);
     return found > 0;
 }
 
@@ -130,7 +137,8 @@ bool multiply(Lane *lane, const Product &product, bool adds_to_result) {
     return blas().Matmul(blas().handle, &plan.operation, factor(true), product.right, &plan.first,
                          product.left, &plan.second, factor(adds_to_result), product.result,
                          &plan.result, product.result, &plan.result, &plan.choice.algo,
-                         product.scratch, workspace_bytes(product), stream) == CUBLAS_STATUS_SUCCESS;
+                         product.scratch, workspace_bytes(product),
+                         stream) == CUBLAS_STATUS_SUCCESS;
 }
 
 } // namespace
@@ -138,7 +146,8 @@ bool multiply(Lane *lane, const Product &product, bool adds_to_result) {
 Status cuda_plan_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
     cuda_enter(const_cast<Backend *>(backend));
     if (!blas().handle)
-        return fail(STATUS_UNSUPPORTED, "products need cuBLAS (" LIBRARY "), which cannot be loaded");
+        return fail(STATUS_UNSUPPORTED,
+                    "products need cuBLAS (" LIBRARY "), which cannot be loaded");
     if (max_size(max_size(product->rows, product->columns), product->depth) > INT32_MAX)
         return fail(STATUS_UNSUPPORTED, "cuBLAS takes no dimension of 2^31 or more");
     *scratch_bytes = max_size(*scratch_bytes, workspace_bytes(*product));
@@ -146,10 +155,13 @@ Status cuda_plan_product(const Backend *backend, const Product *product, size_t 
 }
 
 void cuda_product(Lane *lane, const Product *product) {
-    const Tensor result = {product->result, product->datatype, shape_vector(product->rows * product->columns)};
+    const Tensor result = {product->result, product->datatype,
+                           shape_vector(product->rows * product->columns)};
     if (tensor_count(&result) == 0 || cuda_lane(lane)->error != cudaSuccess) return;
-    const bool can_fuse_bias = product->datatype != DATATYPE_FP64 && alignment_of(product->bias) == USUAL_ALIGNMENT;
-    if (product->depth > 0 && (!product->bias || can_fuse_bias) && multiply(lane, *product, false)) return;
+    const bool can_fuse_bias =
+        product->datatype != DATATYPE_FP64 && alignment_of(product->bias) == USUAL_ALIGNMENT;
+    if (product->depth > 0 && (!product->bias || can_fuse_bias) && multiply(lane, *product, false))
+        return;
 
     const uint64_t zero = 0;
     Tasks spreading = {TASKS_REPEAT, tensor_count(&result)};

@@ -9,7 +9,8 @@ void convert_tensor(Lane *lane, const Tensor *to, const Tensor *from) {
     if (to->datatype == from->datatype)
         copy_tensor(lane, to, from);
     else if (tensor_is_present(to))
-        lane->backend->tasks(lane, &(Tasks){TASKS_CONVERT, tensor_count(to), .x = *from, .result = *to});
+        lane->backend->tasks(lane,
+                             &(Tasks){TASKS_CONVERT, tensor_count(to), .x = *from, .result = *to});
 }
 
 void launch_copy(Lane *lane, const Call *call) {
@@ -31,8 +32,8 @@ Status arithmetic_plan(Call *call) {
     return op_plan_like_input(call);
 }
 
-void map_pair(Lane *lane, const Call *call, const Formula *formula, const Tensor *a, const Tensor *b,
-              const Tensor *result) {
+void map_pair(Lane *lane, const Call *call, const Formula *formula, const Tensor *a,
+              const Tensor *b, const Tensor *result) {
     if (!tensor_is_present(result)) return;
     Map map = op_map(call, formula);
     map.inputs[0] = map_operand(a, &map.shape);
@@ -41,7 +42,8 @@ void map_pair(Lane *lane, const Call *call, const Formula *formula, const Tensor
     map_launch(lane, &map);
 }
 
-void arithmetic_launch(Lane *lane, const Call *call, const Formula *formula, TaskKind for_integers) {
+void arithmetic_launch(Lane *lane, const Call *call, const Formula *formula,
+                       TaskKind for_integers) {
     const Tensor *in = call->inputs;
     if (datatype_is_float(in->datatype))
         map_pair(lane, call, formula, &in[0], &in[1], call->outputs);
@@ -70,7 +72,8 @@ static void scatter(Lane *lane, const Call *call, Tasks tasks) {
     tasks.kind = TASKS_SCATTER;
     tasks.x = call->upstream[0];
     tasks.result = (Tensor){call->scratch, DATATYPE_FP64, call->inputs[0].shape};
-    tasks.parts = parts_for(lane->backend, lines, min_size(tasks.index_axis.length, tasks.axis.length));
+    tasks.parts =
+        parts_for(lane->backend, lines, min_size(tasks.index_axis.length, tasks.axis.length));
     tasks.count = tasks.index_axis.length > 0 ? lines * tasks.parts : 0;
     tasks.effort = tasks.index_axis.length;
     lane->backend->fill(lane, &tasks.result, &zero);
@@ -80,7 +83,8 @@ static void scatter(Lane *lane, const Call *call, Tasks tasks) {
 
 void indexing_launch(Lane *lane, const Call *call, bool selects) {
     const int dimension = op_checked_dimension(call, 0);
-    const Tasks tasks = {TASKS_GATHER, tensor_count(&call->outputs[0]),
+    const Tasks tasks = {TASKS_GATHER,
+                         tensor_count(&call->outputs[0]),
                          .x = call->inputs[0],
                          .other = call->inputs[1],
                          .result = call->outputs[0],

@@ -24,8 +24,8 @@ Shape shape_without(const Shape *shape, int dimension);
 Status arithmetic_plan(Call *call);
 // result = formula(a, b), or the tasks of that kind for integers.
 void arithmetic_launch(Lane *lane, const Call *call, const Formula *formula, TaskKind for_integers);
-void map_pair(Lane *lane, const Call *call, const Formula *formula, const Tensor *a, const Tensor *b,
-              const Tensor *result);
+void map_pair(Lane *lane, const Call *call, const Formula *formula, const Tensor *a,
+              const Tensor *b, const Tensor *result);
 
 // gather and index_select, whose parameter 0 is the dimension.
 void indexing_plan(Call *call, const Shape *gathered);

@@ -75,7 +75,8 @@ SCALAR void combine_integers(const Tasks *tasks, size_t i) {
 
 // Where the line of `indexed` starts that element `i` of `gathered` comes from. A gather's indices
 // may cover less than the whole of the other dimensions.
-SCALAR size_t line_start(const Tasks *tasks, const Shape *indexed, const Shape *gathered, size_t i) {
+SCALAR size_t line_start(const Tasks *tasks, const Shape *indexed, const Shape *gathered,
+                         size_t i) {
     const Axis axis = tasks->axis;
     if (tasks->selects)
         return i / (tasks->index_axis.length * axis.inner) * axis.length * axis.inner +
@@ -157,7 +158,9 @@ SCALAR uint64_t run_task(const Tasks *tasks, size_t task, unsigned step) {
         return convert_element(&tasks->x, &tasks->result, task)
                    ? NO_FAULT
                    : fault_word(step, task, FAULT_DOES_NOT_FIT);
-    case TASKS_REPEAT: move_element(&tasks->result, task, &tasks->x, task % tasks->axis.length); break;
+    case TASKS_REPEAT:
+        move_element(&tasks->result, task, &tasks->x, task % tasks->axis.length);
+        break;
     case TASKS_ADD_INTEGERS:
     case TASKS_MULTIPLY_INTEGERS: combine_integers(tasks, task); break;
     case TASKS_GATHER: bad_index = gather_element(tasks, task); break;

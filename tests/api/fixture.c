@@ -36,6 +36,15 @@ static void delete_all(const char *kind) {
     json_decref(list);
 }
 
+static void delete_stored_programs(void) {
+    static size_t built_in_count;
+    json_t *list = json_incref(expect("POST /v2/repository/index")->json);
+    if (built_in_count == 0) built_in_count = json_array_size(list);
+    for (size_t i = built_in_count; i < json_array_size(list); i++)
+        expect(format("DELETE /v2/models/%s", escaped_name(json_array_get(list, i))));
+    json_decref(list);
+}
+
 int api_set_up(void **options) {
     const char *wanted = *options ? *options : "";
     if (!daemon_is_running(&tensord) || !running_options || strcmp(wanted, running_options) != 0) {
@@ -44,6 +53,7 @@ int api_set_up(void **options) {
         running_options = wanted;
         client = (Client){.port = tensord.port};
     }
+    delete_stored_programs();
     delete_all("optimizers");
     delete_all("tensors");
     return 0;

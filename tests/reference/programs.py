@@ -133,7 +133,9 @@ def cast_cases(draw, case):
 def gather_cases(draw, case):
     for dim, shape in [(0, (5, 3, 2)), (1, (2, draw.count, 2)), (-1, (1, 2, 4))]:
         x = draw.normal(2, 3, 2)
-        yield case("dims", {"x": x, "index": draw.integers(*shape, below=x.shape[dim])}, {"dim": dim})
+        yield case(
+            "dims", {"x": x, "index": draw.integers(*shape, below=x.shape[dim])}, {"dim": dim}
+        )
     yield case("empty", {"x": draw.normal(3, 2), "index": draw.integers(0, 2, below=1)})
     yield case("scalar", {"x": draw.normal(), "index": torch.tensor(0)})
     integers = {"x": draw.integers(4, below=99).short(), "index": torch.tensor([3, 0, 3])}
@@ -172,7 +174,9 @@ REFERENCES = {
     "cast": reference(cast, cast_cases),
     "detach": reference(lambda x: x, detach_cases),
     "gather": reference(lambda x, index, dim=0: x.gather(dim, index), gather_cases),
-    "index_select": reference(lambda x, index, dim=0: x.index_select(dim, index), index_select_cases),
+    "index_select": reference(
+        lambda x, index, dim=0: x.index_select(dim, index), index_select_cases
+    ),
     "linear": reference(linear, linear_cases),
     "mean": reference(lambda x, dim=None: x.mean(dim), mean_cases),
     "mul": reference(lambda a, b: a * b, arithmetic_cases),

@@ -6,10 +6,15 @@ static Tasks search_of(const Call *call) {
     enum { LEAST_PER_PART = 16, MOST_PARTS = 1024 };
     const Axis axis = axis_of(&call->inputs[0].shape, op_checked_dimension(call, DIM));
     const size_t rows = axis.outer * axis.inner;
-    const size_t parts = parts_for(call->backend, rows, min_size(axis.length / LEAST_PER_PART, MOST_PARTS));
-    return (Tasks){TASKS_FIND_PEAKS, rows * parts, axis.length / parts, .x = call->inputs[0],
+    const size_t parts =
+        parts_for(call->backend, rows, min_size(axis.length / LEAST_PER_PART, MOST_PARTS));
+    return (Tasks){TASKS_FIND_PEAKS,
+                   rows * parts,
+                   axis.length / parts,
+                   .x = call->inputs[0],
                    .result = parts > 1 ? (Tensor){call->scratch, DATATYPE_INT64} : call->outputs[0],
-                   .axis = axis, .parts = parts};
+                   .axis = axis,
+                   .parts = parts};
 }
 
 static Status plan(Call *call) {
@@ -18,7 +23,8 @@ static Status plan(Call *call) {
     TRY(op_dimension(call, DIM, &dimension));
     const Tasks search = search_of(call);
     if (search.axis.length == 0)
-        return fail(STATUS_BAD_SHAPE, "input \"x\" has shape %s, and dimension %d must not be empty",
+        return fail(STATUS_BAD_SHAPE,
+                    "input \"x\" has shape %s, and dimension %d must not be empty",
                     shape_text(shape).text, dimension);
     call->outputs[0] = (Tensor){NULL, DATATYPE_INT64, shape_without(shape, dimension)};
     if (search.parts > 1) call->scratch_bytes = search.count * sizeof(int64_t);
@@ -36,5 +42,6 @@ static void launch(Lane *lane, const Call *call) {
     lane->backend->tasks(lane, &tasks);
 }
 
-ROW(argmax, .summary = "The first position of the largest element along dim", .inputs = {{"x", PORT_ANY}},
-    .outputs = {{"y", PORT_INDEX}}, .parameters = {DIMENSION_PARAMETER(-1)}, .plan = plan, .forward = launch);
+ROW(argmax, .summary = "The first position of the largest element along dim",
+    .inputs = {{"x", PORT_ANY}}, .outputs = {{"y", PORT_INDEX}},
+    .parameters = {DIMENSION_PARAMETER(-1)}, .plan = plan, .forward = launch);

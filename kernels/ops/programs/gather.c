@@ -8,10 +8,11 @@ static Status plan(Call *call) {
     bool fits = index->rank == x->rank;
     for (int i = 0; fits && i < x->rank; i++) fits = i == dimension || index->dims[i] <= x->dims[i];
     if (!fits)
-        return fail(STATUS_SHAPE_MISMATCH,
-                    "input \"index\" has shape %s, and \"x\" has %s: it needs the same rank, and may "
-                    "be longer only in dimension %d",
-                    shape_text(index).text, shape_text(x).text, dimension);
+        return fail(
+            STATUS_SHAPE_MISMATCH,
+            "input \"index\" has shape %s, and \"x\" has %s: it needs the same rank, and may "
+            "be longer only in dimension %d",
+            shape_text(index).text, shape_text(x).text, dimension);
     indexing_plan(call, index);
     return STATUS_OK;
 }

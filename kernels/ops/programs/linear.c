@@ -8,37 +8,48 @@ enum { PRODUCT_COUNT = 3 };
 
 static Product product_of(const Call *call, const Tensor *result, const Tensor *left,
                           const Tensor *right, size_t depth) {
-    return (Product){result->datatype, result->shape.dims[0], result->shape.dims[1], depth, left->data,
-                     right->data, .result = result->data, .tf32 = call->parameters[TF32] != 0,
+    return (Product){result->datatype,
+                     result->shape.dims[0],
+                     result->shape.dims[1],
+                     depth,
+                     left->data,
+                     right->data,
+                     .result = result->data,
+                     .tf32 = call->parameters[TF32] != 0,
                      .scratch = call->scratch};
 }
 
 static void list_products(const Call *call, Product products[PRODUCT_COUNT]) {
     const Tensor *x = &call->inputs[X];
     const Tensor *weight = &call->inputs[WEIGHT];
-    products[0] = product_of(call, call->backward ? &(Tensor){0} : call->outputs, x, weight, x->shape.dims[1]);
+    products[0] = product_of(call, call->backward ? &(Tensor){0} : call->outputs, x, weight,
+                             x->shape.dims[1]);
     products[0].right_transposed = true;
     products[0].bias = call->inputs[BIAS].data;
-    products[1] = product_of(call, &call->gradients[X], call->upstream, weight, weight->shape.dims[0]);
+    products[1] =
+        product_of(call, &call->gradients[X], call->upstream, weight, weight->shape.dims[0]);
     products[2] = product_of(call, &call->gradients[WEIGHT], call->upstream, x, x->shape.dims[0]);
     products[2].left_transposed = true;
 }
 
-static Status check_length(const Call *call, int input, int dimension, int other, int other_dimension) {
+static Status check_length(const Call *call, int input, int dimension, int other,
+                           int other_dimension) {
     const Tensor *tensor = &call->inputs[input];
     const Shape *shape = &call->inputs[other].shape;
     if (!tensor_is_present(tensor) || tensor->shape.dims[dimension] == shape->dims[other_dimension])
         return STATUS_OK;
-    return fail(STATUS_SHAPE_MISMATCH,
-                "input \"%s\" has shape %s, and \"%s\" has %s: x is [N,I], weight [O,I] and bias [O]",
-                call->op->inputs[input].name, shape_text(&tensor->shape).text,
-                call->op->inputs[other].name, shape_text(shape).text);
+    return fail(
+        STATUS_SHAPE_MISMATCH,
+        "input \"%s\" has shape %s, and \"%s\" has %s: x is [N,I], weight [O,I] and bias [O]",
+        call->op->inputs[input].name, shape_text(&tensor->shape).text, call->op->inputs[other].name,
+        shape_text(shape).text);
 }
 
 static Status plan(Call *call) {
     TRY(check_length(call, WEIGHT, 1, X, 1));
     TRY(check_length(call, BIAS, 0, WEIGHT, 0));
-    call->outputs[0] = (Tensor){NULL, call->inputs[X].datatype, shape_vector(call->inputs[X].shape.dims[0])};
+    call->outputs[0] =
+        (Tensor){NULL, call->inputs[X].datatype, shape_vector(call->inputs[X].shape.dims[0])};
     TRY(shape_append(&call->outputs[0].shape, (int64_t)call->inputs[WEIGHT].shape.dims[0]));
     Product products[PRODUCT_COUNT];
     list_products(call, products);
@@ -62,5 +73,6 @@ ROW(linear, .summary = "x times the transposed weight, plus bias",
     .inputs = {{"x", .rank = 2, .gradient = "grad_x"},
                {"weight", .rank = 2, .gradient = "grad_weight"},
                {"bias", .rank = 1, .optional = true, .gradient = "grad_bias"}},
-    .outputs = {{"y", .rank = 2, .gradient = "grad_y"}}, .parameters = {FLAG_PARAMETER("tf32", false)},
-    .plan = plan, .forward = launch, .backward = launch);
+    .outputs = {{"y", .rank = 2, .gradient = "grad_y"}},
+    .parameters = {FLAG_PARAMETER("tf32", false)}, .plan = plan, .forward = launch,
+    .backward = launch);

@@ -1,4 +1,4 @@
-#include "daemon/http/statistics.h"
+#include "daemon/store/statistics.h"
 
 #include <inttypes.h>
 

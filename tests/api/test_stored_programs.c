@@ -1,0 +1,120 @@
+#include "tests/api/api.h"
+#include "tests/api/steps.h"
+
+#define NET "/v2/models/net"
+#define X "{'name':'x','datatype':'FP32','shape':[-1,2]}"
+#define LAYER OP("linear", "'x':'x','weight':'w'", "'y':'scores'")
+#define CLASSIFIER                                                                                 \
+    "{'inputs':[" X "],'steps':[" LAYER                                                            \
+    "," UNARY("argmax", "scores", "class") "],'outputs':['scores','class']}"
+
+static void store_classifier(void) {
+    put_tensor("w", "[[1,0],[0,1],[1,1]]");
+    expect("PUT " NET, CLASSIFIER);
+}
+
+TEST(it_is_a_model_like_any_other) {
+    store_classifier();
+    expect("GET " NET "/versions/1", NULL,
+           "{'name':'net','inputs':[" X
+           "],'outputs':[{'name':'scores','datatype':'FP32','shape':[-1,3]},"
+           "{'name':'class','datatype':'INT64','shape':[-1]}]}");
+    expect("GET " NET "/config", NULL,
+           "{'max_batch_size':0,'input':[{'data_type':'TYPE_FP32','dims':[-1,2]}]}");
+    expect("GET " NET "/ready", NULL, "{'ready':true}");
+    expect("GET " NET "/program", NULL, CLASSIFIER);
+    assert_non_null(strstr(expect("POST /v2/repository/index")->body.data, "\"net\""));
+    expect(INFER("net"), "{'inputs':{'x':[[2,-1],[1,3]]}}",
+           "{'model_name':'net','outputs':[{'data':[2,-1,1,1,3,4]},{'data':[0,2]}]}");
+    expect(INFER("net"), "{'inputs':{'x':[[2,-1]]},'outputs':['class']}",
+           "{'outputs':[{'name':'class'}]}");
+    expect(INFER("net"), "{'inputs':{'x':[[2,-1]]},'parameters':{'store.scores':'s'}}",
+           "{'outputs':[{'name':'class'}]}");
+    expect("GET " NET "/stats", NULL, "{'model_stats':[{'name':'net','inference_count':3}]}");
+    expect("DELETE " NET);
+    expect("GET " NET, NULL, "404 not_found");
+    expect("DELETE " NET, NULL, "404 not_found");
+}
+
+TEST(a_raw_body_takes_the_declared_type_and_shape) {
+    static const float x[] = {2, -1, 1, 3};
+    store_classifier();
+    expect(INFER("net"), NULL, "{'outputs':[{'shape':[2,3]},{'shape':[2]}]}", BYTES(x),
+           {RAW_INPUT});
+    expect(INFER("net"), NULL, "400 shape_mismatch", x, 12, {RAW_INPUT});
+}
+
+TEST(calls_must_fit_the_declaration) {
+    store_classifier();
+    expect(INFER("net"), "{'inputs':{'x':[1,2]}}", "400 shape_mismatch: takes FP32 [-1,2]");
+    expect(INFER("net"), "{'inputs':{'x':{'datatype':'FP64','data':[[1,2]]}}}", "400 bad_datatype");
+    expect(INFER("net"), "{}", "400 missing_input: 'x'");
+    expect(INFER("net"), "{'inputs':{'x':[[1,2]],'w':[[1,2]]}}", "400: unknown input 'w'");
+    expect(INFER("net"), "{'inputs':{'x':[[1,2]]},'outputs':['w']}", "400: no output 'w'");
+    expect(INFER("net"), "{'inputs':{'x':[[1,2]]},'steps':[]}", "400: steps");
+}
+
+TEST(it_holds_its_tensors_and_follows_their_values) {
+    store_classifier();
+    expect("DELETE /v2/tensors/w", NULL, "409 conflict: stored program");
+    expect("PUT /v2/tensors/w", "[[1,0]]", "409 conflict");
+    for (int i = 0; i < 6; i++) {
+        put_tensor("w", format("[[%d,0],[0,1],[0,0]]", i));
+        expect(INFER("net"), "{'inputs':{'x':[[1,2]]}}",
+               format("{'outputs':[{'data':[%d,2,0]},{}]}", i));
+    }
+    expect("PUT " NET, "{'inputs':[" X "],'steps':[" UNARY("relu", "x", "y") "]}",
+           "{'outputs':[{'name':'y'}]}");
+    expect("DELETE /v2/tensors/w");
+}
+
+TEST(parameters_are_defaults) {
+    put_tensor("w", "[8,-16]");
+    expect("PUT /v2/optimizers/opt", HALVING);
+    expect("PUT " NET, "{'steps':[" SHRINK
+                       "],'outputs':['loss'],'parameters':{'repeat':2,'store.squares':'last'}}");
+    expect(INFER("net"), "", "{'parameters':{'step':2},'outputs':[{'data':[40.0]}]}");
+    expect_tensor("last", "[16,64]");
+    expect(INFER("net"), "{'parameters':{'repeat':1,'lr':2}}", "{'parameters':{'step':3}}");
+    expect_tensor("w", "[-2,4]");
+    expect("DELETE /v2/optimizers/opt");
+    expect(INFER("net"), "{}", "404 not_found: optimizer");
+}
+
+TEST(a_free_dimension_may_have_only_one_length_that_fits) {
+    put_tensor("labels", "[1,1,1,1,1,1,1,1,1,1,1]");
+    expect("PUT " NET,
+           "{'inputs':[{'name':'x','datatype':'FP32','shape':[-1]}],'steps':[" BINARY(
+               "add", "x", "labels", "y") "]}",
+           "{'outputs':[{'shape':[11]}]}");
+}
+
+TEST(a_bad_definition_leaves_the_last) {
+    store_classifier();
+    expect("PUT /v2/models/relu", CLASSIFIER, "409 conflict: built-in");
+    expect("DELETE /v2/models/relu", NULL, "409 conflict: built-in");
+    expect("PUT " NET,
+           "{'inputs':[{'name':'x','datatype':'FP32','shape':[-1,5]}],'steps':[" LAYER "]}",
+           "400 shape_mismatch: step 0 (linear)");
+    expect("PUT " NET, "{'inputs':[{'name':'x','shape':[1]}],'steps':[" LAYER "]}",
+           "400: 'datatype'");
+    expect("PUT " NET, "{'steps':[" LAYER "]}", "400 bad_program: step 0 (linear): 'x'");
+    expect("PUT " NET, "{'steps':[" SHRINK "]}", "404 not_found: step 2");
+    expect("PUT /v2/optimizers/opt", HALVING);
+    expect("PUT " NET, "{'steps':[" SHRINK "],'parameters':{'rate':1}}", "400 bad_parameter: rate");
+    expect("PUT " NET, "", "400 bad_json");
+    expect("GET " NET "/program", NULL, CLASSIFIER);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        api_test(it_is_a_model_like_any_other),
+        api_test(a_raw_body_takes_the_declared_type_and_shape),
+        api_test(calls_must_fit_the_declaration),
+        api_test(it_holds_its_tensors_and_follows_their_values),
+        api_test(parameters_are_defaults),
+        api_test(a_free_dimension_may_have_only_one_length_that_fits),
+        api_test(a_bad_definition_leaves_the_last),
+    };
+    return run_api_tests(tests);
+}
