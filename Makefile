@@ -73,9 +73,11 @@ include kernels/kernels.mk
 
 # All of the daemon but main(), so that unit tests can link it.
 DAEMON := $(BUILD)/lib/libdaemon.a
-DAEMON_LIBS = -lmicrohttpd -lz $(KERNEL_LIBS) $(PROTOCOL_LIBS)
+DAEMON_LIBS = -lmicrohttpd -lgnutls -lxxhash -lz $(KERNEL_LIBS) $(PROTOCOL_LIBS)
 $(DAEMON): $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c)))
 	$(archive)
+
+$(call objects,daemon/http/asset_routes.c): protocol/openapi.json $(wildcard daemon/page/*)
 
 $(BUILD)/bin/tensord: $(call objects,daemon/main.c) $(DAEMON) $(KERNELS) $(PROTOCOL)
 	$(call link,$(DAEMON_LIBS))
@@ -89,5 +91,5 @@ endif
 clean:
 	rm -rf $(BUILD)
 
-include tests/tests.mk $(wildcard daemon/*.mk clients/*.mk tests/*/*.mk deploy/*.mk)
+include tests/tests.mk $(wildcard clients/*.mk tests/*/*.mk deploy/*.mk)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,9 +1,17 @@
 #include "daemon/log.h"
 
+#include "protocol/text.h"
+
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <time.h>
+
+static bool is_json;
+
+void log_as_json(bool as_json) {
+    is_json = as_json;
+}
 
 void log_line(const char *format, ...) {
     char line[2 * STATUS_MESSAGE_SIZE];
@@ -18,5 +26,13 @@ void log_line(const char *format, ...) {
     struct tm utc;
     char stamp[32];
     strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&now, &utc));
-    fprintf(stderr, "%s %s\n", stamp, line);
+    if (!is_json) {
+        fprintf(stderr, "%s %s\n", stamp, line);
+        return;
+    }
+    Text quoted = {0};
+    text_append_quoted(&quoted, line);
+    fprintf(stderr, "{\"time\":\"%s\",\"message\":%s}\n", stamp,
+            quoted.failed ? "null" : quoted.data);
+    text_free(&quoted);
 }

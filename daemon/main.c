@@ -1,8 +1,7 @@
 #include "daemon/http/server.h"
 #include "daemon/log.h"
-#include "daemon/store/resident.h"
+#include "protocol/json_memory.h"
 
-#include <jansson.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,27 +23,38 @@ static Status open_backend(const Options *options, Backend **backend) {
 }
 
 // The main thread does the housekeeping, until a signal or a fatal device error.
-static Status tend(Service *service, const sigset_t *signals) {
-    Backend *backend = service->device.backend;
+static void tend(Server *server, const sigset_t *signals) {
+    Backend *backend = server->service->device.backend;
     const struct timespec tick = clock_timespec(TICK);
     while (!backend->has_failed(backend)) {
         const int received = sigtimedwait(signals, NULL, &tick);
         if (received == SIGTERM || received == SIGINT) {
             log_line("stopping on SIG%s", sigabbrev_np(received));
-            return STATUS_OK;
+            return;
         }
-        residents_expire(&service->account.tenant);
-        device_trim_if_idle(&service->device);
+        if (received == SIGHUP) service_reload(server->service);
+        service_tend(server->service);
+        connections_enforce_deadlines(&server->connections);
     }
-    return fail(STATUS_DEVICE_FAILED, "the device has failed, and only a new process can use it");
+}
+
+static void announce(const Server *server) {
+    const Listener *first = &server->endpoints[0].listener;
+    log_line("ready. Try: curl %s%s%s/v2/models/relu/infer -d '{\"inputs\":{\"x\":[-1,2]}}'%s",
+             first->path ? "--unix-socket " : "", first->path ? first->path : first->url,
+             first->path ? " http://localhost" : "",
+             server->service->options->tenants ? " -H \"Authorization: Bearer $TENSORD_TOKEN\""
+                                               : "");
 }
 
 static Status listen_until_stopped(Service *service, const sigset_t *signals) {
     Server server;
     Status status = server_start(&server, service);
+    if (status == STATUS_OK) status = service_restore(service);
     if (status == STATUS_OK) {
-        status = tend(service, signals);
-        service_drain(service);
+        announce(&server);
+        tend(&server, signals);
+        status = service_drain(service);
     }
     server_stop(&server);
     return status;
@@ -52,15 +62,19 @@ static Status listen_until_stopped(Service *service, const sigset_t *signals) {
 
 static Status serve(const Options *options, const sigset_t *signals) {
     Backend *backend = NULL;
-    TRY(open_backend(options, &backend));
+    if (open_backend(options, &backend) != STATUS_OK) {
+        log_line("error: %s", status_message());
+        return STATUS_UNAVAILABLE;
+    }
     Service service;
     Status status = service_open(&service, options, backend);
     if (status == STATUS_OK) {
         log_line("tensord " TENSORD_VERSION " on %s (%s), with a memory limit of %zu MiB",
-                 backend->name, backend->description, service.account.tenant.memory_limit >> 20);
-        log_line("tensors and optimizers are kept in memory only, and end with this process");
+                 backend->name, backend->description, service.device.memory_limit >> 20);
         status = listen_until_stopped(&service, signals);
     }
+    // Closing may leave messages of its own.
+    if (status != STATUS_OK) log_line("error: %s", status_message());
     service_close(&service);
     backend->close(backend);
     return status;
@@ -75,6 +89,7 @@ static sigset_t block_signals(void) {
     sigaddset(&signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     return signals;
 }
 
@@ -90,7 +105,7 @@ int main(int argc, char **argv) {
 
     const sigset_t signals = block_signals();
     json_object_seed(0); // jansson's own seeding, on first use, would race
-    if (serve(&options, &signals) == STATUS_OK) return EXIT_SUCCESS;
-    log_line("error: %s", status_message());
-    return EXIT_FAILURE;
+    json_watch_memory();
+    log_as_json(options.logs_json);
+    return serve(&options, &signals) == STATUS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

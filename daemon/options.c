@@ -9,10 +9,10 @@
 #include <string.h>
 #include <strings.h>
 
-enum { LARGEST_COUNT = 1000000, LARGEST_DEVICE_INDEX = 1023 };
+enum { LARGEST_COUNT = 100000000, LARGEST_DEVICE_INDEX = 1023, MOST_THREADS = 1024 };
 
 static Status read_text(const char *text, void *field) {
-    *(const char **)field = text;
+    *(const char **)field = *text ? text : NULL;
     return STATUS_OK;
 }
 
@@ -41,7 +41,14 @@ static Status read_positive_count(const char *text, void *field) {
     return *(size_t *)field > 0 ? STATUS_OK : fail(STATUS_BAD_PARAMETER, "it must be at least 1");
 }
 
-static Status read_size(const char *text, void *field) {
+static Status read_thread_count(const char *text, void *field) {
+    TRY(read_positive_count(text, field));
+    return *(size_t *)field <= MOST_THREADS
+               ? STATUS_OK
+               : fail(STATUS_BAD_PARAMETER, "it must be at most %d", MOST_THREADS);
+}
+
+Status size_parse(const char *text, size_t *bytes) {
     static const char suffixes[] = "KMG";
     uint64_t size = 0;
     const char *rest = number_parse_uint64(text, text + strlen(text), &size);
@@ -49,8 +56,12 @@ static Status read_size(const char *text, void *field) {
     const long shift = suffix ? 10 * (suffix - suffixes + 1) : 0;
     if (!rest || rest[suffix != NULL] != '\0' || size == 0 || size > (uint64_t)INT64_MAX >> shift)
         return fail(STATUS_BAD_PARAMETER, "\"%s\" is not a size such as 4096, 512M or 2G", text);
-    *(size_t *)field = size << shift;
+    *bytes = size << shift;
     return STATUS_OK;
+}
+
+static Status read_size(const char *text, void *field) {
+    return size_parse(text, field);
 }
 
 static Status read_device(const char *text, void *field) {
@@ -66,6 +77,12 @@ static Status read_device(const char *text, void *field) {
     else
         return fail(STATUS_BAD_PARAMETER, "\"%s\" is not auto, cpu, cuda or cuda:N", text);
     return STATUS_OK;
+}
+
+static Status read_log_format(const char *text, void *field) {
+    *(bool *)field = strcmp(text, "json") == 0;
+    if (*(bool *)field || strcmp(text, "text") == 0) return STATUS_OK;
+    return fail(STATUS_BAD_PARAMETER, "\"%s\" is neither text nor json", text);
 }
 
 // A variable cannot be repeated, so commas separate addresses too.
@@ -97,6 +114,10 @@ static const Option table[] = {
     {"listen", "ADDRESS", "127.0.0.1:8000", read_addresses, FIELD(listen),
      "HOST:PORT or unix:PATH; may be repeated; port 0 picks a free one"},
     {"device", "DEVICE", "auto", read_device, FIELD(device), "auto, cpu, cuda or cuda:N"},
+    {"state-dir", "DIR", NULL, read_text, FIELD(state_dir),
+     "keep checkpoints here, and restore the last at the start (default: memory only)"},
+    {"checkpoint-interval", "SECONDS", "60", read_count, FIELD(checkpoint_interval),
+     "checkpoint this often, if anything has changed; 0 turns that off"},
     {"memory-limit", "SIZE", NULL, read_size, FIELD(memory_limit),
      "for tensors, optimizer state and requests in flight (default: 90% of the device's memory)"},
     {"max-body", "SIZE", NULL, read_size, FIELD(max_body),
@@ -104,18 +125,34 @@ static const Option table[] = {
     {"max-json", "SIZE", "256M", read_size, FIELD(max_json), "the largest JSON in a request"},
     {"max-connections", "COUNT", "1024", read_positive_count, FIELD(max_connections),
      "beyond this, only the health probes are answered"},
+    {"max-tensors", "COUNT", "1000000", read_positive_count, FIELD(max_tensors),
+     "the most that a tenant may have"},
+    {"header-timeout", "SECONDS", "30", read_positive_count, FIELD(header_timeout),
+     "for a request's headers"},
+    {"body-timeout", "SECONDS", "60", read_positive_count, FIELD(body_timeout),
+     "for a body to stall, or to fall behind 64 KiB a second"},
+    {"reply-timeout", "SECONDS", "60", read_positive_count, FIELD(reply_timeout),
+     "the same for a reply"},
+    {"idle-timeout", "SECONDS", "300", read_positive_count, FIELD(idle_timeout),
+     "for a connection between requests"},
     {"drain-timeout", "SECONDS", "10", read_count, FIELD(drain_timeout),
      "on SIGTERM, how long requests in flight may still take"},
     {"metrics-listen", "HOST:PORT", NULL, read_text, FIELD(metrics_listen),
      "serve the health probes and /metrics, and nothing else, here too"},
+    {"tenants", "FILE", NULL, read_text, FIELD(tenants),
+     "require the tokens that this JSON file lists; SIGHUP reads it again"},
+    {"tls-cert", "FILE", NULL, read_text, FIELD(tls_cert),
+     "a PEM certificate chain, for the TCP addresses of --listen"},
+    {"tls-key", "FILE", NULL, read_text, FIELD(tls_key), "its PEM key"},
     {"no-auth", NULL, NULL, read_flag, FIELD(no_auth),
      "allow listening beyond loopback: anyone who can connect can then do anything"},
     {"allow-shared-memory", NULL, NULL, read_flag, FIELD(allow_shared_memory),
      "shared memory and CUDA IPC, for clients on a Unix socket or on loopback"},
-    {"threads", "COUNT", NULL, read_positive_count, FIELD(threads),
-     "for the CPU back end (default: one for each core)"},
+    {"threads", "COUNT", NULL, read_thread_count, FIELD(threads),
+     "for the CPU back end (default: one for each core that it may use)"},
     {"cpu-instructions", "SET", NULL, read_text, FIELD(cpu_instructions),
      "avx512, avx2 or portable (default: the best that this processor runs)"},
+    {"log-format", "FORMAT", "text", read_log_format, FIELD(logs_json), "text or json"},
     {"help", NULL, NULL, read_flag, FIELD(help), "print this and exit"},
     {"version", NULL, NULL, read_flag, FIELD(version), "print the version and exit"},
 };
@@ -168,6 +205,10 @@ Status options_parse(Options *options, int argc, char **argv) {
     TRY(read_arguments(options, argv + 1, argv + argc, given));
     for (size_t i = 0; i < COUNT_OF(table); i++)
         if (!given[i]) TRY(read_variable(options, &table[i]));
+    if (!options->tls_cert != !options->tls_key)
+        return fail(STATUS_BAD_PARAMETER, "--tls-cert and --tls-key go together");
+    if (options->tenants && options->no_auth)
+        return fail(STATUS_BAD_PARAMETER, "--tenants and --no-auth contradict each other");
     return STATUS_OK;
 }
 

@@ -29,9 +29,20 @@ typedef struct {
     size_t max_body;     // 0: the memory limit
     size_t max_json;
     size_t max_connections;
-    size_t drain_timeout; // seconds
-    size_t threads;       // 0: one for each core
+    size_t max_tensors;
+    const char *state_dir;
+    const char *tenants;
+    const char *tls_cert;
+    const char *tls_key;
+    size_t checkpoint_interval; // this and the timeouts are in seconds
+    size_t drain_timeout;
+    size_t header_timeout;
+    size_t body_timeout;
+    size_t reply_timeout;
+    size_t idle_timeout;
+    size_t threads; // 0: one for each core
     const char *cpu_instructions;
+    bool logs_json;
     bool no_auth;
     bool allow_shared_memory;
     bool help;
@@ -41,3 +52,6 @@ typedef struct {
 // The options keep pointers into `argv` and the environment.
 Status options_parse(Options *options, int argc, char **argv);
 void options_print_help(FILE *file);
+
+// 4096, 512M or 2G.
+Status size_parse(const char *text, size_t *bytes);

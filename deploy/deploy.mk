@@ -4,6 +4,7 @@
 INSTALL_DEPENDENCIES := deploy/install-dependencies
 SUBMAKE = $(MAKE) --no-print-directory
 PYTHON ?= python3
+STATE_DIR ?= state
 VENVS ?= $(BUILD)/venv
 
 # $(VENVS)/NAME is a virtual environment with deploy/requirements/NAME.txt in it.
@@ -21,7 +22,7 @@ $(VENVS)/%/installed: deploy/requirements/%.txt
 run:
 	@$(INSTALL_DEPENDENCIES) build
 	+@$(SUBMAKE) all
-	@exec $(BUILD)/bin/tensord $(OPTIONS)
+	@exec $(BUILD)/bin/tensord --state-dir $(STATE_DIR) $(OPTIONS)
 
 test:
 	@$(INSTALL_DEPENDENCIES) build test
@@ -38,7 +39,8 @@ demo:
 	@TENSORD_TEST_DAEMON=$(BUILD)/bin/tensord TENSORD_TEST_DEVICE=$${TENSORD_DEVICE:-auto} \
 	    $(PYTHON) tests/interop/harness.py $(VENVS)/demo/bin/python clients/examples/svm.py
 
-bundle: $(BUILD)/bin/tensord $(TENSORCTL) $(UNIT_TESTS) $(API_TESTS) $(BENCH_PROGRAMS)
+bundle: $(BUILD)/bin/tensord $(TENSORCTL) $(UNIT_TESTS) $(filter-out %/test_faults,$(API_TESTS)) \
+    $(BENCH_PROGRAMS)
 	@deploy/bundle $(BUILD) $^
 
 include .ci/lint.mk

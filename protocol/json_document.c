@@ -1,6 +1,7 @@
 #include "protocol/json_document.h"
 
 #include "protocol/element.h"
+#include "protocol/json_memory.h"
 #include "protocol/name.h"
 #include "protocol/number_text.h"
 
@@ -98,7 +99,13 @@ static Status keep(Scanner *scanner, const char *start, const char *end) {
 static Status scan(Scanner *scanner) {
     const char *uncopied = scanner->text;
     int depth = 0;
+    size_t values = 0;
     for (const char *at = scanner->text; at < scanner->end;) {
+        values += *at == ',' || *at == '{' || *at == '[';
+        if (values > MAX_JSON_VALUES)
+            return fail(STATUS_TOO_LARGE,
+                        "the JSON has over %d values apart from its arrays of numbers",
+                        MAX_JSON_VALUES);
         const bool array = *at == '[' && starts_data_array(at);
         if (array || starts_number(*at)) {
             const char *end = array ? skip_array(at) : at + strcspn(at, ",:]}[{\" \t\r\n");
@@ -135,10 +142,9 @@ static const char *original_position(const Scanner *scanner, size_t position) {
 
 static Status parse_envelope(Scanner *scanner) {
     json_error_t error;
-    scanner->document->root = json_loadb(scanner->envelope.data, scanner->envelope.size,
-                                         JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &error);
+    TRY(json_parse(scanner->envelope.data, scanner->envelope.size,
+                   JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &scanner->document->root, &error));
     if (scanner->document->root) return STATUS_OK;
-    if (json_error_code(&error) == json_error_out_of_memory) return fail_out_of_host_memory();
     // A number that jansson quotes is one of our placeholders.
     char *near = strstr(error.text, " near '");
     if (near && starts_number(near[strlen(" near '")])) *near = '\0';
@@ -200,7 +206,8 @@ json_t *json_document_list(JsonDocument *document, json_t *node) {
     const size_t size = (size_t)(span.end - span.start);
     if (*span.start != '[' || size > MAX_JSON_ENVELOPE) return NULL;
     if (!document->reparsed) document->reparsed = json_array();
-    json_t *list = json_loadb(span.start, size, 0, NULL);
+    json_t *list = NULL;
+    json_parse(span.start, size, 0, &list, NULL);
     if (json_array_append_new(document->reparsed, list) != 0) return NULL;
     for (size_t i = 0; i < json_array_size(list); i++)
         if (!json_is_string(json_array_get(list, i))) return NULL;

@@ -9,7 +9,7 @@
 
 #include <jansson.h>
 
-enum { MAX_JSON_ENVELOPE = 16 << 20, MAX_JSON_DEPTH = 32 };
+enum { MAX_JSON_ENVELOPE = 16 << 20, MAX_JSON_VALUES = 1 << 20, MAX_JSON_DEPTH = 32 };
 
 typedef struct {
     json_t *root;

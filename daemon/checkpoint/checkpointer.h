@@ -23,6 +23,8 @@ typedef struct {
     uint64_t written_bytes;
 } CheckpointFigures;
 
+uint64_t random_epoch(void);
+
 // Takes the directory for this process, creating it if need be, and settles the epoch. It is quick.
 // Close the checkpointer whatever the result.
 Status checkpointer_open(const char *path, Device *device, Roster roster,
@@ -39,6 +41,6 @@ Status checkpointer_save(Checkpointer *checkpointer);
 // The last checkpoint, after changes_stop(). It lets the next process keep the epoch.
 Status checkpointer_finish(Checkpointer *checkpointer);
 
-CheckpointFigures checkpointer_figures(const Checkpointer *checkpointer);
+CheckpointFigures checkpointer_figures(Checkpointer *checkpointer);
 // Takes NULL, and writes nothing.
 void checkpointer_close(Checkpointer *checkpointer);

@@ -201,3 +201,24 @@ void definition_print(Text *text, const Definition *definition) {
     }
     text_append_string(text, "]");
 }
+
+static void print_given_settings(Text *text, const Settings *settings) {
+    for (int i = 0; i < SETTING_COUNT; i++) {
+        if (isnan(settings->values[i])) continue;
+        text_printf(text, "\"%s\":", setting_parameters[i].name);
+        parameter_print(text, &setting_parameters[i], settings->values[i]);
+        text_append_string(text, ",");
+    }
+}
+
+void definition_print_given(Text *text, const Definition *definition) {
+    text_append_string(text, "{");
+    print_given_settings(text, &definition->shared);
+    if (definition->has_groups) text_append_string(text, "\"groups\":[{");
+    for (size_t group = 0, next = 0; group < definition->group_count; group++) {
+        if (group > 0) text_append_string(text, "},{");
+        print_given_settings(text, &definition->groups[group]);
+        next = print_params(text, definition, next);
+    }
+    text_append_string(text, definition->has_groups ? "}]}" : "}");
+}

@@ -172,10 +172,7 @@ static Status change(Edit *edit) {
 static void restart(Edit *edit) {
     Optimizer *optimizer = edit->optimizer;
     optimizer_begin_change(edit->tenant);
-    Round ended = optimizer_end_round(optimizer);
-    optimizer->step = 0;
-    optimizer->losses.count = 0;
-    optimizer->restarts++;
+    Round ended = optimizer_restart(optimizer, 0);
     optimizer_end_change(edit->tenant);
     round_free(&ended);
 }

@@ -4,8 +4,8 @@
 
 Status regions_check_allowed(bool may_share) {
     if (may_share) return STATUS_OK;
-    return fail(STATUS_FORBIDDEN, "shared memory needs --allow-shared-memory, and a client on a "
-                                  "Unix socket or on loopback");
+    return fail(STATUS_FORBIDDEN, "shared memory needs --allow-shared-memory, a client on a Unix "
+                                  "socket or on loopback, and under --tenants an \"shm_prefix\"");
 }
 
 Status regions_check_gpu(const Tenant *tenant) {

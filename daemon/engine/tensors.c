@@ -129,7 +129,7 @@ Status tensor_patch(Tenant *tenant, const char *name, const Condition *condition
 
 // `moving` carries a reference of its own, and comes back with what the target held.
 static Status move_contents(Tenant *tenant, Resident *from, Resident *to, Contents *moving) {
-    TRY(resident_check_replaceable(to, moving->datatype, &moving->shape));
+    if (to->slot.exists) TRY(resident_check_replaceable(to, moving->datatype, &moving->shape));
     TRY(resident_prepare_commit(to, moving));
     Contents removed = {0};
     registry_lock(&tenant->tensors);

@@ -40,6 +40,15 @@ bool body_known_size(const Body *body, size_t *size) {
     return true;
 }
 
+size_t body_most_size(const Body *body) {
+    enum { MOST_TEXT_PER_BYTE = 8 };
+    size_t size = body->text.size;
+    for (size_t i = 0; i < body->splice_count; i++)
+        size += body->splices[i].bytes *
+                (body->splices[i].printed == DATATYPE_NONE ? 1 : MOST_TEXT_PER_BYTE);
+    return size;
+}
+
 Status body_measure(const Body *body, size_t *size) {
     if (body_known_size(body, size)) return STATUS_OK;
     BodyReader reader = {.body = body};

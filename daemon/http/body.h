@@ -24,6 +24,7 @@ typedef struct {
 Status body_splice(Body *body, Splice splice);
 // False if it has numbers that are still to be printed.
 bool body_known_size(const Body *body, size_t *size);
+size_t body_most_size(const Body *body);
 // Prints them, if need be, to find out.
 Status body_measure(const Body *body, size_t *size);
 void body_free(Body *body);

@@ -1,22 +1,24 @@
 #include "daemon/http/exchange.h"
 
-#include "daemon/http/request.h"
+#include "daemon/http/admission.h"
+#include "daemon/http/idempotency.h"
 #include "daemon/http/routes.h"
+#include "daemon/store/changes.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#define LONGEST_DISCARD (10 * SECOND)
+#define LONGEST_DISCARD (2 * SECOND)
 
-enum { LARGEST_DISCARDED_BODY = 16 << 20 };
+enum { LARGEST_DISCARDED_BODY = 16 << 20, USUAL_REPLY_BYTES = 1000, LARGE_REPLY_BYTES = 64 << 10 };
 
-Exchange *exchange_create(Service *service, struct MHD_Connection *connection, const char *path) {
+Exchange *exchange_create(Service *service, Connection *connection, const char *path) {
     Exchange *exchange = malloc(sizeof *exchange + strlen(path) + 1);
     if (!exchange) return NULL;
-    Tenant *tenant = &service->account.tenant;
+    Tenant *tenant = &service->accounts.anonymous->tenant;
     *exchange = (Exchange){.service = service,
-                           .account = &service->account,
+                           .account = service->accounts.anonymous,
                            .tenant = tenant,
                            .json.tenant = tenant,
                            .held.tenant = tenant,
@@ -51,29 +53,24 @@ static void record(Exchange *exchange, Status status) {
     release_request(exchange);
 }
 
-static bool answer(Exchange *exchange) {
+static Traffic *count_request(const Exchange *exchange) {
     Traffic *traffic = &exchange->account->traffic;
-    release_request(exchange);
     traffic->received_bytes += exchange->wire_bytes;
     traffic_add_request(&traffic->routes[exchange->route - route_at(0)], exchange->status,
                         clock_now() - exchange->start);
-    return reply_queue(&exchange->reply, exchange->connection, &traffic->sent_bytes);
+    return traffic;
 }
 
-static Status check_admission(const Exchange *exchange) {
-    const Admission admission = exchange->admission;
-    const Service *service = exchange->service;
-    const Audience audience = exchange->route->audience;
-    Backend *backend = service->device.backend;
-    if (backend->has_failed(backend)) return fail(STATUS_DEVICE_FAILED, "the device has failed");
-    if (service->is_draining && audience != FOR_LIVENESS)
-        return fail(STATUS_UNAVAILABLE, "the daemon is shutting down");
-    if (admission == ADMIT_PROBES && audience < FOR_READINESS)
-        return fail(STATUS_BUSY, "the limit of %zu connections is reached (--max-connections)",
-                    service->options->max_connections);
-    if (admission == ADMIT_MONITORING && audience < FOR_MONITORING)
-        return fail(STATUS_NOT_FOUND, "this address serves only /metrics and the health probes");
-    return STATUS_OK;
+static bool answer(Exchange *exchange) {
+    Reply *reply = &exchange->reply;
+    const size_t timeout = exchange->service->options->reply_timeout;
+    release_request(exchange);
+    reply_add_header(reply, EPOCH_HEADER, "%s", exchange->service->epoch);
+    if (exchange->ends_connection) reply_add_header(reply, "Connection", "close");
+    const size_t bytes = body_most_size(&reply->body);
+    connection_enter(exchange->connection, SENDING, transfer_deadline(clock_now(), timeout, bytes));
+    if (bytes > LARGE_REPLY_BYTES) connection_limit_silence(exchange->connection, timeout);
+    return reply_queue(reply, exchange->connection->http, &count_request(exchange)->sent_bytes);
 }
 
 static Status check_body_size(const Exchange *exchange, size_t bytes) {
@@ -103,12 +100,15 @@ static Status open_body(Exchange *exchange) {
 }
 
 static Status open_request(Exchange *exchange, const char *method) {
+    const Status keyed = idempotency_open(exchange, method);
     Path path;
-    Status routed = path_parse(&path, exchange->path);
+    Status routed = keyed == STATUS_OK ? path_parse(&path, exchange->path) : keyed;
     if (routed == STATUS_OK) routed = route_find(exchange, method, &path);
-    TRY(check_admission(exchange));
+    const Status admitted = admit_request(exchange);
+    if (admitted != STATUS_OK) idempotency_close(exchange);
+    TRY(admitted);
     TRY(routed);
-    TRY(query_parse(exchange->connection, &exchange->query));
+    TRY(query_parse(exchange->connection->http, &exchange->query));
     if (exchange->route->query_keys)
         TRY(json_check_keys(exchange->query, "query parameter", exchange->route->query_keys));
     return open_body(exchange);
@@ -121,17 +121,32 @@ static size_t declared_length(const Exchange *exchange) {
     return length ? min_size(strtoull(length, NULL, 10), UNKNOWN_SIZE - 1) : 0;
 }
 
-bool exchange_begin(Exchange *exchange, const char *method, Admission admission) {
-    const size_t length = exchange->body_bytes = declared_length(exchange);
-    if (admission == ADMIT_PROBES) reply_add_header(&exchange->reply, "Connection", "close");
-    exchange->admission = admission;
+static void await_body(Exchange *exchange) {
+    const size_t timeout = exchange->service->options->body_timeout;
+    const Nanoseconds stalled = seconds_from_now(timeout);
+    const Nanoseconds behind = transfer_deadline(exchange->start, timeout, exchange->wire_bytes);
+    connection_enter(exchange->connection, AWAITING_BODY, stalled < behind ? stalled : behind);
+}
+
+static bool has_much_left(const Exchange *exchange) {
+    const size_t length = exchange->declared_bytes;
+    return (length == UNKNOWN_SIZE ? exchange->discarded_bytes : length - exchange->wire_bytes) >
+           LARGEST_DISCARDED_BODY;
+}
+
+bool exchange_begin(Exchange *exchange, const char *method) {
+    exchange->declared_bytes = exchange->body_bytes = declared_length(exchange);
+    exchange->ends_connection = exchange->connection->admission == ADMIT_PROBES;
     exchange->reply.is_for_head = strcmp(method, "HEAD") == 0;
+    connection_enter(exchange->connection, WORKING, INT64_MAX);
     record(exchange, open_request(exchange, method));
-    if (exchange->status == STATUS_OK || length == 0) return true;
+    await_body(exchange);
+    if (exchange->status == STATUS_OK || exchange->declared_bytes == 0 ||
+        idempotency_is_repeat(exchange))
+        return true;
     const char *expect = request_header(exchange, "Expect");
-    exchange->refused_early = admission == ADMIT_PROBES ||
-                              (expect && strcasecmp(expect, "100-continue") == 0) ||
-                              (length != UNKNOWN_SIZE && length > LARGEST_DISCARDED_BODY);
+    exchange->refused_early = exchange->ends_connection || has_much_left(exchange) ||
+                              (expect && strcasecmp(expect, "100-continue") == 0);
     return !exchange->refused_early || answer(exchange);
 }
 
@@ -146,11 +161,33 @@ static Status take_decoded(void *context, const void *bytes, size_t count) {
 }
 
 bool exchange_receive(Exchange *exchange, const char *bytes, size_t count) {
-    exchange->wire_bytes += count;
-    if (exchange->status != STATUS_OK) return clock_now() < exchange->discard_deadline;
     const Sink sink = {take_decoded, exchange};
-    record(exchange, exchange->inflater ? inflater_write(exchange->inflater, bytes, count, sink)
-                                        : take_decoded(exchange, bytes, count));
+    connection_enter(exchange->connection, WORKING, INT64_MAX);
+    exchange->wire_bytes += count;
+    idempotency_take_body(exchange, bytes, count);
+    if (exchange->status != STATUS_OK)
+        exchange->discarded_bytes += count;
+    else
+        record(exchange, exchange->inflater ? inflater_write(exchange->inflater, bytes, count, sink)
+                                            : take_decoded(exchange, bytes, count));
+    await_body(exchange);
+    if (exchange->status == STATUS_OK) return true;
+    if (idempotency_is_repeat(exchange) && exchange->wire_bytes <= exchange->service->max_body)
+        return true;
+    return !has_much_left(exchange) && clock_now() < exchange->discard_deadline;
+}
+
+bool exchange_interrupt(Exchange *exchange) {
+    if (exchange->connection->stage != AWAITING_BODY) return false;
+    if (exchange->status == STATUS_OK && exchange->connection->is_overdue)
+        record(exchange,
+               fail(STATUS_TIMEOUT,
+                    "the body stalled, or fell behind 64 KiB a second, for %zu s (--body-timeout)",
+                    exchange->service->options->body_timeout));
+    if (exchange->status == STATUS_OK) return false;
+    count_request(exchange);
+    connection_interrupt(exchange->connection, exchange->reply.code, exchange->service->epoch,
+                         &exchange->reply.body.text);
     return true;
 }
 
@@ -162,22 +199,43 @@ static Status replay_held_body(Exchange *exchange) {
     return STATUS_OK;
 }
 
-static Status respond(Exchange *exchange) {
+static Status run_handler(Exchange *exchange) {
+    // So that a short reply cannot fail once something has changed.
+    text_reserve(reply_text(exchange), USUAL_REPLY_BYTES);
+    TRY(text_status(reply_text(exchange)));
     if (exchange->inflater) TRY(inflater_finish(exchange->inflater));
     exchange->body_bytes = exchange->decoded_bytes;
     if (exchange->is_holding) TRY(replay_held_body(exchange));
     TRY(exchange->route->respond(exchange));
-    return text_status(&exchange->reply.body.text);
+    return text_status(reply_text(exchange));
+}
+
+// A refusal would say that nothing has changed.
+static void respond(Exchange *exchange) {
+    if (exchange->status != STATUS_OK) return;
+    const uint64_t changes = changes_count_here();
+    Status status = run_handler(exchange);
+    if (status != STATUS_OK && changes_count_here() != changes &&
+        !exchange->reply.stopped_part_way) {
+        status_prefix_message("the request was applied, and only its reply failed: ");
+        status = STATUS_ALREADY_APPLIED;
+    }
+    record(exchange, status);
 }
 
 bool exchange_finish(Exchange *exchange) {
-    if (exchange->status == STATUS_OK) record(exchange, respond(exchange));
+    connection_enter(exchange->connection, WORKING, INT64_MAX);
+    if (exchange->idempotency)
+        record(exchange, idempotency_answer(exchange, respond));
+    else
+        respond(exchange);
     return answer(exchange);
 }
 
 void exchange_destroy(Exchange *exchange) {
     release_request(exchange);
     body_free(&exchange->reply.body);
+    idempotency_close(exchange);
     exchange->service->requests_in_flight--;
     free(exchange);
 }

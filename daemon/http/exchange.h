@@ -1,26 +1,22 @@
 // One request and its reply: routing, limits, encodings and errors, so that handlers have none.
 //
-// A reply can be queued only before a body or after it. So the first error is recorded, the rest
-// of the body is discarded, and the connection stays usable. If that rest would be large, or the
-// client is waiting to be asked for it, the refusal goes out at once and ends the connection.
+// The library can queue a reply only before a body or after it. So the first error is recorded, the
+// rest of the body is discarded, and the connection stays usable. If that rest would be large or
+// slow, or the client is waiting to be asked for it, the refusal goes out at once and ends the
+// connection.
 #pragma once
 
 #include "daemon/engine/program.h"
+#include "daemon/http/connection.h"
 #include "daemon/http/inflater.h"
 #include "daemon/http/reply.h"
-#include "daemon/http/service.h"
 #include "daemon/store/spool.h"
 
 typedef struct Exchange Exchange;
 typedef struct Route Route;
+typedef struct Idempotency Idempotency;
 
-// What a connection may ask for.
-typedef enum {
-    ADMIT_LOCAL,  // everything
-    ADMIT_REMOTE, // all but shared memory
-    ADMIT_MONITORING,
-    ADMIT_PROBES,
-} Admission;
+#define EPOCH_HEADER "Tensord-Epoch"
 
 // Takes a body while it arrives. All but `write` may be NULL.
 typedef struct {
@@ -46,8 +42,9 @@ struct Exchange {
     Reply reply;
     Nanoseconds start;
 
-    struct MHD_Connection *connection;
-    Admission admission;
+    Connection *connection;
+    char shm_prefix[MAX_NAME_BYTES + 1]; // the tenant's, if there are tokens
+    Idempotency *idempotency;
     const Route *route;
     Inflater *inflater;
     bool is_holding;
@@ -57,13 +54,19 @@ struct Exchange {
     Status status;
     Nanoseconds last_seen; // when the client was last known to be there
     Nanoseconds discard_deadline;
+    size_t declared_bytes;
+    size_t discarded_bytes;
+    bool ends_connection;
     bool refused_early;
     char path[];
 };
 
 // For the server. False means that the connection has to be closed.
-Exchange *exchange_create(Service *service, struct MHD_Connection *connection, const char *path);
-bool exchange_begin(Exchange *exchange, const char *method, Admission admission);
+Exchange *exchange_create(Service *service, Connection *connection, const char *path);
+bool exchange_begin(Exchange *exchange, const char *method);
 bool exchange_receive(Exchange *exchange, const char *bytes, size_t count);
 bool exchange_finish(Exchange *exchange);
+// For a request that ends before its body does: tells the client why, if there is anything to tell.
+// Returns whether it did.
+bool exchange_interrupt(Exchange *exchange);
 void exchange_destroy(Exchange *exchange);

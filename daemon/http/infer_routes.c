@@ -130,6 +130,7 @@ Status run_inference(Exchange *exchange) {
     const Nanoseconds received = clock_now();
     const Status status = program_run(program);
     exchange->reply.counts_runs = !inference->invocation.model;
+    exchange->reply.stopped_part_way = program->completed < program->repeat;
     exchange->reply.completed = program->completed;
     TRY(status);
     const Nanoseconds computed = clock_now();

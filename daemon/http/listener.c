@@ -96,22 +96,24 @@ static Status open_tcp(Listener *listener, const char *text, bool may_leave_loop
     socklen_t length = 0;
     TRY(resolve(text, &address, &length));
     if (!may_leave_loopback && !is_local(&address))
-        return fail(STATUS_FORBIDDEN, "that is beyond loopback, where anyone who can connect could "
-                                      "read and change every tensor; --no-auth accepts that");
+        return fail(STATUS_FORBIDDEN,
+                    "that is beyond loopback, where anyone who can connect could "
+                    "read and change every tensor; use --tenants, or accept that with --no-auth");
     TRY(bind_and_listen(listener, &address, length));
     if (getsockname(listener->socket, &address.any, &length) != 0) return fail_system();
     const in_port_t port =
         address.any.sa_family == AF_INET ? address.v4.sin_port : address.v6.sin6_port;
-    snprintf(listener->url, sizeof listener->url, "http://%.*s:%d",
+    snprintf(listener->url, sizeof listener->url, "http%s://%.*s:%d", listener->uses_tls ? "s" : "",
              (int)(strrchr(text, ':') - text), text, ntohs(port));
     return STATUS_OK;
 }
 
-Status listener_open(Listener *listener, const char *address, bool may_leave_loopback) {
-    *listener = (Listener){.socket = -1};
-    const Status status = strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0
-                              ? open_unix(listener, address + strlen(UNIX_PREFIX))
-                              : open_tcp(listener, address, may_leave_loopback);
+Status listener_open(Listener *listener, const char *address, bool may_leave_loopback,
+                     bool tcp_uses_tls) {
+    const bool is_unix = strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0;
+    *listener = (Listener){.socket = -1, .uses_tls = tcp_uses_tls && !is_unix};
+    const Status status = is_unix ? open_unix(listener, address + strlen(UNIX_PREFIX))
+                                  : open_tcp(listener, address, may_leave_loopback);
     return status_about(status, "cannot listen on", address);
 }
 
@@ -131,10 +133,11 @@ bool socket_is_closed(int socket) {
     return poll(&watched, 1, 0) > 0;
 }
 
-void socket_linger(int socket) {
+void socket_linger(int socket, bool is_shut) {
     char discarded[64 << 10];
     struct pollfd watched = {.fd = socket, .events = POLLIN};
     const Nanoseconds deadline = clock_now() + LINGER;
+    if (is_shut) clock_sleep(LINGER / 10);
     shutdown(socket, SHUT_WR);
     for (Nanoseconds left = LINGER; left > 0; left = deadline - clock_now())
         if (poll(&watched, 1, (int)(left / MILLISECOND)) <= 0 ||

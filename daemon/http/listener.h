@@ -6,11 +6,13 @@
 typedef struct {
     int socket; // -1: none
     char url[MAX_ADDRESS];
+    bool uses_tls;
     const char *path; // the socket file that it made
 } Listener;
 
 // `address` outlives the listener. Close the listener whatever the result.
-Status listener_open(Listener *listener, const char *address, bool may_leave_loopback);
+Status listener_open(Listener *listener, const char *address, bool may_leave_loopback,
+                     bool tcp_uses_tls);
 void listener_close(Listener *listener);
 
 // Whether the peer is on a Unix socket or on loopback.
@@ -20,5 +22,6 @@ bool socket_has_local_peer(int socket);
 bool socket_is_closed(int socket);
 
 // Closing a socket with unread data resets it, and the peer may lose our reply. This reads on, for
-// a few seconds at most, until the peer stops sending.
-void socket_linger(int socket);
+// a few seconds at most, until the peer stops sending. Where reading has been shut down, that
+// cannot be told, and it waits a moment instead.
+void socket_linger(int socket, bool is_shut);

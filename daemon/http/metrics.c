@@ -18,7 +18,7 @@ void traffic_add_request(RouteTraffic *route, Status status, Nanoseconds latency
 }
 
 typedef struct {
-    char text[512];
+    char text[2 * MAX_NAME_BYTES + 128];
 } Labels;
 
 static void print_family(Text *text, const char *name, const char *type, const char *help) {
@@ -32,20 +32,53 @@ static void print_single(Text *text, const char *name, const char *type, const c
     text_printf(text, "tensord_%s{%s} %.17g\n", name, labels->text, value);
 }
 
-static Labels route_labels(const Account *account, size_t index) {
+static Labels tenant_labels(const Account *account) {
     Labels labels;
-    snprintf(labels.text, sizeof labels.text, "tenant=\"%s\",method=\"%s\",route=\"%s\"",
-             account->tenant.name, route_at(index)->method, route_at(index)->pattern);
+    char *at = stpcpy(labels.text, "tenant=\"");
+    for (const char *each = account->name; *each; each++) {
+        if (*each == '"' || *each == '\\') *at++ = '\\';
+        *at++ = *each;
+    }
+    stpcpy(at, "\"");
     return labels;
 }
 
-static void print_requests(Text *text, const Account *account) {
-    print_family(text, "requests_total", "counter", "Requests answered.");
+static Labels route_labels(const Account *account, size_t index) {
+    Labels labels = tenant_labels(account);
+    const size_t length = strlen(labels.text);
+    snprintf(labels.text + length, sizeof labels.text - length, ",method=\"%s\",route=\"%s\"",
+             route_at(index)->method, route_at(index)->pattern);
+    return labels;
+}
+
+// The accounts whose figures are shown.
+typedef struct {
+    Text *text;
+    const Service *service;
+    const Account *only;
+} Page;
+
+// Requests without a token count under an empty name, first.
+static const Account *next_shown(const Page *page, const Account *previous) {
+    const Accounts *accounts = &page->service->accounts;
+    if (page->only) return previous ? NULL : page->only;
+    if (!previous) return accounts->anonymous;
+    return previous == accounts->anonymous && previous != accounts->first ? accounts->first
+                                                                          : previous->next;
+}
+
+static void print_each(const Page *page, void (*print)(const Page *page, const Account *account)) {
+    for (const Account *account = NULL; (account = next_shown(page, account));)
+        print(page, account);
+}
+
+static void print_requests(const Page *page, const Account *account) {
     for (size_t route = 0; route < route_count(); route++) {
         for (int status = 0; status < STATUS_COUNT; status++) {
             const uint64_t count = account->traffic.routes[route].replies[status];
             if (count == 0) continue;
-            text_printf(text, "tensord_requests_total{%s,status=\"%u\",code=\"%s\"} %" PRIu64 "\n",
+            text_printf(page->text,
+                        "tensord_requests_total{%s,status=\"%u\",code=\"%s\"} %" PRIu64 "\n",
                         route_labels(account, route).text, status_http((Status)status),
                         status_code((Status)status), count);
         }
@@ -68,44 +101,77 @@ static void print_histogram(Text *text, const RouteTraffic *route, const char *l
     text_printf(text, "tensord_" LATENCY "_count{%s} %" PRIu64 "\n", labels, count);
 }
 
-static void print_latencies(Text *text, const Account *account) {
-    print_family(text, LATENCY, "histogram", "From a request's headers until its reply is ready.");
+static void print_latencies(const Page *page, const Account *account) {
     for (size_t i = 0; i < route_count(); i++)
         if (account->traffic.routes[i].nanoseconds > 0)
-            print_histogram(text, &account->traffic.routes[i], route_labels(account, i).text);
+            print_histogram(page->text, &account->traffic.routes[i], route_labels(account, i).text);
 }
 
-static void print_inferences(Text *text, const Models *models, const Account *account) {
-    print_family(text, "inferences_total", "counter", "Calls of a model that succeeded.");
+static void print_inferences(const Page *page, const Account *account) {
+    const Models *models = &page->service->models;
     for (size_t i = 0; i < models->count; i++) {
         const int64_t count = account->statistics[i].successes;
         if (count == 0) continue;
-        text_printf(text, "tensord_inferences_total{tenant=\"%s\",model=\"%s\"} %" PRId64 "\n",
-                    account->tenant.name, models->items[i].name, count);
+        text_printf(page->text, "tensord_inferences_total{%s,model=\"%s\"} %" PRId64 "\n",
+                    tenant_labels(account).text, models->items[i].name, count);
     }
 }
 
-static void print_totals(Text *text, const Account *account) {
-    const Tenant *tenant = &account->tenant;
-    Labels labels;
-    snprintf(labels.text, sizeof labels.text, "tenant=\"%s\"", tenant->name);
-    print_single(text, "received_bytes_total", "counter", "Request bodies, as they were sent.",
-                 &labels, (double)account->traffic.received_bytes);
-    print_single(text, "sent_bytes_total", "counter", "Reply bodies.", &labels,
-                 (double)account->traffic.sent_bytes);
-    print_single(text, "memory_used_bytes", "gauge",
-                 "Tensors, optimizer state and requests in flight.", &labels,
-                 (double)tenant->memory_used);
-    print_single(text, "memory_limit_bytes", "gauge", "The most that may be used.", &labels,
-                 (double)tenant->memory_limit);
-    print_single(text, "optimizer_steps_total", "counter", "Optimizer steps applied.", &labels,
-                 (double)tenant->steps_applied);
+static void print_totals(const Page *page) {
+    static const struct {
+        const char *name;
+        const char *type;
+        size_t counter;
+        const char *help;
+    } totals[] = {
+        {"received_bytes_total", "counter", offsetof(Account, traffic.received_bytes),
+         "Request bodies, as they were sent."},
+        {"sent_bytes_total", "counter", offsetof(Account, traffic.sent_bytes), "Reply bodies."},
+        {"memory_used_bytes", "gauge", offsetof(Account, tenant.memory_used),
+         "Tensors, optimizer state and requests in flight."},
+        {"memory_limit_bytes", "gauge", offsetof(Account, tenant.memory_limit),
+         "The most that may be used."},
+        {"tensors", "gauge", offsetof(Account, tenant.tensor_count), "Resident tensors."},
+        {"optimizer_steps_total", "counter", offsetof(Account, tenant.steps_applied),
+         "Optimizer steps applied."},
+    };
+    for (size_t i = 0; i < COUNT_OF(totals); i++) {
+        print_family(page->text, totals[i].name, totals[i].type, totals[i].help);
+        for (const Account *account = NULL; (account = next_shown(page, account));) {
+            const uint64_t value = *(const Counter *)((const char *)account + totals[i].counter);
+            if (account->name[0])
+                text_printf(page->text, "tensord_%s{%s} %" PRIu64 "\n", totals[i].name,
+                            tenant_labels(account).text, value);
+        }
+    }
 }
 
-static void print_process(Text *text, const Service *service) {
+static void print_checkpoints(const Page *page, const Labels *labels) {
+    Text *text = page->text;
+    const CheckpointFigures figures = checkpointer_figures(page->service->checkpointer);
+    print_single(text, "checkpoint_age_seconds", "gauge", "Since the moment that is on disk.",
+                 labels, figures.age_seconds);
+    print_single(text, "checkpoint_failures_total", "counter", "Checkpoints that failed.", labels,
+                 (double)figures.failures);
+    if (page->only) return;
+    print_single(text, "checkpoints_total", "counter", "Checkpoints written.", labels,
+                 (double)figures.successes);
+    print_single(text, "checkpoint_unsaved_changes", "gauge", "Changes that a crash would lose.",
+                 labels, (double)figures.unsaved_changes);
+    print_single(text, "checkpoint_duration_seconds", "gauge", "Of the last.", labels,
+                 figures.last_duration_seconds);
+    print_single(text, "checkpoint_written_bytes_total", "counter",
+                 "Written to the state directory.", labels, (double)figures.written_bytes);
+}
+
+static void print_process(const Page *page) {
+    Text *text = page->text;
+    const Service *service = page->service;
     Backend *backend = service->device.backend;
     Labels labels;
     snprintf(labels.text, sizeof labels.text, "device=\"%s\"", backend->name);
+    if (service->checkpointer) print_checkpoints(page, &labels);
+    if (page->only) return;
     print_single(text, "connections", "gauge", "Open connections.", &labels,
                  (double)service->connections);
     print_single(text, "requests_in_flight", "gauge", "Requests being received or answered.",
@@ -121,10 +187,14 @@ static void print_process(Text *text, const Service *service) {
                  gpu.temperature_celsius);
 }
 
-void metrics_print(Text *text, const Service *service, const Account *account) {
-    print_requests(text, account);
-    print_latencies(text, account);
-    print_inferences(text, &service->models, account);
-    print_totals(text, account);
-    print_process(text, service);
+void metrics_print(Text *text, const Service *service, const Account *only) {
+    const Page page = {text, service, only};
+    print_family(text, "requests_total", "counter", "Requests answered.");
+    print_each(&page, print_requests);
+    print_family(text, LATENCY, "histogram", "From a request's headers until its reply is ready.");
+    print_each(&page, print_latencies);
+    print_family(text, "inferences_total", "counter", "Calls of a built-in model that succeeded.");
+    print_each(&page, print_inferences);
+    print_totals(&page);
+    print_process(&page);
 }

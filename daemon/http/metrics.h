@@ -1,4 +1,4 @@
-// Prometheus metrics. No label holds a name that a client chose.
+// Prometheus metrics. No label holds a name that a client chose; a tenant's is the operator's.
 #pragma once
 
 #include "daemon/clock.h"
@@ -28,4 +28,5 @@ typedef struct {
 
 void traffic_add_request(RouteTraffic *route, Status status, Nanoseconds latency);
 
-void metrics_print(Text *text, const Service *service, const Account *account);
+// One tenant's figures, or with NULL everyone's and the whole process's.
+void metrics_print(Text *text, const Service *service, const Account *only);

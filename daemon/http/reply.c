@@ -108,7 +108,7 @@ static struct MHD_Response *respond_with_text(Text *text, Counter *sent_bytes) {
 }
 
 static bool add_headers(struct MHD_Response *response, const Reply *reply) {
-    const char *type = reply->content_type ? reply->content_type : "application/json";
+    const char *type = reply->content_type ? reply->content_type : CONTENT_JSON;
     bool added = MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type) == MHD_YES;
     for (size_t i = 0; added && i < reply->header_count; i++) {
         const ReplyHeader *header = &reply->headers[i];

@@ -5,8 +5,9 @@
 
 struct MHD_Connection;
 
-enum { MAX_REPLY_HEADERS = 6 };
+enum { MAX_REPLY_HEADERS = 8 };
 
+#define CONTENT_JSON "application/json"
 #define CONTENT_BYTES "application/octet-stream"
 
 typedef struct {
@@ -23,6 +24,7 @@ typedef struct {
     size_t header_count;
     Body body;
     bool counts_runs; // an error says how many runs of a program were completed
+    bool stopped_part_way;
     uint64_t completed;
 } Reply;
 

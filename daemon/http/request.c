@@ -8,7 +8,7 @@
 enum { LONGEST_SECONDS = 1000000000 };
 
 const char *request_header(const Exchange *exchange, const char *name) {
-    return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
+    return MHD_lookup_connection_value(exchange->connection->http, MHD_HEADER_KIND, name);
 }
 
 const char *request_query(const Exchange *exchange, const char *key) {
@@ -34,7 +34,9 @@ Status request_query_seconds(const Exchange *exchange, const char *key, Nanoseco
 }
 
 bool request_may_share(const Exchange *exchange) {
-    return exchange->service->options->allow_shared_memory && exchange->admission == ADMIT_LOCAL;
+    const Options *options = exchange->service->options;
+    return options->allow_shared_memory && exchange->connection->admission == ADMIT_LOCAL &&
+           (!options->tenants || exchange->shm_prefix[0]);
 }
 
 Status request_check_wanted(Exchange *exchange) {
@@ -43,10 +45,9 @@ Status request_check_wanted(Exchange *exchange) {
     const Nanoseconds now = clock_now();
     if (now - exchange->last_seen < MILLISECOND) return STATUS_OK;
     exchange->last_seen = now;
-    const int socket =
-        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
-            ->connect_fd;
-    return socket_is_closed(socket) ? fail(STATUS_TIMEOUT, "the client has left") : STATUS_OK;
+    return socket_is_closed(exchange->connection->socket)
+               ? fail(STATUS_TIMEOUT, "the client has left")
+               : STATUS_OK;
 }
 
 Status request_expect_json(Exchange *exchange, size_t bytes) {

@@ -4,8 +4,8 @@
 #include "daemon/http/request.h"
 #include "daemon/http/target.h"
 
-// Each is answered in all the circumstances that the one before it is.
-typedef enum { FOR_CLIENTS, FOR_MONITORING, FOR_READINESS, FOR_LIVENESS } Audience;
+// Who else may ask: a browser before it has a token, --metrics-listen, or a probe past the limit.
+typedef enum { FOR_CLIENTS, FOR_BROWSERS, FOR_MONITORING, FOR_READINESS, FOR_LIVENESS } Audience;
 
 // Runs once the body has arrived, and fills in the reply.
 typedef Status Handler(Exchange *exchange);
@@ -27,7 +27,10 @@ const Route *route_at(size_t index);
 Status route_find(Exchange *exchange, const char *method, Path *path);
 
 // server_routes.c
-Handler get_server, get_health, get_metrics;
+Handler get_server, get_health, get_metrics, save_checkpoint;
+
+// asset_routes.c
+Handler get_page, get_page_script, get_page_style, get_openapi;
 
 // model_routes.c
 Handler get_model, get_model_ready, get_model_config, get_model_statistics, list_models;
@@ -41,9 +44,13 @@ extern const Receiver infer_receiver, run_receiver, step_receiver, flush_receive
 Handler run_inference;
 
 // tensor_routes.c and upload_routes.c
-Handler get_tensor, delete_tensor, move_tensor, list_tensors;
+Handler get_tensor, delete_tensor, move_tensor;
 extern const Receiver put_receiver, patch_receiver;
 Handler put_tensor, patch_tensor;
+
+// safetensors_routes.c
+extern const Receiver safetensors_receiver;
+Handler list_tensors, put_tensors, get_optimizer_state, put_optimizer_state;
 
 // optimizer_routes.c
 Handler put_optimizer, get_optimizer, patch_optimizer, reset_optimizer, delete_optimizer,

@@ -2,65 +2,93 @@
 
 #include "daemon/http/exchange.h"
 #include "daemon/log.h"
+#include "daemon/system_file.h"
 
 #include <microhttpd.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 enum {
     // The library clears all of this after each request, and reads half of it at a time: more
     // slows small requests, and less slows uploads.
     CONNECTION_MEMORY = 128 << 10,
-    IDLE_SECONDS = 300,
     // Connections past the limit, which get one quick answer.
     RESERVE_CONNECTIONS = 64,
-    RESERVE_IDLE_SECONDS = 2,
+    RESERVE_SECONDS = 2,
 };
 
-static int connection_socket(struct MHD_Connection *connection) {
-    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-}
-
-// A connection's context points to one of these.
-static Admission admissions[] = {ADMIT_LOCAL, ADMIT_REMOTE, ADMIT_MONITORING, ADMIT_PROBES};
-
-static Admission admit(const Endpoint *endpoint, struct MHD_Connection *connection) {
-    Service *service = endpoint->service;
+static Admission admit(const Endpoint *endpoint, int socket) {
+    Service *service = endpoint->server->service;
     if (endpoint->is_for_monitoring) return ADMIT_MONITORING;
     if (service->connections++ < service->options->max_connections)
-        return socket_has_local_peer(connection_socket(connection)) ? ADMIT_LOCAL : ADMIT_REMOTE;
+        return socket_has_local_peer(socket) ? ADMIT_LOCAL : ADMIT_REMOTE;
     service->connections--;
-    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                              (unsigned)RESERVE_IDLE_SECONDS);
     return ADMIT_PROBES;
 }
 
-static void on_connection(void *context, struct MHD_Connection *connection, void **socket_context,
+static Nanoseconds header_deadline(const Connection *connection, const Options *options) {
+    return seconds_from_now(connection->admission == ADMIT_PROBES ? RESERVE_SECONDS
+                                                                  : options->header_timeout);
+}
+
+static Connection *open_connection(const Endpoint *endpoint, struct MHD_Connection *http) {
+    const int socket = MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    Connection *connection = malloc(sizeof *connection);
+    if (!connection) {
+        shutdown(socket, SHUT_RDWR);
+        return NULL;
+    }
+    *connection = (Connection){http, socket, admit(endpoint, socket), !endpoint->listener.path};
+    connection_enter(connection, AWAITING_REQUEST,
+                     header_deadline(connection, endpoint->server->service->options));
+    connections_add(&endpoint->server->connections, connection);
+    return connection;
+}
+
+static void close_connection(Server *server, Connection *connection) {
+    if (!connection) return;
+    connections_remove(&server->connections, connection);
+    connection_assign(connection, NULL);
+    if (connection->admission <= ADMIT_REMOTE) server->service->connections--;
+    free(connection);
+}
+
+static void on_connection(void *context, struct MHD_Connection *http, void **socket_context,
                           enum MHD_ConnectionNotificationCode event) {
     const Endpoint *endpoint = context;
     if (event == MHD_CONNECTION_NOTIFY_STARTED)
-        *socket_context = &admissions[admit(endpoint, connection)];
-    else if (*(const Admission *)*socket_context <= ADMIT_REMOTE)
-        endpoint->service->connections--;
+        *socket_context = open_connection(endpoint, http);
+    else
+        close_connection(endpoint->server, *socket_context);
 }
 
-static Admission admission_of(struct MHD_Connection *connection) {
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT);
-    return *(const Admission *)info->socket_context;
+static Connection *connection_of(struct MHD_Connection *http) {
+    return MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+static void *on_request_line(void *context, const char *target, struct MHD_Connection *http) {
+    (void)target;
+    const Service *service = context;
+    Connection *connection = connection_of(http);
+    if (connection)
+        connection_enter(connection, AWAITING_HEADERS,
+                         header_deadline(connection, service->options));
+    return NULL;
 }
 
 // Called for the headers, for each piece of the body, and once more at its end.
-static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
-                                  const char *path, const char *method, const char *version,
-                                  const char *piece, size_t *piece_bytes, void **request_context) {
+static enum MHD_Result on_request(void *service, struct MHD_Connection *http, const char *path,
+                                  const char *method, const char *version, const char *piece,
+                                  size_t *piece_bytes, void **request_context) {
     (void)version;
-    const Endpoint *endpoint = context;
     Exchange *exchange = *request_context;
     bool goes_on = false;
     if (!exchange) {
-        *request_context = exchange = exchange_create(endpoint->service, connection, path);
-        goes_on = exchange && exchange_begin(exchange, method, admission_of(connection));
+        Connection *connection = connection_of(http);
+        *request_context = exchange =
+            connection ? exchange_create(service, connection, path) : NULL;
+        goes_on = exchange && exchange_begin(exchange, method);
     } else if (*piece_bytes > 0) {
         goes_on = exchange_receive(exchange, piece, *piece_bytes);
         *piece_bytes = 0;
@@ -70,16 +98,37 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     return goes_on ? MHD_YES : MHD_NO;
 }
 
-static void on_completion(void *context, struct MHD_Connection *connection, void **request_context,
+static bool refuse_late_headers(const Service *service, const Connection *connection) {
+    if (!connection->is_overdue || connection->stage != AWAITING_HEADERS) return false;
+    Reply reply = {0};
+    reply_set_error(&reply, fail(STATUS_TIMEOUT, "the headers took over %zu s (--header-timeout)",
+                                 service->options->header_timeout));
+    connection_interrupt(connection, reply.code, service->epoch, &reply.body.text);
+    body_free(&reply.body);
+    return true;
+}
+
+static void on_completion(void *context, struct MHD_Connection *http, void **request_context,
                           enum MHD_RequestTerminationCode how) {
-    (void)context;
+    const Service *service = context;
+    const Options *options = service->options;
+    Connection *connection = connection_of(http);
     Exchange *exchange = *request_context;
-    if (!exchange) return;
-    const bool is_still_sending =
-        exchange->refused_early && how == MHD_REQUEST_TERMINATED_COMPLETED_OK;
-    exchange_destroy(exchange);
+    if (!connection) return;
+    bool is_still_sending =
+        exchange ? exchange_interrupt(exchange) : refuse_late_headers(service, connection);
+    if (exchange) {
+        is_still_sending |= exchange->refused_early && how == MHD_REQUEST_TERMINATED_COMPLETED_OK;
+        exchange_destroy(exchange);
+    }
     *request_context = NULL;
-    if (is_still_sending) socket_linger(connection_socket(connection));
+    connection_limit_silence(connection, 0);
+    // A stranger does not get to keep a connection for long.
+    const bool is_stranger = options->tenants && !connection->account;
+    connection_enter(connection, AWAITING_REQUEST,
+                     is_stranger ? header_deadline(connection, options)
+                                 : seconds_from_now(options->idle_timeout));
+    if (is_still_sending) socket_linger(connection->socket, connection->is_overdue);
 }
 
 // The library's own decoding would turn %2F into a separator, and end a name at %00.
@@ -90,33 +139,45 @@ static size_t keep_escapes(void *context, struct MHD_Connection *connection, cha
 }
 
 static Status start_endpoint(Endpoint *endpoint) {
-    const size_t limit =
-        endpoint->is_for_monitoring ? 0 : endpoint->service->options->max_connections;
+    Service *service = endpoint->server->service;
+    const size_t limit = endpoint->is_for_monitoring ? 0 : service->options->max_connections;
+    const bool uses_tls = endpoint->listener.uses_tls;
+    const struct MHD_OptionItem tls[] = {
+        {uses_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0,
+         endpoint->server->certificate.data},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, endpoint->server->key.data},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        {MHD_OPTION_END}};
+    const unsigned flags =
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
     // clang-format off
     endpoint->daemon = MHD_start_daemon(
-        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
-        on_request, endpoint,
+        flags | (uses_tls ? MHD_USE_TLS : 0), 0, NULL, NULL, on_request, service,
         MHD_OPTION_LISTEN_SOCKET, endpoint->listener.socket,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)(limit + RESERVE_CONNECTIONS),
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, endpoint,
-        MHD_OPTION_NOTIFY_COMPLETED, on_completion, NULL,
+        MHD_OPTION_URI_LOG_CALLBACK, on_request_line, service,
+        MHD_OPTION_NOTIFY_COMPLETED, on_completion, service,
         MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,
+        MHD_OPTION_ARRAY, tls,
         MHD_OPTION_END);
     // clang-format on
     if (!endpoint->daemon)
-        return fail(STATUS_UNAVAILABLE, "cannot serve on %s", endpoint->listener.url);
+        return fail(STATUS_UNAVAILABLE, "cannot serve on %s%s", endpoint->listener.url,
+                    uses_tls ? ": --tls-cert and --tls-key must be a PEM certificate and its key"
+                             : "");
     endpoint->listener.socket = -1; // the library closes it
     return STATUS_OK;
 }
 
-static Status add_endpoint(Server *server, Service *service, const char *address,
-                           bool is_for_monitoring) {
+static Status add_endpoint(Server *server, const char *address, bool is_for_monitoring) {
+    const Options *options = server->service->options;
     Endpoint *endpoint = &server->endpoints[server->count++];
-    *endpoint = (Endpoint){.service = service, .is_for_monitoring = is_for_monitoring};
+    *endpoint = (Endpoint){.server = server, .is_for_monitoring = is_for_monitoring};
     return listener_open(&endpoint->listener, address,
-                         is_for_monitoring || service->options->no_auth);
+                         is_for_monitoring || options->no_auth || options->tenants,
+                         options->tls_cert && !is_for_monitoring);
 }
 
 // The usual soft limit, 1,024 files, is below the default limit on connections.
@@ -129,11 +190,17 @@ static void raise_file_limit(void) {
 
 Status server_start(Server *server, Service *service) {
     const Options *options = service->options;
-    server->count = 0;
+    *server = (Server){.service = service, .connections.mutex = PTHREAD_MUTEX_INITIALIZER};
+    if (options->tls_cert) {
+        TRY(status_about(system_file_read(options->tls_cert, &server->certificate), "--tls-cert",
+                         options->tls_cert));
+        TRY(status_about(system_file_read(options->tls_key, &server->key), "--tls-key",
+                         options->tls_key));
+    }
     raise_file_limit();
     for (size_t i = 0; i < options->listen.count; i++)
-        TRY(add_endpoint(server, service, options->listen.items[i], false));
-    if (options->metrics_listen) TRY(add_endpoint(server, service, options->metrics_listen, true));
+        TRY(add_endpoint(server, options->listen.items[i], false));
+    if (options->metrics_listen) TRY(add_endpoint(server, options->metrics_listen, true));
     for (size_t i = 0; i < server->count; i++) TRY(start_endpoint(&server->endpoints[i]));
     for (size_t i = 0; i < server->count; i++)
         log_line("%slistening on %s", server->endpoints[i].is_for_monitoring ? "metrics: " : "",
@@ -146,4 +213,6 @@ void server_stop(Server *server) {
         if (server->endpoints[i].daemon) MHD_stop_daemon(server->endpoints[i].daemon);
         listener_close(&server->endpoints[i].listener);
     }
+    text_free(&server->certificate);
+    text_free(&server->key);
 }

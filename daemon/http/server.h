@@ -1,21 +1,27 @@
 // The listeners, with a thread for each connection.
 #pragma once
 
+#include "daemon/http/connection.h"
 #include "daemon/http/listener.h"
-#include "daemon/http/service.h"
+
+typedef struct Server Server;
 
 // libmicrohttpd serves one socket with each of its daemons.
 typedef struct {
-    Service *service;
+    Server *server;
     Listener listener;
     bool is_for_monitoring;
     struct MHD_Daemon *daemon;
 } Endpoint;
 
-typedef struct {
+struct Server {
+    Service *service;
     Endpoint endpoints[MAX_LISTENERS + 1];
     size_t count;
-} Server;
+    Connections connections;
+    Text certificate;
+    Text key;
+};
 
 // Stop the server whatever the result. Stopping cuts off what is still in flight.
 Status server_start(Server *server, Service *service);

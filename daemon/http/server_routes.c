@@ -6,15 +6,18 @@ Status get_server(Exchange *exchange) {
     const Tenant *tenant = exchange->tenant;
     const bool shares = request_may_share(exchange);
     const Backend *backend = tenant->device->backend;
-    text_printf(
-        reply_text(exchange),
-        "{\"name\":\"tensord\",\"version\":\"" TENSORD_VERSION "\",\"extensions\":["
-        "\"binary_tensor_data\",\"parameters\",\"statistics\",\"model_configuration\","
-        "\"model_repository\",\"tensors\",\"optimizers\",\"programs\"%s%s],\"device\":\"%s\","
-        "\"memory\":{\"used\":%zu,\"limit\":%zu}}",
-        shares ? ",\"system_shared_memory\"" : "",
-        shares && backend->sharing ? ",\"cuda_shared_memory\"" : "", backend->name,
-        (size_t)tenant->memory_used, tenant->memory_limit);
+    text_printf(reply_text(exchange),
+                "{\"name\":\"tensord\",\"version\":\"" TENSORD_VERSION "\",\"extensions\":["
+                "\"binary_tensor_data\",\"parameters\",\"statistics\",\"model_configuration\","
+                "\"model_repository\",\"tensors\",\"optimizers\",\"programs\"%s%s],\"device\":\"%"
+                "s\",\"device_description\":\"%s\","
+                "\"memory\":{\"used\":%zu,\"limit\":%zu},\"checkpoints\":%s,\"tenant\":",
+                shares ? ",\"system_shared_memory\"" : "",
+                shares && backend->sharing ? ",\"cuda_shared_memory\"" : "", backend->name,
+                backend->description, (size_t)tenant->memory_used, (size_t)tenant->memory_limit,
+                exchange->service->checkpointer ? "true" : "false");
+    text_append_quoted(reply_text(exchange), tenant->name);
+    text_append_string(reply_text(exchange), "}");
     return STATUS_OK;
 }
 
@@ -27,6 +30,17 @@ Status get_health(Exchange *exchange) {
 
 Status get_metrics(Exchange *exchange) {
     exchange->reply.content_type = "text/plain; version=0.0.4; charset=utf-8";
-    metrics_print(reply_text(exchange), exchange->service, exchange->account);
+    const bool sees_all =
+        exchange->connection->admission == ADMIT_MONITORING || !exchange->service->options->tenants;
+    metrics_print(reply_text(exchange), exchange->service, sees_all ? NULL : exchange->account);
+    return STATUS_OK;
+}
+
+Status save_checkpoint(Exchange *exchange) {
+    Checkpointer *checkpointer = exchange->service->checkpointer;
+    if (!checkpointer)
+        return fail(STATUS_CONFLICT, "the daemon has no --state-dir to checkpoint into");
+    TRY(checkpointer_save(checkpointer));
+    text_append_string(reply_text(exchange), "{}");
     return STATUS_OK;
 }

@@ -1,35 +1,94 @@
 #include "daemon/http/service.h"
 
-#include "daemon/http/routes.h"
+#include "daemon/log.h"
+#include "daemon/store/changes.h"
+#include "daemon/store/resident.h"
 
-#include <stdlib.h>
+#include <inttypes.h>
+
+static Tenant *next_tenant(void *accounts, const Tenant *previous) {
+    Account *next = previous ? ((const Account *)previous)->next : ((Accounts *)accounts)->first;
+    return next ? &next->tenant : NULL;
+}
+
+static Status provide_tenant(void *accounts, const char *name, Tenant **tenant) {
+    Account *account = NULL;
+    TRY(accounts_provide(accounts, name, &account));
+    *tenant = &account->tenant;
+    return STATUS_OK;
+}
 
 Status service_open(Service *service, const Options *options, Backend *backend) {
     const size_t memory_limit =
         options->memory_limit ? options->memory_limit : backend->memory_bytes / 10 * 9;
     *service = (Service){.options = options,
-                         .max_body = options->max_body ? options->max_body : memory_limit};
-    Account *account = &service->account;
-    tenant_init(&account->tenant, "default", &service->device, memory_limit);
+                         .max_body = options->max_body ? options->max_body : memory_limit,
+                         .is_restored = !options->state_dir};
     TRY(device_open(&service->device, backend));
+    service->device.memory_limit = memory_limit;
+    service->device.tensor_limit = options->max_tensors;
     TRY(models_create(&service->models));
-    account->statistics = calloc(service->models.count, sizeof *account->statistics);
-    account->traffic.routes = calloc(route_count(), sizeof *account->traffic.routes);
-    return account->statistics && account->traffic.routes ? STATUS_OK : fail_out_of_host_memory();
+    Accounts *accounts = &service->accounts;
+    TRY(accounts_open(accounts, &service->device, service->models.count, options->tenants != NULL));
+    if (options->tenants) TRY(accounts_load(accounts, options->tenants, options->max_connections));
+    if (options->state_dir)
+        TRY(checkpointer_open(options->state_dir, &service->device,
+                              (Roster){accounts, next_tenant, provide_tenant},
+                              &service->checkpointer));
+    snprintf(service->epoch, sizeof service->epoch, "%016" PRIx64,
+             service->checkpointer ? checkpointer_epoch(service->checkpointer) : random_epoch());
+    return STATUS_OK;
 }
 
-void service_drain(Service *service) {
+Status service_restore(Service *service) {
+    const Options *options = service->options;
+    if (!service->checkpointer) {
+        log_line("there is no --state-dir, so everything is kept in memory only, and ends with "
+                 "this process");
+        return STATUS_OK;
+    }
+    const Nanoseconds start = clock_now();
+    TRY(checkpointer_restore(service->checkpointer,
+                             (Nanoseconds)options->checkpoint_interval * SECOND));
+    service->is_restored = true;
+    log_line("restored %zu bytes from %s in %.3f s", (size_t)service->device.memory_used,
+             options->state_dir, (double)(clock_now() - start) / SECOND);
+    return STATUS_OK;
+}
+
+void service_tend(Service *service) {
+    for (Account *account = service->accounts.first; account; account = account->next)
+        residents_expire(&account->tenant);
+    device_trim_if_idle(&service->device);
+}
+
+void service_reload(Service *service) {
+    const Options *options = service->options;
+    if (!options->tenants) return;
+    if (accounts_load(&service->accounts, options->tenants, options->max_connections) == STATUS_OK)
+        log_line("read %zu tenants from %s", service->accounts.file.count, options->tenants);
+    else
+        log_line("keeping the present tenants: %s", status_message());
+}
+
+Status service_drain(Service *service) {
     service->is_draining = true;
-    tenant_release_waiters(&service->account.tenant);
-    const Nanoseconds timeout = (Nanoseconds)service->options->drain_timeout * SECOND;
-    const Nanoseconds deadline = clock_now() + timeout;
+    for (Account *account = service->accounts.first; account; account = account->next)
+        tenant_release_waiters(&account->tenant);
+    const Nanoseconds deadline =
+        clock_now() + (Nanoseconds)service->options->drain_timeout * SECOND;
     while (service->requests_in_flight > 0 && clock_now() < deadline) clock_sleep(MILLISECOND);
+    changes_stop();
+    Backend *backend = service->device.backend;
+    if (backend->has_failed(backend))
+        return fail(STATUS_DEVICE_FAILED,
+                    "the device has failed, and only a new process can use it");
+    return service->checkpointer ? checkpointer_finish(service->checkpointer) : STATUS_OK;
 }
 
 void service_close(Service *service) {
-    free(service->account.traffic.routes);
-    free(service->account.statistics);
-    tenant_destroy(&service->account.tenant);
+    checkpointer_close(service->checkpointer);
+    accounts_close(&service->accounts);
     models_free(&service->models);
     device_close(&service->device);
 }

@@ -1,32 +1,32 @@
 // What every request shares.
 #pragma once
 
+#include "daemon/checkpoint/checkpointer.h"
 #include "daemon/engine/model.h"
-#include "daemon/http/metrics.h"
+#include "daemon/http/accounts.h"
 #include "daemon/options.h"
-#include "daemon/store/statistics.h"
-#include "daemon/store/tenant.h"
-
-// A tenant, and the figures that it can see.
-struct Account {
-    Tenant tenant;
-    ModelStatistics *statistics; // one for each model
-    Traffic traffic;
-};
 
 struct Service {
     const Options *options;
     size_t max_body;
     Device device;
     Models models;
-    Account account;
+    Accounts accounts;
+    Checkpointer *checkpointer; // NULL without --state-dir
+    char epoch[17];
     atomic_size_t connections;
     atomic_size_t requests_in_flight;
+    atomic_bool is_restored;
     atomic_bool is_draining;
 };
 
 // Close the service whatever the result.
 Status service_open(Service *service, const Options *options, Backend *backend);
-// Refuses new requests, and waits for those in flight until --drain-timeout.
-void service_drain(Service *service);
+// Until this, only the liveness probe succeeds.
+Status service_restore(Service *service);
+// What has to be done a few times a second.
+void service_tend(Service *service);
+void service_reload(Service *service);
+// Refuses new requests, waits for those in flight until --drain-timeout, and checkpoints.
+Status service_drain(Service *service);
 void service_close(Service *service);

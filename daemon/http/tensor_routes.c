@@ -128,11 +128,3 @@ Status move_tensor(Exchange *exchange) {
     reply_tensor_state(exchange, to, &state);
     return STATUS_OK;
 }
-
-Status list_tensors(Exchange *exchange) {
-    const char *prefix = request_query(exchange, "prefix");
-    text_append_string(reply_text(exchange), "{\"tensors\":");
-    TRY(tensors_list(exchange->tenant, prefix ? prefix : "", reply_text(exchange)));
-    text_append_string(reply_text(exchange), "}");
-    return STATUS_OK;
-}

@@ -114,8 +114,8 @@ void buffer_release(Buffer *buffer) {
     }
 }
 
-bool buffer_lend(Buffer *buffer) {
-    return !(atomic_fetch_or(&buffer->references, LOAN) & LOAN);
+void buffer_lend(Buffer *buffer) {
+    atomic_fetch_add(&buffer->references, LOAN);
 }
 
 void buffer_return(Buffer *buffer) {

@@ -9,7 +9,8 @@ typedef struct Buffer Buffer;
 // Where bytes lie in the state directory.
 typedef struct {
     uint64_t file; // 0: nowhere
-    size_t offset;
+    uint64_t key;  // a hash of their name there
+    uint64_t checksum;
 } Place;
 
 struct Buffer {
@@ -35,8 +36,8 @@ Status buffer_create_part(Buffer *block, size_t offset, size_t bytes, Buffer **p
 Buffer *buffer_retain(Buffer *buffer);
 void buffer_release(Buffer *buffer);
 
-// A checkpoint's reference; see loans.h. False if it has this buffer already.
-bool buffer_lend(Buffer *buffer);
+// A checkpoint's reference; see loans.h.
+void buffer_lend(Buffer *buffer);
 void buffer_return(Buffer *buffer);
 
 // Precedes every write in place, within its change. It replaces the buffer with a copy if others

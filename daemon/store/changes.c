@@ -9,6 +9,7 @@ static atomic_bool has_stopped;
 
 static _Thread_local atomic_bool *watcher;
 static _Thread_local bool is_inside;
+static _Thread_local uint64_t count_here;
 
 static void leave(void) {
     if (is_inside) pthread_rwlock_unlock(&gate);
@@ -26,6 +27,7 @@ Status change_begin(void) {
 
 Status change_end(Status status) {
     if (status == STATUS_OK) count++;
+    count_here += status == STATUS_OK;
     if (status == STATUS_OK && watcher)
         *watcher = true;
     else
@@ -44,6 +46,10 @@ void changes_unwatch(void) {
 
 uint64_t changes_count(void) {
     return count;
+}
+
+uint64_t changes_count_here(void) {
+    return count_here;
 }
 
 void changes_pause(void) {

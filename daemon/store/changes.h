@@ -22,8 +22,9 @@ Status change_end(Status status);
 void changes_watch(atomic_bool *applied);
 void changes_unwatch(void);
 
-// How many have succeeded.
+// How many have succeeded: in all, and on this thread.
 uint64_t changes_count(void);
+uint64_t changes_count_here(void);
 
 // Waits for those under way, and holds new ones back.
 void changes_pause(void);

@@ -2,15 +2,37 @@
 
 #include "protocol/array.h"
 
-Status claims_add(Claims *claims, const char *name, Access access, Resident **resident) {
+static Status make_room(Claims *claims) {
     Claim *items = array_grow(claims->items, claims->count, sizeof *items);
     if (!items) return fail_out_of_host_memory();
     claims->items = items;
+    return STATUS_OK;
+}
+
+Status claims_add(Claims *claims, const char *name, Access access, Resident **resident) {
+    TRY(make_room(claims));
     Slot *slot = NULL;
     TRY(registry_pin(&claims->tenant->tensors, name, &slot));
-    items[claims->count++] = (Claim){(Resident *)slot, access};
+    claims->items[claims->count++] = (Claim){(Resident *)slot, access};
     if (resident) *resident = (Resident *)slot;
     return STATUS_OK;
+}
+
+static Status add_prefixed_locked(Claims *claims, const char *prefix) {
+    for (Slot *slot = claims->tenant->tensors.slots; slot; slot = slot->hh.next) {
+        if (!slot->exists || strncmp(slot->name, prefix, strlen(prefix)) != 0) continue;
+        TRY(make_room(claims));
+        slot->pins++;
+        claims->items[claims->count++] = (Claim){(Resident *)slot, ACCESS_READ};
+    }
+    return STATUS_OK;
+}
+
+Status claims_add_prefixed(Claims *claims, const char *prefix) {
+    registry_lock(&claims->tenant->tensors);
+    const Status status = add_prefixed_locked(claims, prefix);
+    registry_unlock(&claims->tenant->tensors);
+    return status;
 }
 
 void claims_write_parameters(Claims *claims, const Optimizer *optimizer) {

@@ -19,6 +19,9 @@ typedef struct {
 // A name may be claimed many times, and need not exist. Not while the claims are locked.
 Status claims_add(Claims *claims, const char *name, Access access, Resident **resident);
 
+// For reading, every tensor whose name starts so.
+Status claims_add_prefixed(Claims *claims, const char *prefix);
+
 // Turns the claims on an optimizer's parameters into writes. It is locked, and they are not.
 void claims_write_parameters(Claims *claims, const Optimizer *optimizer);
 

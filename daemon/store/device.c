@@ -53,6 +53,13 @@ Status device_fill(Device *device, const Tensor *tensor, const void *element) {
     return finish_and_return(device, workspace);
 }
 
+Status device_convert(Device *device, const Tensor *to, const Tensor *from) {
+    const Workspace workspace = device_lease(device);
+    device->backend->tasks(workspace.lane,
+                           &(Tasks){TASKS_CONVERT, tensor_count(to), .x = *from, .result = *to});
+    return finish_and_return(device, workspace);
+}
+
 Status device_zero(Device *device, void *memory, size_t bytes) {
     static const uint64_t zero = 0;
     const Tensor tensor = {memory, DATATYPE_UINT8, shape_vector(bytes)};

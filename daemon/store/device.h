@@ -19,6 +19,9 @@ typedef struct {
     LanePool compute;
     LanePool transfer;
     Workspace workspaces[COMPUTE_LANES];
+    size_t memory_limit; // for all tenants together
+    atomic_size_t memory_used;
+    size_t tensor_limit;       // for each
     atomic_bool pool_was_used; // since device_trim_if_idle() last looked
     unsigned idle_ticks;
 } Device;
@@ -34,6 +37,7 @@ void device_return(Device *device, Workspace workspace);
 // Each leases a compute lane and waits for the work.
 Status device_copy(Device *device, void *to, const void *from, size_t bytes);
 Status device_fill(Device *device, const Tensor *tensor, const void *element);
+Status device_convert(Device *device, const Tensor *to, const Tensor *from);
 Status device_zero(Device *device, void *memory, size_t bytes);
 
 // Others share the card. One thread calls this a few times a second.

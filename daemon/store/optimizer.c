@@ -53,10 +53,24 @@ Round optimizer_end_round(Optimizer *optimizer) {
     return ended;
 }
 
+Round optimizer_restart(Optimizer *optimizer, int64_t step) {
+    optimizer->step = step;
+    optimizer->losses.count = 0;
+    optimizer->restarts++;
+    return optimizer_end_round(optimizer);
+}
+
 void round_free(Round *round) {
     buffer_release(round->sums);
     json_decref(round->workers);
     *round = (Round){0};
+}
+
+const char *state_name(const Definition *definition, StateKind kind) {
+    static const char *const names[STATE_COUNT] = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq",
+                                                   "master"};
+    const bool is_sgd = definition->shared.values[SETTING_ALGORITHM] == ALGORITHM_SGD;
+    return is_sgd && kind == STATE_AVERAGE ? "momentum_buffer" : names[kind];
 }
 
 size_t trainee_state_bytes(const Trainee *trainee) {
@@ -66,10 +80,16 @@ size_t trainee_state_bytes(const Trainee *trainee) {
 
 Status trainee_provide_state(Tenant *tenant, Trainee *trainee, const UpdateSettings *settings) {
     const Datatype datatype = trainee->tensor->contents.datatype;
-    for (StateKind kind = 0; kind < STATE_COUNT; kind++)
+    for (StateKind kind = 0; kind < STATE_MASTER; kind++)
         if (!trainee->state[kind] && update_uses_state(settings, datatype, kind))
             TRY(buffer_create_zeroed(tenant, trainee_state_bytes(trainee), &trainee->state[kind]));
-    return STATUS_OK;
+    Buffer **master = &trainee->state[STATE_MASTER];
+    if (*master || !update_uses_state(settings, datatype, STATE_MASTER)) return STATUS_OK;
+    const Contents *parameter = &trainee->tensor->contents;
+    TRY(buffer_create(tenant, trainee_state_bytes(trainee), master));
+    return device_convert(tenant->device,
+                          &(Tensor){(*master)->data, DATATYPE_FP32, parameter->shape},
+                          &(Tensor){parameter->buffer->data, datatype, parameter->shape});
 }
 
 void definition_place_sums(Definition *definition) {

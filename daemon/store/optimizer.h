@@ -73,11 +73,16 @@ Status optimizer_await_step(Tenant *tenant, const Optimizer *optimizer, int64_t 
 
 // Within a change. The caller passes the result to round_free() after it.
 Round optimizer_end_round(Optimizer *optimizer);
+// The same, and it starts again from `step`, which its waiters are told.
+Round optimizer_restart(Optimizer *optimizer, int64_t step);
 void round_free(Round *round);
+
+// As PyTorch names them.
+const char *state_name(const Definition *definition, StateKind kind);
 
 // The size of each of a trainee's states. Its tensor is locked.
 size_t trainee_state_bytes(const Trainee *trainee);
-// Adds, as zeros, the state that these settings use and the trainee lacks.
+// Adds the state that these settings use and the trainee lacks: zeros, and a master copy.
 Status trainee_provide_state(Tenant *tenant, Trainee *trainee, const UpdateSettings *settings);
 
 // Gives each trainee its place in a round's sums. Their tensors are locked.

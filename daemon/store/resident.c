@@ -27,6 +27,10 @@ Status resident_check_exists(const Resident *resident) {
     return fail(STATUS_NOT_FOUND, "there is no tensor \"%s\"", resident->slot.name);
 }
 
+static const Tenant *tenant_of(const Resident *resident) {
+    return (const Tenant *)((const char *)resident->slot.registry - offsetof(Tenant, tensors));
+}
+
 static const char *holder_of(const Resident *resident) {
     if (resident->optimizer) return "an optimizer";
     if (resident->program_holds > 0) return "a stored program";
@@ -42,6 +46,7 @@ Status resident_check_removable(const Resident *resident) {
 
 Status resident_check_replaceable(const Resident *resident, Datatype datatype, const Shape *shape) {
     const Contents *contents = &resident->contents;
+    if (!resident->slot.exists) return tenant_check_tensor_count(tenant_of(resident), 1);
     if (!holder_of(resident)) return STATUS_OK;
     if (datatype == contents->datatype && shape_equal(shape, &contents->shape)) return STATUS_OK;
     return fail(STATUS_CONFLICT, "tensor \"%s\" is held by %s as %s %s, and cannot become %s %s",
@@ -93,6 +98,7 @@ void resident_commit(Tenant *tenant, Resident *resident, Contents *contents) {
     *contents = former;
     resident->version = new_version(tenant);
     resident->slot.exists = resident->contents.buffer != NULL;
+    tenant->tensor_count += (size_t)resident->slot.exists - (former.buffer != NULL);
     if (!resident->slot.exists) resident_set_ttl(tenant, resident, 0);
 }
 
@@ -121,6 +127,10 @@ static size_t remove_expired(Tenant *tenant, Contents *removed, size_t capacity)
 }
 
 void residents_expire(Tenant *tenant) {
+    registry_lock(&tenant->tensors);
+    const bool has_any = tenant->expiring != NULL;
+    registry_unlock(&tenant->tensors);
+    if (!has_any) return;
     Contents removed[256];
     for (size_t count = COUNT_OF(removed); count == COUNT_OF(removed);) {
         if (change_begin() != STATUS_OK) return;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "daemon/store/device.h"
+#include "daemon/store/receipts.h"
 #include "daemon/store/registry.h"
 
 typedef struct Resident Resident;
@@ -11,10 +12,11 @@ typedef struct Resident Resident;
 typedef struct {
     const char *name;
     Device *device;
-    size_t memory_limit;
+    atomic_size_t memory_limit;
     atomic_size_t memory_used;
 
     Registry tensors;
+    atomic_size_t tensor_count;
     Resident *expiring;  // those with a ttl; under the tensors' mutex
     uint64_t etag_epoch; // random, so that no ETag is reused after a restart
     _Atomic uint64_t last_version;
@@ -29,12 +31,18 @@ typedef struct {
 
     Registry regions;
     atomic_size_t region_count;
+
+    Receipts receipts;
 } Tenant;
 
-void tenant_init(Tenant *tenant, const char *name, Device *device, size_t memory_limit);
+void tenant_init(Tenant *tenant, const char *name, Device *device);
 // Ends every wait for an optimizer, now and from now on.
 void tenant_release_waiters(Tenant *tenant);
 void tenant_destroy(Tenant *tenant);
 
+// Fails unless it may have that many more tensors.
+Status tenant_check_tensor_count(const Tenant *tenant, size_t more);
+
 Status tenant_charge(Tenant *tenant, size_t bytes);
+void tenant_charge_anyway(Tenant *tenant, size_t bytes);
 void tenant_refund(Tenant *tenant, size_t bytes);

@@ -1,15 +1,14 @@
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/limits.h"
 #include "kernels/cpu/rows.h"
 
 #include "protocol/name.h"
 
 #include <malloc.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 enum { HUGE_PAGE = 2 << 20, MALLOC_POOL_LIMIT = 32 << 20 };
 
@@ -37,27 +36,6 @@ static Status choose_target(const char *name, int *target) {
     }
     return fail(STATUS_UNAVAILABLE, "this processor cannot run \"%.32s\"; it can run: %s", name,
                 usable.text);
-}
-
-static unsigned usable_cores(void) {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (unsigned)CPU_COUNT(&cores) : 1;
-}
-
-// The machine's memory, or the container's if that is less.
-static size_t usable_memory(void) {
-    static const char *const cgroup_limits[] = {"/sys/fs/cgroup/memory.max",
-                                                "/sys/fs/cgroup/memory/memory.limit_in_bytes"};
-    size_t bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    for (size_t i = 0; i < COUNT_OF(cgroup_limits); i++) {
-        FILE *file = fopen(cgroup_limits[i], "re");
-        if (!file) continue;
-        char line[32];
-        const size_t limit = fgets(line, sizeof line, file) ? strtoull(line, NULL, 10) : 0;
-        if (limit > 0) bytes = min_size(bytes, limit);
-        fclose(file);
-    }
-    return bytes;
 }
 
 static void close_backend(Backend *backend) {
@@ -197,8 +175,8 @@ static const Backend functions = {
 Status cpu_backend_open(const CpuOptions *options, Backend **backend) {
     CpuBackend opened = {.base = functions};
     TRY(choose_target(options->instructions, &opened.target));
-    const unsigned threads = options->threads ? options->threads : usable_cores();
-    opened.base.memory_bytes = usable_memory();
+    const unsigned threads = options->threads ? options->threads : usable_cores("");
+    opened.base.memory_bytes = usable_memory("");
     snprintf(opened.base.description, sizeof opened.base.description, "%s, %u threads",
              target_names[opened.target], threads);
     // OpenBLAS reads this when it is loaded. There are no other threads yet.

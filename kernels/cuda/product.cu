@@ -12,7 +12,8 @@
 
 #define FUNCTIONS(X)                                                                               \
     X(Create)                                                                                      \
-    X(Matmul) X(MatmulAlgoGetHeuristic) X(MatmulDescInit_internal) X(MatmulDescSetAttribute)       \
+    X(Matmul)                                                                                      \
+    X(MatmulAlgoGetHeuristic) X(MatmulDescInit_internal) X(MatmulDescSetAttribute)                 \
         X(MatmulPreferenceInit_internal) X(MatmulPreferenceSetAttribute)                           \
             X(MatrixLayoutInit_internal)
 

@@ -14,11 +14,31 @@ extern Client client;
 #define api_test_with(test, options)                                                               \
     cmocka_unit_test_prestate_setup_teardown(test, api_set_up, api_tear_down, options)
 #define api_test(test) api_test_with(test, NULL)
+// For a test that starts its own daemons, and has `scratch_folder` to itself.
+#define api_test_alone(test)                                                                       \
+    cmocka_unit_test_setup_teardown(test, api_set_up_alone, api_tear_down_alone)
 #define run_api_tests(tests) api_run(tests, COUNT_OF(tests))
 
 int api_set_up(void **options);
 int api_tear_down(void **state);
+int api_set_up_alone(void **state);
+int api_tear_down_alone(void **state);
 int api_run(const struct CMUnitTest *tests, size_t count);
+
+// Starts another, after a clean stop of the one that is running.
+void api_start(const char *options);
+void api_stop(void);
+// Ends it with a signal, or with 0 waits for it. Returns its exit status.
+int api_end(int signal);
+
+extern char scratch_folder[];
+// Runs a shell command there, which must succeed. Returns what it prints.
+const char *shell(const char *pattern, ...) PRINTF_LIKE(1);
+
+// The value of a sample on /metrics, given the start of its line; NaN if there is none.
+double metric(const char *sample);
+// A number in the reply to a GET, by its key and perhaps its parent's.
+json_int_t number_from(const char *line, const char *parent, const char *key);
 
 void report_unmet(const char *pattern, ...) PRINTF_LIKE(1);
 

@@ -107,6 +107,8 @@ const Reply *client_send(Client *client, const Request *request) {
     if (request->bytes) set_body(client->curl, request->bytes, request->size);
     // Like most clients, we do not ask before sending a large body.
     struct curl_slist *headers = curl_slist_append(NULL, "Expect:");
+    if (client->token)
+        headers = curl_slist_append(headers, format("Authorization: Bearer %s", client->token));
     for (size_t i = 0; i < COUNT_OF(request->headers) && request->headers[i]; i++)
         headers = curl_slist_append(headers, request->headers[i]);
     curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, headers);

@@ -29,6 +29,7 @@ typedef struct {
     CURL *curl;
     int port;
     const char *unix_socket; // used in place of the port
+    const char *token;
     Reply reply;
 } Client;
 

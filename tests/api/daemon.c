@@ -23,8 +23,7 @@ const char *test_device(void) {
 }
 
 static void become_daemon(char *words, int output) {
-    char *program = getenv("TENSORD_TEST_DAEMON");
-    char *arguments[MAX_WORDS + 1] = {program ? program : "build/bin/tensord"};
+    char *arguments[MAX_WORDS + 1] = {NULL};
     size_t count = 1;
     while (words && count < MAX_WORDS) {
         char *word = strsep(&words, " ");
@@ -33,6 +32,8 @@ static void become_daemon(char *words, int output) {
         else if (*word)
             arguments[count++] = word;
     }
+    char *program = getenv("TENSORD_TEST_DAEMON");
+    arguments[0] = program ? program : "build/bin/tensord";
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
@@ -58,7 +59,8 @@ void daemon_start(Daemon *daemon, const char *words) {
     snprintf(all, sizeof all, "TENSORD_DEVICE=%s TENSORD_LISTEN=127.0.0.1:0 %s", test_device(),
              words);
     daemon_spawn(daemon, all);
-    const char *port = daemon_await_output(daemon, "listening on http://127.0.0.1:");
+    daemon_await_output(daemon, "ready.");
+    const char *port = daemon_await_output(daemon, "://127.0.0.1:");
     daemon->port = (int)strtol(port, NULL, 10);
 }
 

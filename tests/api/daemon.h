@@ -17,7 +17,7 @@ const char *test_device(void);
 // `words` are separated by spaces. Leading NAME=VALUE words are its environment, as in a shell.
 void daemon_spawn(Daemon *daemon, const char *words);
 
-// Spawns it on the tests' device and a free loopback port, and waits until it listens.
+// Spawns it on the tests' device and a free loopback port, and waits until it is ready.
 void daemon_start(Daemon *daemon, const char *words);
 
 // Waits for the text in its output, and returns what follows it.

@@ -1,11 +1,14 @@
 // Tests in a row that ask for the same options share one daemon, since a GPU is slow to start.
 #include "tests/api/api.h"
 
+#include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
 Daemon tensord;
 Client client;
+char scratch_folder[64];
 
 static const char *running_options;
 static unsigned unmet_count;
@@ -19,14 +22,68 @@ void report_unmet(const char *pattern, ...) {
     unmet_count++;
 }
 
-// A sanitizer's finding shows here, as an exit status.
-static void stop_daemon(void) {
-    if (!running_options) return;
+int api_end(int signal) {
     client_close(&client);
-    if (daemon_stop(&tensord) != 0)
-        report_unmet("tensord exited with %d:\n%s", tensord.exit_status, daemon_output(&tensord));
-    close(tensord.output);
+    if (tensord.pid && signal) kill(tensord.pid, signal);
     running_options = NULL;
+    return daemon_wait(&tensord);
+}
+
+// A sanitizer's finding shows here, as an exit status.
+void api_stop(void) {
+    if (running_options && api_end(SIGTERM) != 0)
+        report_unmet("tensord exited with %d:\n%s", tensord.exit_status, daemon_output(&tensord));
+}
+
+void api_start(const char *options) {
+    static char own[1024];
+    api_stop();
+    if (tensord.output > 0) close(tensord.output);
+    snprintf(own, sizeof own, "%s", options);
+    daemon_start(&tensord, own);
+    running_options = own;
+    client = (Client){.port = tensord.port, .token = client.token};
+}
+
+const char *shell(const char *pattern, ...) {
+    static char output[1 << 16];
+    char command[4096];
+    const int start = snprintf(command, sizeof command, "cd %s && ", scratch_folder);
+    va_list arguments;
+    va_start(arguments, pattern);
+    vsnprintf(command + start, sizeof command - (size_t)start, pattern, arguments);
+    va_end(arguments);
+    FILE *pipe = popen(
+        command, "r"); // NOLINT(cert-env33-c, bugprone-command-processor): the test's own text
+    assert_non_null(pipe);
+    output[fread(output, 1, sizeof output - 1, pipe)] = '\0';
+    if (pclose(pipe) != 0) fail_test("this failed: %s", command);
+    return output;
+}
+
+int api_set_up_alone(void **state) {
+    (void)state;
+    api_stop();
+    snprintf(scratch_folder, sizeof scratch_folder, "/tmp/tensord-test-XXXXXX");
+    return mkdtemp(scratch_folder) ? 0 : -1;
+}
+
+int api_tear_down_alone(void **state) {
+    api_stop();
+    client.token = NULL;
+    shell("rm -r %s", scratch_folder);
+    return api_tear_down(state);
+}
+
+double metric(const char *sample) {
+    const char *line = strstr(expect("GET /metrics")->body.data, format("\ntensord_%s", sample));
+    return line ? strtod(strstr(line, "} ") + 1, NULL) : NAN;
+}
+
+json_int_t number_from(const char *line, const char *parent, const char *key) {
+    const json_t *reply = expect(line)->json;
+    return (json_int_t)json_number_value(
+        json_object_get(parent ? json_object_get(reply, parent) : reply, key));
 }
 
 static void delete_all(const char *kind) {
@@ -47,12 +104,8 @@ static void delete_stored_programs(void) {
 
 int api_set_up(void **options) {
     const char *wanted = *options ? *options : "";
-    if (!daemon_is_running(&tensord) || !running_options || strcmp(wanted, running_options) != 0) {
-        stop_daemon();
-        daemon_start(&tensord, wanted);
-        running_options = wanted;
-        client = (Client){.port = tensord.port};
-    }
+    if (!daemon_is_running(&tensord) || !running_options || strcmp(wanted, running_options) != 0)
+        api_start(wanted);
     delete_stored_programs();
     delete_all("optimizers");
     delete_all("tensors");
@@ -61,7 +114,7 @@ int api_set_up(void **options) {
 
 int api_tear_down(void **state) {
     (void)state;
-    if (!daemon_is_running(&tensord)) stop_daemon();
+    if (!daemon_is_running(&tensord)) api_stop();
     const bool failed = unmet_count > 0;
     unmet_count = 0;
     return failed ? -1 : 0;
@@ -71,7 +124,7 @@ int api_run(const struct CMUnitTest *tests, size_t count) {
     curl_global_init(CURL_GLOBAL_DEFAULT);
     json_object_seed(0);
     const int failed = _cmocka_run_group_tests("api", tests, count, NULL, NULL);
-    stop_daemon();
+    api_stop();
     curl_global_cleanup();
     return failed || unmet_count;
 }

@@ -190,7 +190,7 @@ static int start_endless_training(void) {
 }
 
 static json_int_t present_step(void) {
-    return json_integer_value(json_object_get(expect("GET " OPT)->json, "step"));
+    return number_from("GET " OPT, NULL, "step");
 }
 
 TEST(a_long_repeat_lets_others_in_and_stops_when_its_client_leaves) {

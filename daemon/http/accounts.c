@@ -1,0 +1,111 @@
+#include "daemon/http/accounts.h"
+
+#include "daemon/http/routes.h"
+
+#include <gnutls/crypto.h>
+
+static void destroy(Account *account) {
+    if (!account) return;
+    tenant_destroy(&account->tenant);
+    free(account->statistics);
+    free(account->traffic.routes);
+    free(account);
+}
+
+static Status create(const Accounts *accounts, const char *name, Account **created) {
+    Account *account = calloc(1, sizeof *account);
+    if (!account) return fail_out_of_host_memory();
+    snprintf(account->name, sizeof account->name, "%s", name);
+    tenant_init(&account->tenant, account->name, accounts->device);
+    account->statistics = calloc(accounts->model_count, sizeof *account->statistics);
+    account->traffic.routes = calloc(route_count(), sizeof *account->traffic.routes);
+    if (!account->statistics || !account->traffic.routes) {
+        destroy(account);
+        return fail_out_of_host_memory();
+    }
+    *created = account;
+    return STATUS_OK;
+}
+
+Status accounts_provide(Accounts *accounts, const char *name, Account **account) {
+    _Atomic(Account *) *link = &accounts->first;
+    for (*account = *link; *account; link = &(*account)->next, *account = *link)
+        if (strcmp((*account)->name, name) == 0) return STATUS_OK;
+    TRY(name_check(name));
+    TRY(create(accounts, name, account));
+    *link = *account;
+    return STATUS_OK;
+}
+
+Status accounts_open(Accounts *accounts, Device *device, size_t model_count, bool need_tokens) {
+    *accounts =
+        (Accounts){device, model_count, .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+    return need_tokens ? create(accounts, "", &accounts->anonymous)
+                       : accounts_provide(accounts, "default", &accounts->anonymous);
+}
+
+void accounts_close(Accounts *accounts) {
+    if (accounts->anonymous != accounts->first) destroy(accounts->anonymous);
+    for (Account *account = accounts->first, *next = NULL; account; account = next) {
+        next = account->next;
+        destroy(account);
+    }
+    free(accounts->file.entries);
+    free((void *)accounts->holders);
+}
+
+static void set_limits(const Accounts *accounts, const TenantsFile *file, Account **holders,
+                       size_t max_connections) {
+    // A client that stripes a transfer needs a few.
+    enum { LEAST_SHARE = 16 };
+    const size_t memory = accounts->device->memory_limit;
+    const size_t share = max_size(max_connections / max_size(file->count, 1), LEAST_SHARE);
+    for (size_t i = 0; i < file->count; i++) {
+        const TenantEntry *entry = &file->entries[i];
+        holders[i]->tenant.memory_limit =
+            entry->memory_limit ? min_size(entry->memory_limit, memory) : memory;
+        holders[i]->max_connections = entry->max_connections ? entry->max_connections : share;
+    }
+}
+
+Status accounts_load(Accounts *accounts, const char *path, size_t max_connections) {
+    TenantsFile file;
+    Status status = tenants_file_read(path, &file);
+    Account **holders = (Account **)calloc(file.count + 1, sizeof *holders);
+    if (status == STATUS_OK && !holders) status = fail_out_of_host_memory();
+    for (size_t i = 0; status == STATUS_OK && i < file.count; i++)
+        status = accounts_provide(accounts, file.entries[i].name, &holders[i]);
+    if (status == STATUS_OK) {
+        set_limits(accounts, &file, holders, max_connections);
+        pthread_rwlock_wrlock(&accounts->lock);
+        const TenantsFile former = accounts->file;
+        Account **former_holders = accounts->holders;
+        accounts->file = file;
+        accounts->holders = holders;
+        pthread_rwlock_unlock(&accounts->lock);
+        file = former;
+        holders = former_holders;
+    }
+    free(file.entries);
+    free((void *)holders);
+    return status;
+}
+
+Status accounts_authenticate(Accounts *accounts, const char *token, Account **account,
+                             char *shm_prefix) {
+    uint8_t hash[TOKEN_HASH_BYTES];
+    if (gnutls_hash_fast(GNUTLS_DIG_SHA256, token, strlen(token), hash) < 0)
+        return fail_out_of_host_memory();
+    pthread_rwlock_rdlock(&accounts->lock);
+    const TenantsFile *file = &accounts->file;
+    size_t i = 0;
+    while (i < file->count && gnutls_memcmp(hash, file->entries[i].token_hash, sizeof hash) != 0)
+        i++;
+    const bool is_known = i < file->count;
+    if (is_known) {
+        *account = accounts->holders[i];
+        memcpy(shm_prefix, file->entries[i].shm_prefix, sizeof file->entries[i].shm_prefix);
+    }
+    pthread_rwlock_unlock(&accounts->lock);
+    return is_known ? STATUS_OK : fail(STATUS_UNAUTHORIZED, "the token is not known");
+}

@@ -1,0 +1,77 @@
+#include "daemon/http/connection.h"
+
+#include <gnutls/gnutls.h>
+#include <microhttpd.h>
+#include <sys/socket.h>
+#include <utlist.h>
+
+enum { LEAST_BYTES_PER_MILLISECOND = 64 };
+
+void connections_add(Connections *connections, Connection *connection) {
+    pthread_mutex_lock(&connections->mutex);
+    DL_APPEND(connections->list, connection);
+    pthread_mutex_unlock(&connections->mutex);
+}
+
+void connections_remove(Connections *connections, Connection *connection) {
+    pthread_mutex_lock(&connections->mutex);
+    DL_DELETE(connections->list, connection);
+    pthread_mutex_unlock(&connections->mutex);
+}
+
+void connections_enforce_deadlines(Connections *connections) {
+    const Nanoseconds now = clock_now();
+    pthread_mutex_lock(&connections->mutex);
+    for (Connection *each = connections->list; each; each = each->next) {
+        if (each->is_overdue || now < each->deadline) continue;
+        each->is_overdue = true;
+        shutdown(each->socket, each->stage == SENDING ? SHUT_RDWR : SHUT_RD);
+    }
+    pthread_mutex_unlock(&connections->mutex);
+}
+
+void connection_enter(Connection *connection, Stage stage, Nanoseconds deadline) {
+    atomic_store_explicit(&connection->stage, stage, memory_order_relaxed);
+    atomic_store_explicit(&connection->deadline, deadline, memory_order_relaxed);
+}
+
+Nanoseconds transfer_deadline(Nanoseconds start, size_t timeout_seconds, size_t bytes) {
+    const size_t milliseconds = min_size(bytes / LEAST_BYTES_PER_MILLISECOND, INT32_MAX);
+    return start + (Nanoseconds)timeout_seconds * SECOND + (Nanoseconds)milliseconds * MILLISECOND;
+}
+
+void connection_limit_silence(Connection *connection, size_t seconds) {
+    if (seconds == 0 && !connection->has_silence_limit) return;
+    connection->has_silence_limit = seconds > 0;
+    MHD_set_connection_option(connection->http, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)seconds);
+}
+
+Status connection_assign(Connection *connection, Account *account) {
+    if (connection->account == account) return STATUS_OK;
+    if (connection->account) connection->account->connections--;
+    connection->account = account;
+    if (!account || account->connections++ < account->max_connections) return STATUS_OK;
+    account->connections--;
+    connection->account = NULL;
+    return fail(STATUS_BUSY,
+                "this tenant has its share of %zu connections (\"max_connections\" in --tenants)",
+                (size_t)account->max_connections);
+}
+
+// Nothing else is waiting to be sent, and this little fits the socket's buffer.
+void connection_interrupt(const Connection *connection, unsigned code, const char *epoch,
+                          const Text *json) {
+    Text reply = {0};
+    text_printf(&reply,
+                "HTTP/1.1 %u %s\r\nConnection: close\r\nTensord-Epoch: %s\r\n"
+                "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n",
+                code, MHD_get_reason_phrase_for(code), epoch, json->size);
+    text_append(&reply, json->data, json->size);
+    const union MHD_ConnectionInfo *tls =
+        MHD_get_connection_info(connection->http, MHD_CONNECTION_INFO_GNUTLS_SESSION);
+    if (!reply.failed && tls)
+        gnutls_record_send(tls->tls_session, reply.data, reply.size);
+    else if (!reply.failed)
+        send(connection->socket, reply.data, reply.size, MSG_NOSIGNAL);
+    text_free(&reply);
+}

@@ -1,0 +1,61 @@
+// What we know of each connection, and its deadline.
+//
+// The library's timeout measures only silence, which a trickle defeats. So the main thread shuts a
+// socket whose deadline has passed, and the connection's own thread, which that wakes, says why.
+#pragma once
+
+#include "daemon/http/service.h"
+
+struct MHD_Connection;
+
+// What a connection may ask for.
+typedef enum {
+    ADMIT_LOCAL,  // everything
+    ADMIT_REMOTE, // all but shared memory
+    ADMIT_MONITORING,
+    ADMIT_PROBES,
+} Admission;
+
+typedef enum { AWAITING_REQUEST, AWAITING_HEADERS, AWAITING_BODY, WORKING, SENDING } Stage;
+
+typedef struct Connection Connection;
+
+struct Connection {
+    struct MHD_Connection *http;
+    int socket;
+    Admission admission;
+    bool is_tcp;
+    Account *account; // whose share it counts in
+    _Atomic Stage stage;
+    _Atomic Nanoseconds deadline;
+    atomic_bool is_overdue;
+    bool has_silence_limit;
+    Connection *prev, *next;
+};
+
+typedef struct {
+    pthread_mutex_t mutex;
+    Connection *list;
+} Connections;
+
+void connections_add(Connections *connections, Connection *connection);
+void connections_remove(Connections *connections, Connection *connection);
+void connections_enforce_deadlines(Connections *connections);
+
+void connection_enter(Connection *connection, Stage stage, Nanoseconds deadline);
+// When a transfer that began at `start` must have gone beyond `bytes`.
+Nanoseconds transfer_deadline(Nanoseconds start, size_t timeout_seconds, size_t bytes);
+
+// The library ends a reply that makes no progress for this long. 0: never.
+void connection_limit_silence(Connection *connection, size_t seconds);
+
+// Counts it in that tenant's share. NULL: in nobody's.
+Status connection_assign(Connection *connection, Account *account);
+
+// Writes a last reply where the library cannot: in the middle of a request.
+void connection_interrupt(const Connection *connection, unsigned code, const char *epoch,
+                          const Text *json);
+
+static inline Nanoseconds seconds_from_now(size_t seconds) {
+    return clock_now() + (Nanoseconds)seconds * SECOND;
+}

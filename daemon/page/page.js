@@ -1,0 +1,180 @@
+// Everything from the daemon reaches the page as text nodes, never as markup.
+
+const POINTS = 120;
+const SHOWN_TENSORS = 200;
+const TICKS_PER_LISTING = 3;
+// The page's own polling, and the probes, would drown a quiet daemon's figures.
+const UNCOUNTED = /method="GET",route="\/(v2|v2\/(tensors|optimizers|ops|health\/\w+)|metrics|page\.\w+|)"/;
+
+const byId = (id) => document.getElementById(id);
+const history = { rates: [], latencies: [], last: null };
+
+class NeedsToken extends Error {}
+
+async function get(path) {
+  const token = sessionStorage.getItem("token");
+  const reply = await fetch(path, { headers: token ? { Authorization: `Bearer ${token}` } : {} });
+  if (reply.status === 401) throw new NeedsToken(token ? "That token is not known." : "");
+  if (!reply.ok) throw new Error((await reply.json()).error);
+  return path === "metrics" ? reply.text() : reply.json();
+}
+
+function element(tag, ...children) {
+  const node = document.createElement(tag);
+  node.append(...children);
+  return node;
+}
+
+const row = (...cells) => element("tr", ...cells.map((cell) => element("td", cell)));
+const short = (number) => Number(Number(number).toPrecision(3)).toLocaleString("en", { maximumFractionDigits: 12 });
+
+function scaled(value, units, factor) {
+  let unit = 0;
+  for (; value >= factor && unit + 1 < units.length; unit++) value /= factor;
+  return `${short(value)} ${units[unit]}`;
+}
+
+const bytesText = (bytes) => scaled(bytes, ["B", "KiB", "MiB", "GiB", "TiB"], 1024);
+const timeText = (seconds) => scaled(seconds * 1e6, ["µs", "ms", "s"], 1000);
+
+// Fills the plot from the right. Returns the value at its top.
+function plot(svg, values, slots) {
+  const finite = values.filter(Number.isFinite);
+  const [low, high] = [Math.min(0, ...finite), Math.max(0, ...finite)];
+  const line = document.createElementNS("http://www.w3.org/2000/svg", "polyline");
+  const x = (index) => 100 - ((values.length - 1 - index) * 100) / Math.max(slots - 1, 1);
+  const y = (value) => 30 - (30 * (value - low)) / (high - low || 1);
+  line.setAttribute("points", values.flatMap((v, i) => (Number.isFinite(v) ? [x(i), y(v)] : [])).join(" "));
+  svg.replaceChildren(line);
+  return high;
+}
+
+function total(metrics, name) {
+  const lines = metrics.split("\n").filter((line) => line.startsWith(`tensord_${name}{`) && !UNCOUNTED.test(line));
+  return lines.reduce((sum, line) => sum + Number(line.slice(line.lastIndexOf(" "))), 0);
+}
+
+function showTraffic(metrics) {
+  const now = {
+    time: performance.now() / 1000,
+    count: total(metrics, "request_duration_seconds_count"),
+    seconds: total(metrics, "request_duration_seconds_sum"),
+  };
+  const last = history.last ?? { ...now, time: 0 };
+  const count = Math.max(now.count - last.count, 0);
+  history.last = now;
+  history.rates = [...history.rates, count / (now.time - last.time)].slice(-POINTS);
+  history.latencies = [...history.latencies, count ? (now.seconds - last.seconds) / count : NaN].slice(-POINTS);
+  const slots = Math.max(history.rates.length, 20);
+  byId("rate").textContent = short(history.rates.at(-1));
+  byId("latency").textContent = count ? timeText(history.latencies.at(-1)) : "idle";
+  byId("rate-scale").textContent = `last ${slots} s, up to ${short(plot(byId("rate-plot"), history.rates, slots))}`;
+  byId("latency-scale").textContent = `last ${slots} s, up to ${timeText(plot(byId("latency-plot"), history.latencies, slots))}`;
+}
+
+function showServer(server, metrics) {
+  const { used, limit } = server.memory;
+  const age = Math.round(total(metrics, "checkpoint_age_seconds"));
+  const failures = total(metrics, "checkpoint_failures_total");
+  byId("identity").textContent = `${server.version}, tenant ${server.tenant}`;
+  byId("memory").textContent = `${bytesText(used)} of ${bytesText(limit)}`;
+  byId("memory-meter").value = used / limit;
+  byId("device").textContent = `${server.device}: ${server.device_description}`;
+  byId("durability").textContent = server.checkpoints
+    ? `Last checkpoint ${age} s ago${failures ? `; ${failures} failed` : ""}`
+    : "Kept in memory only";
+}
+
+function optimizerRow(optimizer) {
+  const groups = optimizer.groups ?? [optimizer];
+  const losses = optimizer.losses.map(([, loss]) => Number(loss));
+  const svg = byId("rate-plot").cloneNode();
+  svg.removeAttribute("id");
+  svg.setAttribute("aria-label", "Recent losses");
+  plot(svg, losses, losses.length);
+  return row(optimizer.name, optimizer.algorithm, groups.flatMap((group) => group.params).length,
+    [...new Set(groups.map((group) => group.lr))].join(", "), optimizer.step.toLocaleString("en"),
+    losses.length ? short(losses.at(-1)) : "", svg);
+}
+
+async function showListings() {
+  const { optimizers } = await get("v2/optimizers");
+  const { tensors } = await get(`v2/tensors?prefix=${encodeURIComponent(byId("prefix").value)}`);
+  const tensorRow = (tensor) => row(tensor.name, tensor.datatype, `[${tensor.shape.join(", ")}]`, bytesText(tensor.bytes));
+  byId("optimizers").replaceChildren(...optimizers.map(optimizerRow));
+  byId("tensors").replaceChildren(...tensors.slice(0, SHOWN_TENSORS).map(tensorRow));
+  byId("more-tensors").textContent = tensors.length > SHOWN_TENSORS ? `and ${tensors.length - SHOWN_TENSORS} more` : "";
+}
+
+function exampleRequest(op) {
+  const isIndex = (port) => port.kind === "index" || port.kind === "target";
+  const hasClasses = op.inputs.some((port) => port.name === "y_true" && isIndex(port));
+  const example = (port) => {
+    if (isIndex(port)) return [1, 0];
+    if (port.rank === 2 || hasClasses) return [[0.2, 0.8], [0.6, 0.4]];
+    return port.name === "weight" ? [0.25] : [0.2, 0.8];
+  };
+  const values = { real: 0.5, integer: 3, shape: "-1,1", datatype: "FP16" };
+  const required = op.parameters.filter((parameter) => parameter.required);
+  return {
+    inputs: Object.fromEntries(op.inputs.filter((port) => !port.optional).map((port) => [port.name, example(port)])),
+    ...(required.length && { parameters: Object.fromEntries(required.map(({ name, kind }) => [name, values[kind]])) }),
+  };
+}
+
+function opEntry(op) {
+  const token = sessionStorage.getItem("token") ? ' -H "Authorization: Bearer $TENSORD_TOKEN"' : "";
+  const url = new URL(`v2/models/${op.name}/infer`, location);
+  const line = element("code", `curl ${url}${token} -d '${JSON.stringify(exampleRequest(op))}'`);
+  const copy = element("button", "Copy");
+  copy.onclick = () => {
+    // The clipboard's own interface exists only on loopback and under TLS.
+    getSelection().selectAllChildren(line);
+    if (navigator.clipboard) navigator.clipboard.writeText(line.textContent);
+    else document.execCommand("copy");
+  };
+  return element("details", element("summary", element("b", op.name), element("span", op.summary)), element("div", line, copy));
+}
+
+function report(error) {
+  byId("problem").textContent = error instanceof TypeError ? "The daemon cannot be reached." : error.message;
+  byId("problem").hidden = !error.message;
+}
+
+async function refresh(tick) {
+  const metrics = await get("metrics");
+  showServer(await get("v2"), metrics);
+  showTraffic(metrics);
+  if (tick % TICKS_PER_LISTING === 0) await showListings();
+  if (!byId("ops").hasChildNodes()) byId("ops").append(...(await get("v2/ops")).ops.map(opEntry));
+  byId("problem").hidden = true;
+  document.querySelector("main").hidden = false;
+}
+
+async function poll(tick) {
+  try {
+    await refresh(tick);
+  } catch (error) {
+    report(error);
+    if (error instanceof NeedsToken) {
+      document.querySelector("main").hidden = true;
+      byId("sign-in").hidden = false;
+      return;
+    }
+  }
+  setTimeout(poll, 1000, tick + 1);
+}
+
+function useToken(token) {
+  sessionStorage.setItem("token", token);
+  location.reload();
+}
+
+byId("sign-in").onsubmit = (event) => {
+  event.preventDefault();
+  useToken(byId("token").value.trim());
+};
+byId("sign-out").onclick = () => useToken("");
+byId("sign-out").hidden = !sessionStorage.getItem("token");
+byId("prefix").oninput = () => showListings().catch(report);
+poll(0);

@@ -1,0 +1,47 @@
+// What a tenant remembers of the requests that had an Idempotency-Key and changed something.
+#pragma once
+
+#include "daemon/store/registry.h"
+
+enum {
+    MAX_RECEIPTS = 16384,
+    LARGEST_KEPT_REPLY = 64 << 10,
+    KEPT_REPLY_BYTES = 16 << 20, // beyond this, the oldest keep their keys and lose their replies
+};
+#define RECEIPT_LIFE (24 * 3600 * SECOND)
+
+// A hash of a request's method, target and body.
+typedef struct {
+    uint64_t words[2];
+} Fingerprint;
+
+typedef struct {
+    UT_hash_handle hh;
+    Fingerprint fingerprint;
+    bool is_running;
+    atomic_bool applied; // see changes_watch()
+    Nanoseconds time;    // since 1970
+    char *reply;         // NULL: it is not kept
+    size_t reply_bytes;
+    char key[];
+} Receipt;
+
+typedef struct {
+    pthread_mutex_t mutex;
+    pthread_cond_t settled;
+    Receipt *table; // oldest first
+    size_t reply_bytes;
+    Receipt *oldest_reply; // none before it has one; NULL: look from the start
+} Receipts;
+
+void receipts_init(Receipts *receipts);
+void receipts_destroy(Receipts *receipts);
+
+bool receipts_know(Receipts *receipts, const char *key);
+
+// Either gives the caller a running receipt to settle, or appends the first reply to `reply`, or
+// fails. STATUS_BUSY: the first request is still running after a short wait, so ask again.
+Status receipts_claim(Receipts *receipts, const char *key, Fingerprint fingerprint,
+                      Receipt **claimed, Text *reply);
+// Forgets it unless it was applied. `reply` may be NULL.
+void receipts_settle(Receipts *receipts, Receipt *receipt, const Text *reply);

@@ -1,0 +1,173 @@
+// Fails each allocation, write and piece of device work of a request in turn.
+#include "tests/api/api.h"
+#include "tests/api/sample_state.h"
+#include "tests/api/steps.h"
+#include "tests/faults/faults.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static Faults *faults;
+
+static void start(void) {
+    const char *daemon = getenv("TENSORD_TEST_DAEMON");
+    const char *path = format("%s/faults", scratch_folder);
+    const int file = open(path, O_RDWR | O_CREAT, 0600);
+    assert_int_equal(ftruncate(file, sizeof *faults), 0);
+    faults = mmap(NULL, sizeof *faults, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close(file);
+    api_start(format("TENSORD_TEST_DAEMON=%s-faulty " FAULTS_VARIABLE
+                     "=%s --device cpu --state-dir %s/state",
+                     daemon ? daemon : "build/bin/tensord", path, scratch_folder));
+}
+
+static void describe_state(Text *state) {
+    static const char *const lines[] = {
+        "GET /v2/tensors?format=safetensors", "GET /v2/optimizers", "GET /v2/optimizers/adam/state",
+        "GET /v2/optimizers/opt/state", "POST /v2/repository/index"};
+    state->size = 0;
+    for (size_t i = 0; i < COUNT_OF(lines); i++) {
+        const Text *body = &client_send(&client, &(Request){lines[i]})->body;
+        text_append(state, body->data, body->size);
+    }
+}
+
+static json_int_t memory_used(void) {
+    return number_from("GET /v2", "memory", "used");
+}
+
+// Returns the reply's status, or -1 if the request ended before the fault's turn.
+static long send_with_fault(const Request *request, InjectedFault kind, int turn) {
+    faults->kind = kind;
+    faults->countdown = turn;
+    // On a new connection, since libcurl would send it again if an old one closed.
+    client_close(&client);
+    const long status = client_send(&client, request)->status;
+    return atomic_exchange(&faults->countdown, 0) > 0 ? -1 : status;
+}
+
+static void go_back(void) {
+    api_stop();
+    shell("rm -r state && cp -r before state");
+    start();
+}
+
+// A request may still succeed, or say that it was applied. Otherwise nothing may have changed.
+static int fail_each_in_turn(const Request *request, InjectedFault kind) {
+    Text before = {0};
+    Text after = {0};
+    go_back();
+    describe_state(&before);
+    const json_int_t used = memory_used();
+    int turn = 1;
+    for (long status = 0; (status = send_with_fault(request, kind, turn)) >= 0; turn++) {
+        const char *reply = format("%s", client.reply.body.data);
+        const bool was_applied = status == 200 || strstr(reply, "was applied");
+        if (!was_applied && status != 507 && status != 0)
+            report_unmet("%s, fault %d at turn %d: %ld %s", request->line, kind, turn, status,
+                         reply);
+        describe_state(&after);
+        const bool is_same =
+            after.size == before.size && memcmp(after.data, before.data, after.size) == 0;
+        if (!was_applied && status != 0 && (!is_same || memory_used() != used))
+            report_unmet("%s, fault %d at turn %d: it changed something", request->line, kind,
+                         turn);
+        if (was_applied || !is_same) go_back();
+    }
+    text_free(&before);
+    text_free(&after);
+    return turn - 1;
+}
+
+static void keep_sample_state(void) {
+    start();
+    create_sample_state();
+    api_stop();
+    shell("cp -r state before");
+}
+
+static const Request changes[] = {
+    {"PUT /v2/tensors/new?ttl=100", "[1,2]", .headers = {"Idempotency-Key: k"}},
+    {"PATCH /v2/tensors/b", "abcd"},
+    {"POST /v2/tensors/empty/move", "{'to':'new'}"},
+    {INFER("adam_step"), "{'inputs':{'params':'w','grad':[1,2],'m':'w','v':[1,1]},'parameters':{'"
+                         "store.new_params':'w','store.new_m':'m'}}"},
+    {"POST /v2/optimizers/adam/step", "{'inputs':{'half':[1,2],'b':3},'outputs':['b']}"},
+    {"POST /v2/optimizers/opt/step", "{'inputs':{'w':[1,2]},'parameters':{'worker':'z'}}"},
+    {"PATCH /v2/optimizers/adam", "{'params':['b'],'lr':2}"},
+    {"PUT /v2/optimizers/new", "{'params':['empty']}"},
+    {"POST /v2/optimizers/adam/reset"},
+    {RUN, "{'steps':[" SHRINK "],'parameters':{'store.squares':'new'}}"},
+    {"PUT /v2/models/new", "{'steps':[" SHRINK "]}"},
+};
+
+TEST(lack_of_memory_is_an_error_with_no_leak_and_no_change) {
+    keep_sample_state();
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
+        assert_true(fail_each_in_turn(&changes[i], FAULT_HOST_MEMORY) > 0);
+        fail_each_in_turn(&changes[i], FAULT_DEVICE_MEMORY);
+    }
+    go_back();
+    Text file = {0};
+    const Text *saved = &expect("GET /v2/optimizers/adam/state")->body;
+    text_append(&file, saved->data, saved->size);
+    for (InjectedFault kind = FAULT_HOST_MEMORY; kind <= FAULT_DEVICE_MEMORY; kind++) {
+        assert_true(fail_each_in_turn(&(Request){"POST /v2/tensors", .bytes = file.data, file.size},
+                                      kind) > 0);
+        assert_true(fail_each_in_turn(
+                        &(Request){"PUT /v2/optimizers/adam/state", .bytes = file.data, file.size},
+                        kind) > 0);
+    }
+    text_free(&file);
+}
+
+TEST(a_failed_checkpoint_leaves_a_whole_one) {
+    keep_sample_state();
+    for (InjectedFault kind = FAULT_HOST_MEMORY; kind <= FAULT_DISK; kind += FAULT_DISK) {
+        long status = 0;
+        for (int turn = 1; status >= 0; turn++) {
+            go_back();
+            put_tensor("new", "[1]");
+            status = send_with_fault(&(Request){"POST /v2/checkpoint"}, kind, turn);
+            if (kind == FAULT_DISK) assert_int_equal(status, status < 0 ? -1 : 500);
+            const bool tries_again = turn % 2 == 0;
+            if (tries_again) expect("POST /v2/checkpoint");
+            api_end(SIGKILL);
+            start();
+            if (tries_again || status == 200) expect_tensor("new", "[1]");
+            expect_sample_state();
+        }
+    }
+}
+
+TEST(a_lost_device_ends_the_daemon_without_a_checkpoint) {
+    int losses = 0;
+    keep_sample_state();
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
+        for (int turn = 1;; turn++, losses++) {
+            go_back();
+            put_tensor("unsaved", "[1]");
+            const long status = send_with_fault(&changes[i], FAULT_DEVICE_WORK, turn);
+            if (status < 0) break;
+            assert_int_equal(status, 503);
+            assert_int_not_equal(client_send(&client, &(Request){"GET /v2/health/live"})->status,
+                                 200);
+            assert_int_not_equal(client_send(&client, &(Request){"GET /v2/health/ready"})->status,
+                                 200);
+            assert_int_equal(api_end(0), 1);
+            shell("diff -x clean-stop state before");
+        }
+    }
+    assert_true(losses > 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        api_test_alone(lack_of_memory_is_an_error_with_no_leak_and_no_change),
+        api_test_alone(a_failed_checkpoint_leaves_a_whole_one),
+        api_test_alone(a_lost_device_ends_the_daemon_without_a_checkpoint),
+    };
+    return run_api_tests(tests);
+}
