@@ -36,7 +36,8 @@ test-interop:
 demo:
 	@$(INSTALL_DEPENDENCIES) build python
 	+@$(SUBMAKE) all $(VENVS)/demo/installed
-	@TENSORD_TEST_DAEMON=$(BUILD)/bin/tensord TENSORD_TEST_DEVICE=$${TENSORD_DEVICE:-auto} \
+	@TENSORD_TEST_DAEMON=$(BUILD)/bin/tensord \
+	    TENSORD_TEST_DEVICE=$${TENSORD_DEVICE:-auto} \
 	    $(PYTHON) tests/interop/harness.py $(VENVS)/demo/bin/python clients/examples/svm.py
 
 bundle: $(BUILD)/bin/tensord $(TENSORCTL) $(UNIT_TESTS) $(filter-out %/test_faults,$(API_TESTS)) \

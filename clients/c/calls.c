@@ -122,3 +122,8 @@ TensordStatus tensord_run(Tensord *client, const TensordTensor *inputs, size_t c
                           const char *json, TensordReply **reply) {
     return infer(client, (Call){{"POST", "/v2/run"}, inputs, count}, json, reply);
 }
+
+TensordStatus tensord_flush(Tensord *client, const char *optimizer, const char *json,
+                            TensordReply **reply) {
+    return infer(client, (Call){{"POST", "/v2/optimizers/{name}/flush", optimizer}}, json, reply);
+}

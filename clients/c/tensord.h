@@ -113,6 +113,10 @@ TensordStatus tensord_step(Tensord *client, const char *optimizer, const Tensord
 TensordStatus tensord_run(Tensord *client, const TensordTensor *inputs, size_t count,
                           const char *json, TensordReply **reply);
 
+// Applies a partial round of `accumulate`.
+TensordStatus tensord_flush(Tensord *client, const char *optimizer, const char *json,
+                            TensordReply **reply);
+
 typedef struct {
     const char *method;
     const char *path;           // "/v2/optimizers/{name}/reset"

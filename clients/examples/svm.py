@@ -1,20 +1,18 @@
 """Trains a linear SVM on the Wisconsin breast cancer data, which scikit-learn ships.
 
 The daemon holds the weights and Adam's state, and computes the loss and its gradient. This
-process does the two matrix products, and needs nothing but HTTP.
+process does the two matrix products. svm.sh does it all in the daemon.
 """
 
 import argparse
-import http.client
-import json
-import os
 import sys
-from typing import Any
-from urllib.parse import urlsplit
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.datasets import load_breast_cancer
+
+import tensord
 
 Array = NDArray[np.float64]
 
@@ -25,23 +23,6 @@ OPTIMUM = 0.752148
 RIGHT_AT_OPTIMUM = 561
 
 
-class Tensord:
-    def __init__(self, url: str) -> None:
-        self.connection = http.client.HTTPConnection(urlsplit(url).netloc)
-
-    def call(self, method: str, path: str, body: object = None) -> Any:
-        self.connection.request(method, path, None if body is None else json.dumps(body).encode())
-        reply = self.connection.getresponse()
-        content = json.load(reply)
-        if reply.status != http.client.OK:
-            sys.exit(f"{method} {path}: {content['error']}")
-        return content
-
-    def infer(self, path: str, inputs: dict[str, object], output: str) -> Array:
-        reply = self.call("POST", path, {"inputs": inputs, "outputs": [output]})
-        return np.array(reply["outputs"][0]["data"], dtype=np.float64)
-
-
 def load_data() -> tuple[Array, Array]:
     """Standardised columns and a column of ones, and labels of -1 and +1."""
     x, y = load_breast_cancer(return_X_y=True)
@@ -49,34 +30,35 @@ def load_data() -> tuple[Array, Array]:
     return np.column_stack([standardised, np.ones(len(x))]), 2.0 * y - 1
 
 
-def train(tensord: Tensord, features: Array, labels: Array) -> Array:
+def train(td: tensord.Client, features: Array, labels: Array) -> Array:
     rows, columns = features.shape
-    weights = np.zeros(columns)
-    tensord.call("PUT", "/v2/tensors/svm.labels", labels.tolist())
-    tensord.call("PUT", "/v2/tensors/svm.w", weights.tolist())
+    weights = np.zeros(columns, "f4")
+    w, y_true = td.put("svm.w", weights), td.put("svm.labels", labels.astype("f4"))
     # With this decay, the mean loss has the same minimum as |w|²/2 + C·Σ hinge².
-    settings = {"params": ["svm.w"], "lr": 0.01, "weight_decay": 1 / (C * rows)}
-    tensord.call("PUT", "/v2/optimizers/svm", settings)
-    tensord.call("POST", "/v2/optimizers/svm/reset")
+    optimizer = td.adam("svm", [w], lr=0.01, weight_decay=1 / (C * rows))
+    optimizer.reset()
     for _ in range(STEPS):
-        batch = {"y_pred": (features @ weights).tolist(), "y_true": "svm.labels"}
-        slopes = tensord.infer("/v2/models/squared_hinge_loss_grad/infer", batch, "grad_y_pred")
-        gradient = {"svm.w": (slopes @ features).tolist()}
-        weights = tensord.infer("/v2/optimizers/svm/step", gradient, "svm.w")
-    return weights
+        _, slopes = td.squared_hinge_loss_grad((features @ weights).astype("f4"), y_true)
+        weights = optimizer.step({w: slopes @ features}, outputs=[w]).params[w.name]
+    return weights.astype(np.float64)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--url", default=os.environ.get("TENSORD_URL", "http://127.0.0.1:8000"))
-    tensord = Tensord(parser.parse_args().url)
+    parser.add_argument("--save-data", type=Path, metavar="DIR", help="only write svm.sh's files")
+    folder = parser.parse_args().save_data
     features, labels = load_data()
-    weights = train(tensord, features, labels)
+    if folder:
+        np.save(folder / "features.npy", features.astype("f4"))
+        np.save(folder / "labels.npy", labels[:, None].astype("f4"))
+        return
+    td = tensord.connect()
+    weights = train(td, features, labels)
 
     margins = labels * (features @ weights)
     objective = weights @ weights / 2 + C * np.sum(np.maximum(0, 1 - margins) ** 2)
     right = np.sum(margins > 0)
-    device = tensord.call("GET", "/v2")["device"]
+    device = td.info()["device"]
     print(f"{STEPS} steps on {device}: objective {objective:.6f}, {right} of {len(labels)} right")
     if round(objective, 6) != OPTIMUM or right != RIGHT_AT_OPTIMUM:
         sys.exit(f"the optimum is {OPTIMUM}, with {RIGHT_AT_OPTIMUM} right")

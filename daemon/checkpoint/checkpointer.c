@@ -185,7 +185,9 @@ Status checkpointer_finish(Checkpointer *checkpointer) {
     text_append_string(&note, "}\n");
     // Without the note nothing is lost; the next start only takes a new epoch.
     const int directory = checkpointer->archive.directory;
-    if (file_replace(directory, CLEAN_STOP, &note) == STATUS_OK) directory_sync(directory);
+    // An export ends with the process, which its importer has to learn of.
+    if (!checkpointer->saved.has_exports && file_replace(directory, CLEAN_STOP, &note) == STATUS_OK)
+        directory_sync(directory);
     pthread_mutex_unlock(&checkpointer->saving);
     text_free(&note);
     return STATUS_OK;

@@ -22,7 +22,7 @@ static Status read_count(const JsonDocument *document, const char *key, bool req
 
 static Status open_system(Tenant *tenant, const JsonDocument *document, size_t bytes,
                           Region **region) {
-    static const char *const keys[] = {"key", "offset", "byte_size", NULL};
+    static const char *const keys[] = {"key", "offset", "byte_size", "ttl", NULL};
     TRY(json_check_keys(document->root, "key", keys));
     const char *key = json_string_value(json_member(document->root, "key"));
     if (!key) return fail(STATUS_BAD_REQUEST, "\"key\" must name a shared memory object");
@@ -33,7 +33,7 @@ static Status open_system(Tenant *tenant, const JsonDocument *document, size_t b
 
 static Status open_cuda(Tenant *tenant, const JsonDocument *document, size_t bytes,
                         Region **region) {
-    static const char *const keys[] = {"raw_handle", "device_id", "byte_size", NULL};
+    static const char *const keys[] = {"raw_handle", "device_id", "byte_size", "ttl", NULL};
     TRY(regions_check_gpu(tenant));
     TRY(json_check_keys(document->root, "key", keys));
     const json_t *encoded = json_member(json_member(document->root, "raw_handle"), "b64");
@@ -67,9 +67,15 @@ static Status fill_slot(Tenant *tenant, Slot *slot, RegionKind kind, const JsonD
                     slot->name);
     size_t bytes = 0;
     TRY(read_count(document, "byte_size", true, &bytes));
+    size_t ttl = 0;
+    TRY(read_count(document, "ttl", false, &ttl));
     Region *region = NULL;
     const Status status =
         (kind == REGION_CUDA ? open_cuda : open_system)(tenant, document, bytes, &region);
+    if (status == STATUS_OK) {
+        region->ttl = (Nanoseconds)min_size(ttl, INT32_MAX) * SECOND;
+        region->last_used = clock_now();
+    }
     region_release(status == STATUS_OK ? replace(slot, region) : region);
     return status;
 }
@@ -102,6 +108,21 @@ static void unregister_pinned(Slot *slot, RegionKind kind) {
     Region *region = holds_kind(slot, kind) ? replace(slot, NULL) : NULL;
     slot_close(slot);
     region_release(region);
+}
+
+static bool has_expired(const Slot *slot) {
+    const Region *region = slot->exists ? ((const RegionSlot *)slot)->region : NULL;
+    return region && region->ttl > 0 && clock_now() - region->last_used > region->ttl;
+}
+
+void regions_expire(Tenant *tenant) {
+    registry_lock(&tenant->regions);
+    Slot *slot = tenant->regions.slots;
+    while (slot && !has_expired(slot)) slot = slot->hh.next;
+    const RegionKind kind = slot ? ((RegionSlot *)slot)->region->kind : REGION_SYSTEM;
+    if (slot) slot->pins++;
+    registry_unlock(&tenant->regions);
+    if (slot) unregister_pinned(slot, kind);
 }
 
 Status regions_unregister(Tenant *tenant, RegionKind kind, const char *name) {
@@ -161,6 +182,7 @@ Status regions_find(Tenant *tenant, const char *name, Region **region) {
     TRY(registry_open(&tenant->regions, name, ACCESS_READ, &slot));
     *region = ((RegionSlot *)slot)->region;
     if (*region) atomic_fetch_add(&(*region)->references, 1);
+    if (*region && (*region)->ttl > 0) (*region)->last_used = clock_now();
     slot_close(slot);
     return *region ? STATUS_OK : fail_unknown_region(name);
 }

@@ -13,6 +13,9 @@ Status regions_unregister(Tenant *tenant, RegionKind kind, const char *name);
 // Appends an array: of the one region, or with no name of all of the kind.
 Status regions_describe(Tenant *tenant, RegionKind kind, const char *name, Text *text);
 
+// Unregisters one whose ttl has passed, if there is any.
+void regions_expire(Tenant *tenant);
+
 // Takes a reference.
 Status regions_find(Tenant *tenant, const char *name, Region **region);
 

@@ -61,3 +61,11 @@ Status list_ops(Exchange *exchange) {
     text_append_string(text, "]}");
     return STATUS_OK;
 }
+
+Status get_op(Exchange *exchange) {
+    const Op *op = op_find(exchange->name);
+    if (!op)
+        return fail(STATUS_NOT_FOUND, "unknown op \"%s\"; GET /v2/ops lists them", exchange->name);
+    print_op(reply_text(exchange), op);
+    return STATUS_OK;
+}

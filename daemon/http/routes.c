@@ -63,6 +63,7 @@ static const Route routes[] = {
     {"GET", "/v2/models/{name}/stats", get_model_statistics},
     {"POST", "/v2/repository/index", list_models},
     {"GET", "/v2/ops", list_ops, NULL, NO_KEYS},
+    {"GET", "/v2/ops/{name}", get_op, NULL, NO_KEYS},
 
     {"GET", "/v2/systemsharedmemory/status", get_regions},
     {"POST", "/v2/systemsharedmemory/unregister", unregister_regions},

@@ -37,7 +37,7 @@ Handler get_model, get_model_ready, get_model_config, get_model_statistics, list
 Handler put_model, delete_model, get_model_program;
 
 // op_routes.c
-Handler list_ops;
+Handler list_ops, get_op;
 
 // infer_routes.c
 extern const Receiver infer_receiver, run_receiver, step_receiver, flush_receiver;

@@ -17,6 +17,8 @@ Status get_server(Exchange *exchange) {
                 backend->description, (size_t)tenant->memory_used, (size_t)tenant->memory_limit,
                 exchange->service->checkpointer ? "true" : "false");
     text_append_quoted(reply_text(exchange), tenant->name);
+    text_append_string(reply_text(exchange), ",\"shm_prefix\":");
+    text_append_quoted(reply_text(exchange), exchange->shm_prefix);
     text_append_string(reply_text(exchange), "}");
     return STATUS_OK;
 }

@@ -1,5 +1,6 @@
 #include "daemon/http/service.h"
 
+#include "daemon/engine/regions.h"
 #include "daemon/log.h"
 #include "daemon/store/changes.h"
 #include "daemon/store/resident.h"
@@ -57,8 +58,10 @@ Status service_restore(Service *service) {
 }
 
 void service_tend(Service *service) {
-    for (Account *account = service->accounts.first; account; account = account->next)
+    for (Account *account = service->accounts.first; account; account = account->next) {
         residents_expire(&account->tenant);
+        regions_expire(&account->tenant);
+    }
     device_trim_if_idle(&service->device);
 }
 

@@ -17,6 +17,9 @@ typedef struct {
     size_t bytes;
     char *data; // on the device, or in the pinned mapping; NULL if there is no mapping
 
+    Nanoseconds ttl; // 0: it stays
+    _Atomic Nanoseconds last_used;
+
     char *key;
     int file;
     size_t file_offset;

@@ -13,9 +13,9 @@
 #define FUNCTIONS(X)                                                                               \
     X(Create)                                                                                      \
     X(Matmul)                                                                                      \
-    X(MatmulAlgoGetHeuristic) X(MatmulDescInit_internal) X(MatmulDescSetAttribute)                 \
-        X(MatmulPreferenceInit_internal) X(MatmulPreferenceSetAttribute)                           \
-            X(MatrixLayoutInit_internal)
+    X(MatmulAlgoGetHeuristic)                                                                      \
+    X(MatmulDescInit_internal) X(MatmulDescSetAttribute) X(MatmulPreferenceInit_internal)          \
+        X(MatmulPreferenceSetAttribute) X(MatrixLayoutInit_internal)
 
 namespace {
 

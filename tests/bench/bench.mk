@@ -2,7 +2,7 @@
 # make bench BENCHMARKS=kernels BENCH_OPTIONS="--device cpu --rows gelu"
 # make bench-triton
 
-BENCHMARKS ?= kernels serving
+BENCHMARKS ?= kernels serving training durability
 
 # Python loads this beside PyTorch, to run the kernels on PyTorch's tensors.
 KERNEL_BRIDGE := $(BUILD)/tests/bench/libbridge.so

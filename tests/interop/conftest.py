@@ -1,8 +1,30 @@
+import subprocess
+
 import pytest
 from harness import Daemon
+
+import tensord
 
 
 @pytest.fixture(scope="module")
 def daemon():
     with Daemon("--allow-shared-memory") as started:
         yield started
+
+
+@pytest.fixture
+def td(daemon):
+    with tensord.connect(daemon.url) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """The files of a self-signed certificate for 127.0.0.1, and of its key."""
+    folder = tmp_path_factory.mktemp("tls")
+    command = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=127.0.0.1 "
+        "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+    )
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder / "cert.pem", folder / "key.pem"

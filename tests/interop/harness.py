@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = os.environ.get("TENSORD_TEST_DAEMON", ROOT / "build/bin/tensord")
 DEVICE = os.environ.get("TENSORD_TEST_DEVICE", "cpu")
 START_SECONDS = 60
+PYTHON_CLIENT = ROOT / "clients/python"
+EXAMPLES = ROOT / "clients/examples"
 
 
 def find_program(name):
@@ -81,6 +83,26 @@ class Server:
         """As send(), for a reply that is JSON."""
         return json.loads(self.send(method, path, body) or "null")
 
+    def environment(self):
+        """That of a client which is to find this server, and the checkout's Python client."""
+        paths = filter(None, [str(PYTHON_CLIENT), os.environ.get("PYTHONPATH")])
+        programs = f"{Path(PROGRAM).parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+        return {
+            **os.environ,
+            "TENSORD_URL": self.url,
+            "PYTHONPATH": ":".join(paths),
+            "PATH": programs,
+            "no_proxy": "127.0.0.1,localhost",
+        }
+
+    def run(self, *command, status=0, **options):
+        """Runs a client, checks its exit status and returns all that it printed."""
+        result = subprocess.run(
+            command, env=self.environment(), capture_output=True, text=True, check=False, **options
+        )
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout + result.stderr
+
     def is_ready(self):
         try:
             self.send("GET", "/v2/health/ready")
@@ -112,9 +134,10 @@ class Daemon(Server):
     def _has_started(self):
         if self.process.poll() is not None:
             raise ChildProcessError(f"it exited with {self.process.returncode}")
-        if listening := re.search(r"listening on http://127\.0\.0\.1:(\d+)\D", self.log()):
+        log = self.log()
+        if listening := re.search(r"listening on https?://127\.0\.0\.1:(\d+)\D", log):
             self.port = int(listening[1])
-        return listening and self.is_ready()
+        return listening and "ready." in log
 
     def __exit__(self, *_):
         self.process.terminate()
@@ -123,7 +146,8 @@ class Daemon(Server):
                 status = self.process.wait(30)
             finally:
                 self.process.kill()
-            assert status == 0 or self._killed, f"tensord exited with {status}:\n{self.log()}"
+            self.last_log = self.log()
+            assert status == 0 or self._killed, f"tensord exited with {status}:\n{self.last_log}"
 
     def kill(self):
         """Ends it as a crash would."""
@@ -138,5 +162,4 @@ class Daemon(Server):
 if __name__ == "__main__":
     with Daemon() as daemon:
         print(daemon.log(), end="", flush=True)
-        environment = {**os.environ, "TENSORD_URL": daemon.url}
-        sys.exit(subprocess.run(sys.argv[1:], env=environment, check=False).returncode)
+        sys.exit(subprocess.run(sys.argv[1:], env=daemon.environment(), check=False).returncode)

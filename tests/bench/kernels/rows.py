@@ -31,7 +31,19 @@ ALONG_ROWS = ("softmax", "log_softmax", "cross_entropy")
 # These are not one pass over their data, and have no form that torch.compile takes whole.
 IRREGULAR = ("histogram", "quantile_boundaries", "gae")
 # The benchmark of programs covers these.
-FOR_PROGRAMS = "add argmax cast detach gather index_select linear mean mul reshape scale".split()
+FOR_PROGRAMS = [
+    "add",
+    "argmax",
+    "cast",
+    "detach",
+    "gather",
+    "index_select",
+    "linear",
+    "mean",
+    "mul",
+    "reshape",
+    "scale",
+]
 
 
 @dataclass(frozen=True)

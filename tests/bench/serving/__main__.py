@@ -1,65 +1,8 @@
 """Times a daemon over loopback TCP, beside baselines. The targets are for an H100 and 16 cores."""
 
-import argparse
-import os
-import re
-import signal
 import sys
-from pathlib import Path
 
-from harness import Daemon
+from daemon_rows import run_rows
 from rows import ROWS
-from table import Table
 
-CPU_SHRINK = 8
-ROW_SECONDS = 60
-
-
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="tests/bench/run serving", description=__doc__)
-    add = parser.add_argument
-    add("--device", default="auto", help="cpu, cuda or cuda:N (default: the GPU, if there is one)")
-    add("--rows", default="", metavar="REGEX", help=f"only those that match, of {', '.join(ROWS)}")
-    add("--clients", type=int, default=8, help="and as many PyTorch processes (default: 8)")
-    add("--seconds", type=float, default=2, help="of each run of calls (default: 2)")
-    add("--shrink", type=int, help=f"divides large sizes (default: 1, or {CPU_SHRINK} on the CPU)")
-    add("--output", type=Path, metavar="FILE", help="also write the table there")
-    return parser.parse_args()
-
-
-def give_up(*_: object) -> None:
-    raise TimeoutError("the row took too long")
-
-
-def run_row(name: str, options: argparse.Namespace, table: Table) -> None:
-    signal.alarm(ROW_SECONDS + round(4 * options.seconds))
-    try:
-        with Daemon("--device", options.device, "--allow-shared-memory") as daemon:
-            for line in ROWS[name](daemon, options):
-                table.add(line)
-    except Exception as error:
-        table.add_failure(name, error)
-    finally:
-        signal.alarm(0)
-
-
-def main() -> int:
-    options = parse_options()
-    names = [name for name in ROWS if re.search(options.rows, name)]
-    if not names:
-        sys.exit(f"no row matches {options.rows}")
-    with Daemon("--device", options.device) as daemon:
-        options.device = daemon.call("GET", "/v2")["device"]
-        setting = re.search(r"tensord \S+ on .*\)", daemon.log())[0]
-    options.shrink = options.shrink or (CPU_SHRINK if options.device == "cpu" else 1)
-
-    signal.signal(signal.SIGALRM, give_up)
-    table = Table(options.output, f"{setting}; {len(os.sched_getaffinity(0))} cores")
-    for name in names:
-        run_row(name, options, table)
-    table.end()
-    return table.failures > 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+sys.exit(run_rows(__doc__, ROWS))

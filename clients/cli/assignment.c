@@ -1,0 +1,30 @@
+#include "clients/cli/assignment.h"
+
+#include <stdio.h>
+#include <string.h>
+
+Status split_assignment(char *word, char **value) {
+    char *equals = strchr(word, '=');
+    if (!equals || equals == word)
+        return fail(STATUS_BAD_PARAMETER, "\"%s\" is not NAME=VALUE", word);
+    *equals = '\0';
+    *value = equals + 1;
+    return STATUS_OK;
+}
+
+bool is_json_text(const char *value) {
+    return *value == '[' || *value == '{';
+}
+
+void append_list(Text *text, const char *list, bool quoted) {
+    text_append_string(text, "[");
+    for (const char *at = list;; at++) {
+        char item[512];
+        const size_t length = strcspn(at, ",");
+        snprintf(item, sizeof item, "%.*s", (int)length, at);
+        (quoted ? text_append_quoted : text_append_string)(text, item);
+        at += length;
+        text_append_string(text, *at ? "," : "]");
+        if (!*at) return;
+    }
+}

@@ -1,0 +1,191 @@
+// Calls, programs and steps: each is one inference request, made of NAME=VALUE words.
+#include "clients/c/json_print.h"
+#include "clients/cli/assignment.h"
+#include "clients/cli/files.h"
+#include "clients/cli/results.h"
+#include "clients/cli/table.h"
+
+#include <string.h>
+
+#define SAFETENSORS ".safetensors"
+
+typedef struct {
+    Invocation *invocation;
+    json_t *model;         // its metadata, if it has any
+    JsonDocument program;  // what the words add to, if anything
+    TensordTensor *inputs; // those from binary files, and resident ones
+    size_t input_count;
+    Text *files;
+    Text json_inputs;
+    Text parameters;
+    Text request;
+} Builder;
+
+static bool is_file(const char *value) {
+    return strcmp(value, "-") == 0 || has_suffix(value, ".npy") || has_suffix(value, ".json") ||
+           strstr(value, SAFETENSORS) || strncmp(value, "/dev/", strlen("/dev/")) == 0;
+}
+
+// A model says which names are inputs. Otherwise the value's form does.
+static bool is_input(const Builder *builder, const char *name, const char *value) {
+    const json_t *ports = json_object_get(builder->model, "inputs");
+    for (size_t i = 0; i < json_array_size(ports); i++)
+        if (strcmp(string_at(json_array_get(ports, i), "name"), name) == 0) return true;
+    if (strncmp(name, "store.", strlen("store.")) == 0) return false;
+    return *value == '@' || is_file(value) || (!ports && is_json_text(value));
+}
+
+static Status add_json(Text *object, const char *name, const char *text, size_t size) {
+    JsonDocument document;
+    const Status status = json_document_parse(&document, text, size);
+    if (status == STATUS_OK) {
+        json_print_key(object, name);
+        json_print_value(object, &document, document.root);
+    }
+    json_document_free(&document);
+    return status;
+}
+
+static Status add_file(Builder *builder, const char *name, char *path, Text *file) {
+    char *key = strstr(path, SAFETENSORS ":");
+    if (key) {
+        key += strlen(SAFETENSORS);
+        *key++ = '\0';
+    }
+    TRY(read_file(path, file));
+    if (!has_suffix(path, SAFETENSORS) && !is_npy(file))
+        return status_about(add_json(&builder->json_inputs, name, file->data, file->size), "file",
+                            path);
+    TensordTensor *tensor = &builder->inputs[builder->input_count++];
+    tensor->name = name;
+    return status_about(is_npy(file) ? tensor_from_npy(file, DATATYPE_NONE, tensor)
+                                     : tensor_from_safetensors(file, key, tensor),
+                        "file", path);
+}
+
+static Status add_input(Builder *builder, const char *name, char *value, Text *file) {
+    json_object_del(json_object_get(builder->program.root, "inputs"), name);
+    if (*value == '@') {
+        builder->inputs[builder->input_count++] = (TensordTensor){name, .resident = value + 1};
+        return STATUS_OK;
+    }
+    const bool is_number =
+        *value && strspn(value, "0123456789+-.eE") == strlen(value) && strcmp(value, "-") != 0;
+    if (is_number || is_json_text(value))
+        return add_json(&builder->json_inputs, name, value, strlen(value));
+    return add_file(builder, name, value, file);
+}
+
+static Status add_word(Builder *builder, char *word, Text *file) {
+    char *value = NULL;
+    TRY(split_assignment(word, &value));
+    if (is_input(builder, word, value))
+        return status_about(add_input(builder, word, value, file), "input", word);
+    if (strcmp(word, "outputs") == 0) {
+        json_object_del(builder->program.root, word);
+        json_print_key(&builder->request, word);
+        append_list(&builder->request, value, true);
+        return STATUS_OK;
+    }
+    json_object_del(json_object_get(builder->program.root, "parameters"), word);
+    if (is_json_text(value))
+        return status_about(add_json(&builder->parameters, word, value, strlen(value)), "parameter",
+                            word);
+    // The daemon reads a number or a flag from a string too.
+    json_print_key(&builder->parameters, word);
+    text_append_quoted(&builder->parameters, value);
+    return STATUS_OK;
+}
+
+static Status add_member(Builder *builder, const char *key, Text *members) {
+    TRY(json_print_members(members, &builder->program, json_member(builder->program.root, key)));
+    json_object_del(builder->program.root, key);
+    json_print_key(&builder->request, key);
+    text_printf(&builder->request, "{%s}", members->size > 0 ? members->data : "");
+    return text_status(members);
+}
+
+static Status build(Builder *builder) {
+    const Invocation *invocation = builder->invocation;
+    builder->inputs = calloc(invocation->word_count, sizeof *builder->inputs);
+    builder->files = calloc(invocation->word_count, sizeof *builder->files);
+    if (!builder->inputs || !builder->files) return fail_out_of_host_memory();
+    text_append_string(&builder->request, "{");
+    for (size_t i = 1; i < invocation->word_count; i++)
+        TRY(add_word(builder, invocation->words[i], &builder->files[i]));
+    TRY(add_member(builder, "inputs", &builder->json_inputs));
+    TRY(add_member(builder, "parameters", &builder->parameters));
+    TRY(json_print_members(&builder->request, &builder->program, builder->program.root));
+    text_append_string(&builder->request, "}");
+    return text_status(&builder->request);
+}
+
+typedef TensordStatus Sender(Tensord *client, const char *name, const TensordTensor *inputs,
+                             size_t count, const char *json, TensordReply **reply);
+
+static Status infer(Builder *builder, Status prepared, Sender *send) {
+    Invocation *invocation = builder->invocation;
+    ResultFormat format = AS_TABLE;
+    TensordReply *reply = NULL;
+    Status status = prepared == STATUS_OK ? result_format(invocation, &format) : prepared;
+    if (status == STATUS_OK) status = build(builder);
+    if (status == STATUS_OK)
+        status = checked(invocation, send(invocation->client, invocation->words[0], builder->inputs,
+                                          builder->input_count, builder->request.data, &reply));
+    if (status == STATUS_OK) status = write_results(invocation, format, reply);
+    tensord_free(reply);
+    for (size_t i = 0; builder->files && i < invocation->word_count; i++)
+        text_free(&builder->files[i]);
+    free(builder->files);
+    free(builder->inputs);
+    text_free(&builder->json_inputs);
+    text_free(&builder->parameters);
+    text_free(&builder->request);
+    json_decref(builder->model);
+    json_document_free(&builder->program);
+    return status;
+}
+
+Status call_model(Invocation *invocation) {
+    TensordReply *metadata = NULL;
+    TRY(checked(invocation,
+                tensord_request(invocation->client,
+                                &(TensordRequest){"GET", "/v2/models/{name}", invocation->words[0]},
+                                &metadata)));
+    Builder builder = {invocation, json_loadb(metadata->body, metadata->size, 0, NULL)};
+    tensord_free(metadata);
+    return infer(&builder, STATUS_OK, tensord_call);
+}
+
+static TensordStatus send_program(Tensord *client, const char *file, const TensordTensor *inputs,
+                                  size_t count, const char *json, TensordReply **reply) {
+    (void)file;
+    return tensord_run(client, inputs, count, json, reply);
+}
+
+Status run_program(Invocation *invocation) {
+    Builder builder = {invocation};
+    Text file = {0};
+    Status status = read_file(invocation->words[0], &file);
+    if (status == STATUS_OK)
+        status = status_about(json_document_parse(&builder.program, file.data, file.size), "file",
+                              invocation->words[0]);
+    status = infer(&builder, status, send_program);
+    text_free(&file);
+    return status;
+}
+
+Status step_optimizer(Invocation *invocation) {
+    return infer(&(Builder){invocation}, STATUS_OK, tensord_step);
+}
+
+static TensordStatus send_flush(Tensord *client, const char *name, const TensordTensor *inputs,
+                                size_t count, const char *json, TensordReply **reply) {
+    (void)inputs;
+    (void)count;
+    return tensord_flush(client, name, json, reply);
+}
+
+Status flush_optimizer(Invocation *invocation) {
+    return infer(&(Builder){invocation}, STATUS_OK, send_flush);
+}

@@ -1,0 +1,103 @@
+#include "clients/cli/command.h"
+
+#include "clients/cli/files.h"
+#include "clients/cli/progress.h"
+
+#include <stdint.h>
+#include <stdio.h>
+
+#define VALUES                                                                                     \
+    "A VALUE is @TENSOR for a resident tensor, a .npy or .json file, FILE.safetensors:KEY, - "     \
+    "for\n"                                                                                        \
+    "standard input, or JSON such as [1,2]. Any other NAME=TEXT is a parameter, such as "          \
+    "side=right\n"                                                                                 \
+    "or store.y=kept; outputs=A,B chooses outputs. -o writes .npy, .safetensors or .json.\n"
+#define SETTINGS "For example: params=w,b algorithm=adamw lr=0.01 betas=0.9,0.99, or groups=JSON.\n"
+#define WRITES "--output --format"
+
+const Command commands[] = {
+    {"status", "", 0, 0, show_status, "the daemon's device, and your memory"},
+    {"ops", "[OP]", 0, 1, show_ops, "list the ops, or describe one"},
+    {"ls", "[PREFIX]", 0, 1, list_tensors, "list tensors"},
+    {"put", "[NAME] FILE", 1, 2, put_tensor,
+     "store a .npy, JSON or raw file, or all of a .safetensors",
+     "--datatype --shape --format --ttl --if-absent --prefix",
+     "FILE may be - for standard input. Raw bytes need --format raw. A .safetensors takes no "
+     "NAME.\n"},
+    {"get", "[NAME]", 0, 1, get_tensor, "show or save a tensor, or save all with a prefix",
+     WRITES " --prefix",
+     "Without NAME, -o FILE.safetensors takes every tensor whose name starts with --prefix.\n"},
+    {"rm", "NAME...", 1, SIZE_MAX, remove_tensors, "delete tensors"},
+    {"mv", "NAME NEW", 2, 2, move_tensor, "rename a tensor, replacing NEW"},
+    {"call", "MODEL [NAME=VALUE]...", 1, SIZE_MAX, call_model, "call an op or a stored program",
+     WRITES,
+     VALUES "\n  tensorctl call digitize x=data.npy boundaries=@edges side=right -o bins.npy\n"},
+    {"run", "FILE [NAME=VALUE]...", 1, SIZE_MAX, run_program, "run the program in a JSON file",
+     WRITES, VALUES},
+    {"model ls", "", 0, 0, list_models, "list ops and stored programs"},
+    {"model put", "NAME FILE", 2, 2, put_model, "store a program"},
+    {"model show", "NAME", 1, 1, show_model, "a model's inputs and outputs"},
+    {"model rm", "NAME", 1, 1, remove_model, "delete a stored program"},
+    {"optimizer ls", "", 0, 0, list_optimizers, "list optimizers"},
+    {"optimizer show", "NAME", 1, 1, show_optimizer, "its settings and step"},
+    {"optimizer create", "NAME SETTING=VALUE...", 2, SIZE_MAX, create_optimizer, "create one", NULL,
+     SETTINGS},
+    {"optimizer set", "NAME SETTING=VALUE...", 2, SIZE_MAX, change_optimizer, "change its settings",
+     NULL, SETTINGS},
+    {"optimizer step", "NAME [NAME=VALUE]...", 1, SIZE_MAX, step_optimizer, "submit gradients",
+     WRITES, VALUES},
+    {"optimizer flush", "NAME [NAME=VALUE]...", 1, SIZE_MAX, flush_optimizer,
+     "apply a partial round", WRITES},
+    {"optimizer wait", "NAME STEP [SECONDS]", 2, 3, wait_for_optimizer,
+     "wait for a step; 30 s by default"},
+    {"optimizer reset", "NAME", 1, 1, reset_optimizer, "zero its moments and counts"},
+    {"optimizer save", "NAME FILE", 2, 2, save_optimizer, "write its state as safetensors"},
+    {"optimizer load", "NAME FILE", 2, 2, load_optimizer, "replace its state"},
+    {"optimizer rm", "NAME", 1, 1, remove_optimizer, "delete it, and keep its parameters"},
+    {"checkpoint", "", 0, 0, save_checkpoint, "wait until everything is on disk"},
+    {"metrics", "", 0, 0, show_metrics, "print the Prometheus metrics"},
+    {"token", "TENANT", 1, 1, make_token, "make a token, and its entry for --tenants"},
+    {"request", "METHOD PATH [FILE]", 2, 3, send_request, "send any request", "--output"},
+    {0},
+};
+
+Status checked(Invocation *invocation, TensordStatus status) {
+    progress_end();
+    if (status == TENSORD_OK) return STATUS_OK;
+    const TensordError *error = tensord_error(invocation->client);
+    invocation->failure = status;
+    return fail(STATUS_UNAVAILABLE, "%s (%s)", error->message, error->code);
+}
+
+Status ask(Invocation *invocation, const TensordRequest *request,
+           void (*show)(const json_t *reply)) {
+    TensordReply *reply = NULL;
+    TRY(checked(invocation, tensord_request(invocation->client, request, &reply)));
+    json_t *parsed = json_loadb(reply->body, reply->size, 0, NULL);
+    if (invocation->json)
+        puts(reply->body);
+    else if (show && parsed)
+        show(parsed);
+    json_decref(parsed);
+    tensord_free(reply);
+    return STATUS_OK;
+}
+
+Status download(Invocation *invocation, const TensordRequest *request) {
+    TensordReply *reply = NULL;
+    TRY(checked(invocation, tensord_request(invocation->client, request, &reply)));
+    const Status status = write_file(invocation->output, &(Piece){reply->body, reply->size}, 1);
+    tensord_free(reply);
+    return status;
+}
+
+Status upload(Invocation *invocation, TensordRequest request, const char *path,
+              void (*show)(const json_t *reply)) {
+    Text file = {0};
+    Status status = read_file(path, &file);
+    request.bytes = file.data;
+    request.size = file.size;
+    if (status == STATUS_OK) status = ask(invocation, &request, show);
+    text_free(&file);
+    return status;
+}

@@ -1,0 +1,34 @@
+"""The Python client of tensord.
+
+td = tensord.connect()
+w = td.put("w", np.zeros(31, "f4"))
+opt = td.adam("svm", [w], lr=0.01)
+loss = td.squared_hinge_loss(scores, labels)
+opt.step({"w": grad})
+"""
+
+from .client import Client, connect
+from .errors import EpochChangedError, NoReplyError, ShardBehindError, TensordError
+from .optimizer import Optimizer, StepResult
+from .outputs import Outputs
+from .program import Model, Program, Value
+from .sharding import ShardedOptimizer
+from .tensor import Tensor, TensorInfo
+
+__all__ = [
+    "Client",
+    "EpochChangedError",
+    "Model",
+    "NoReplyError",
+    "Optimizer",
+    "Outputs",
+    "Program",
+    "ShardBehindError",
+    "ShardedOptimizer",
+    "StepResult",
+    "Tensor",
+    "TensorInfo",
+    "TensordError",
+    "Value",
+    "connect",
+]

@@ -1,0 +1,132 @@
+"""One HTTP/1.1 connection. The standard library's parser alone takes longer than a small call."""
+
+import socket
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import numpy as np
+
+Bytes = bytes | bytearray | memoryview
+
+LARGEST_JOINED = 1 << 16
+LARGEST_HEAD = 1 << 16
+CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Address:
+    authority: str
+    prefix: str = ""
+    socket_path: str = ""
+    uses_tls: bool = False
+
+    @staticmethod
+    def parse(url: str) -> "Address":
+        if url.startswith("unix:"):
+            return Address("localhost", socket_path=url.removeprefix("unix:"))
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError(f"the URL {url!r} does not start with http://, https:// or unix:")
+        return Address(parts.netloc, parts.path.rstrip("/"), uses_tls=parts.scheme == "https")
+
+    def connect(self, tls: ssl.SSLContext | None) -> socket.socket:
+        if self.socket_path:
+            local = socket.socket(socket.AF_UNIX)
+            try:
+                local.connect(self.socket_path)
+            except OSError:
+                local.close()
+                raise
+            return local
+        parts = urlsplit(f"//{self.authority}")
+        port = parts.port or (443 if self.uses_tls else 80)
+        plain = socket.create_connection((parts.hostname, port), CONNECT_SECONDS)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return tls.wrap_socket(plain, server_hostname=parts.hostname) if tls else plain
+
+
+@dataclass(slots=True)
+class Response:
+    status: int
+    headers: dict[str, str]  # by lower-case name
+    body: memoryview
+
+
+class Connection:
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket = connected
+        self.is_reusable = True
+        self._unread = b""
+
+    def exchange(
+        self, pieces: Sequence[Bytes], has_body: bool, into: memoryview | None
+    ) -> Response:
+        """`into` takes the body of a success, if it has that size."""
+        try:
+            self._send(pieces)
+        except (BrokenPipeError, ConnectionResetError):
+            self.is_reusable = False  # a refusal may have come before the end
+        status, headers = self._read_head()
+        if headers.get("connection", "").lower() == "close":
+            self.is_reusable = False
+        if not has_body or status == 304:
+            return Response(status, headers, memoryview(b""))
+        if "content-length" not in headers:
+            return Response(status, headers, self._read_chunks())
+        size = int(headers["content-length"])
+        fits = into is not None and status < 300 and len(into) == size
+        return Response(status, headers, self._read(size, into if fits else None))
+
+    def _send(self, pieces: Sequence[Bytes]) -> None:
+        small: list[Bytes] = []
+        for piece in pieces:
+            if len(piece) <= LARGEST_JOINED:
+                small.append(piece)
+                continue
+            self.socket.sendall(b"".join(small))
+            small = []
+            # The timeout is for silence, and sendall() would apply it to the whole.
+            rest = memoryview(piece)
+            while rest:
+                rest = rest[self.socket.send(rest[: 1 << 24]) :]
+        if small:
+            self.socket.sendall(b"".join(small))
+
+    def _read_until(self, end: bytes) -> bytes:
+        while (position := self._unread.find(end)) < 0:
+            more = self.socket.recv(LARGEST_HEAD)
+            if not more or len(self._unread) > LARGEST_HEAD:
+                raise ConnectionError("the connection closed before a whole reply")
+            self._unread += more
+        found, self._unread = self._unread[:position], self._unread[position + len(end) :]
+        return found
+
+    def _read_head(self) -> tuple[int, dict[str, str]]:
+        first, *lines = self._read_until(b"\r\n\r\n").decode("latin-1").split("\r\n")
+        headers = {}
+        for line in lines:
+            name, _, value = line.partition(":")
+            headers[name.lower()] = value.strip()
+        return int(first[9:12]), headers
+
+    def _read(self, size: int, into: memoryview | None = None) -> memoryview:
+        taken, self._unread = self._unread[:size], self._unread[size:]
+        if into is None and len(taken) == size:
+            return memoryview(bytearray(taken))
+        body = np.empty(size, np.uint8).data if into is None else into
+        done = len(taken)
+        body[:done] = taken
+        while done < size:
+            if not (count := self.socket.recv_into(body[done:])):
+                raise ConnectionError("the connection closed before a whole reply")
+            done += count
+        return body
+
+    def _read_chunks(self) -> memoryview:
+        body = bytearray()
+        while size := int(self._read_until(b"\r\n").partition(b";")[0], 16):
+            body += self._read(size + 2)[:size]
+        self._read_until(b"\r\n")
+        return memoryview(body)

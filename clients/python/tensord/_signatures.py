@@ -1,0 +1,64 @@
+"""Sorts a Python call's arguments into a model's inputs and parameters."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+from ._arrays import datatype_of
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    parameters: tuple[str, ...] = ()
+    summary: str = ""
+
+    def bind(
+        self, positional: Sequence[object], named: Mapping[str, object]
+    ) -> tuple[dict[str, object], dict[str, object]]:
+        if len(positional) > len(self.inputs):
+            raise TypeError(f"{self.name}() takes the inputs {', '.join(self.inputs) or 'none'}")
+        inputs = {
+            name: value
+            for name, value in zip(self.inputs, positional, strict=False)
+            if value is not None
+        }
+        parameters: dict[str, object] = {}
+        for key, value in named.items():
+            if key in inputs:
+                raise TypeError(f"{self.name}() is given {key!r} twice")
+            if value is None:
+                continue
+            # soft_exponential's alpha is both: a plain number is the parameter.
+            if key in self.inputs and not (key in self.parameters and isinstance(value, Real)):
+                inputs[key] = value
+            elif key in ("datatype", "index_type"):
+                parameters[key] = datatype_of(value)
+            else:
+                parameters[key.removesuffix("_")] = value  # as in lambda_
+        return inputs, parameters
+
+
+def names_in(ports: Iterable[Mapping[str, Any]], key: str = "name") -> tuple[str, ...]:
+    return tuple(port[key] for port in ports if key in port)
+
+
+def op_signatures(ops: Iterable[Mapping[str, Any]]) -> dict[str, Signature]:
+    signatures = {}
+    for op in ops:
+        ports = (names_in(op[key]) for key in ("inputs", "outputs", "parameters"))
+        forward = signatures[op["name"]] = Signature(
+            op["name"], next(ports), next(ports), next(ports), op["summary"]
+        )
+        if not (gradients := names_in(op["inputs"], "gradient")):
+            continue
+        backward = replace(
+            forward, name=f"{forward.name}_grad", outputs=forward.outputs + gradients
+        )
+        if "loss" not in forward.outputs:
+            backward = replace(backward, inputs=(*forward.inputs, "grad_y"), outputs=gradients)
+        signatures[backward.name] = backward
+    return signatures

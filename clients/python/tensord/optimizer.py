@@ -1,0 +1,116 @@
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from . import _safetensors
+from ._arrays import Array, Raw, to_raw
+from ._transport import decode_json, path_of, with_query
+from .tensor import Tensor, name_of
+
+if TYPE_CHECKING:
+    from .client import Client
+
+
+def definition_of(params: Iterable[Any]) -> dict[str, object]:
+    listed = list(params)
+    if listed and isinstance(listed[0], Mapping):
+        return {"groups": [{**group, **definition_of(group["params"])} for group in listed]}
+    return {"params": [name_of(tensor) for tensor in listed]}
+
+
+@dataclass(frozen=True)
+class StepResult:
+    step: int  # the steps applied so far
+    applied: bool  # false while `accumulate` waits for more
+    grad_norm: float | None  # with `max_grad_norm`
+    params: dict[str, Array]  # those asked for, after the step
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """The name of an optimizer in the daemon."""
+
+    client: "Client"
+    name: str
+
+    def _path(self, rest: str = "") -> str:
+        return path_of("optimizers", self.name, rest)
+
+    def step(
+        self,
+        gradients: Mapping[Any, object],
+        *,
+        outputs: Iterable[Tensor | str] = (),
+        **parameters: object,
+    ) -> StepResult:
+        """`gradients` are by Tensor or name. `parameters` are such as lr and expected_step."""
+        return self._submit(
+            "/step", {name_of(key): value for key, value in gradients.items()}, outputs, parameters
+        )
+
+    def flush(self, *, outputs: Iterable[Tensor | str] = (), **parameters: object) -> StepResult:
+        """Applies a partial round of `accumulate`."""
+        return self._submit("/flush", {}, outputs, parameters)
+
+    def _submit(
+        self,
+        route: str,
+        inputs: Mapping[str, object],
+        outputs: Iterable[Tensor | str],
+        parameters: Mapping[str, object],
+    ) -> StepResult:
+        given = {key: value for key, value in parameters.items() if value is not None}
+        params, outcome = self.client._infer(
+            self._path(route), inputs, given, outputs=list(map(name_of, outputs))
+        )
+        norm = outcome.get("grad_norm")
+        return StepResult(
+            outcome["step"], outcome["applied"], None if norm is None else float(norm), params
+        )
+
+    def info(self) -> dict[str, Any]:
+        """Its settings, `step`, `pending` and recent `losses`."""
+        return dict(self.client.request("GET", self._path()))
+
+    def wait(self, step: int, timeout: float = 30) -> int:
+        """Returns its step, once that has reached `step`; TimeoutError if it does not."""
+        path = with_query(self._path(), wait_step=step, timeout=timeout)
+        reached: int = decode_json(self.client._transport.request("GET", path, waits=timeout).body)[
+            "step"
+        ]
+        if reached < step:
+            raise TimeoutError(
+                f"optimizer {self.name!r} is at step {reached}, not {step}, after {timeout} s"
+            )
+        return reached
+
+    def change(self, params: Iterable[Any] | None = None, **settings: object) -> None:
+        self.client.request(
+            "PATCH", self._path(), {**settings, **(definition_of(params) if params else {})}
+        )
+
+    def reset(self) -> None:
+        self.client.request("POST", self._path("/reset"))
+
+    def delete(self) -> None:
+        """The parameters stay."""
+        self.client.request("DELETE", self._path())
+
+    def state(self) -> dict[str, Array]:
+        """`P.step`, `P.exp_avg` and so on, for each parameter P."""
+        return {key: raw.numpy() for key, raw in self._raw_state().items()}
+
+    def _raw_state(self) -> dict[str, Raw]:
+        return _safetensors.decode(self.client._transport.request("GET", self._path("/state")).body)
+
+    def load_state(self, state: Mapping[str, Any], step: int | None = None) -> None:
+        metadata = None if step is None else {"step": str(step)}
+        file = _safetensors.encode({key: to_raw(array) for key, array in state.items()}, metadata)
+        self.client._transport.request("PUT", self._path("/state"), file)
+
+    def export(self) -> dict[str, Any]:
+        """A CUDA IPC handle for all its parameters, with their offsets."""
+        return dict(self.client.request("POST", self._path("/export")))
+
+    def release(self) -> None:
+        self.client.request("DELETE", self._path("/export"))

@@ -1,0 +1,78 @@
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._arrays import DTYPES, Array, to_raw
+from ._transport import path_of
+from .errors import TensordError
+
+if TYPE_CHECKING:
+    from .client import Client
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    nbytes: int
+
+
+@dataclass(frozen=True, repr=False)
+class Tensor:
+    """The name of a tensor in the daemon. It holds no data, so each read is of the present."""
+
+    client: "Client"
+    name: str
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r})"
+
+    def numpy(self) -> Array:
+        return self.client.get(self.name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a resident tensor can only be copied")
+        return np.asarray(self.numpy(), dtype)
+
+    def info(self) -> TensorInfo:
+        for info in self.client.tensors(self.name):
+            if info.name == self.name:
+                return info
+        raise TensordError(f"there is no tensor {self.name!r}", "not_found", 404)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.info().shape
+
+    @property
+    def datatype(self) -> str:
+        return self.info().datatype
+
+    def patch(self, array: Any, start: int = 0) -> None:
+        """Overwrites elements from `start` on, counted in row-major order."""
+        raw, datatype = to_raw(array), self.datatype
+        if raw.datatype != datatype:
+            raise TypeError(f"the array is {raw.datatype}, and {self!r} is {datatype}")
+        offset = start * DTYPES[datatype].itemsize
+        self.client.request("PATCH", path_of("tensors", self.name, f"?offset={offset}"), raw.data)
+
+    def move(self, name: str) -> "Tensor":
+        self.client.request("POST", path_of("tensors", self.name, "/move"), {"to": name})
+        return Tensor(self.client, name)
+
+    def delete(self) -> None:
+        self.client.request("DELETE", path_of("tensors", self.name))
+
+    def export(self) -> dict[str, Any]:
+        """Its CUDA IPC handle, for a process on the same machine."""
+        return dict(self.client.request("POST", path_of("tensors", self.name, "/export")))
+
+    def release(self) -> None:
+        self.client.request("DELETE", path_of("tensors", self.name, "/export"))
+
+
+def name_of(tensor: Tensor | str) -> str:
+    return tensor if isinstance(tensor, str) else tensor.name

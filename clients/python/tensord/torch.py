@@ -1,0 +1,216 @@
+"""PyTorch optimizers whose state lives in the daemon.
+
+optimizer = tensord.torch.Adam(model.parameters(), lr=1e-3)
+"""
+
+import contextlib
+import os
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+
+from ._links import DeviceLink, HostLink, tensor_from
+from .client import Client
+from .errors import TensordError
+
+GROUP_SETTINGS = ("lr", "betas", "eps", "weight_decay", "amsgrad", "maximize")
+MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+
+
+class _Session:
+    """What an optimizer has in the daemon. It is apart so that it can be cleared up afterwards."""
+
+    def __init__(self, client: Client, name: str | None) -> None:
+        self.remote = client.optimizer(name or f"torch-{client._transport.unique_id()}")
+        self.is_named = name is not None
+        self.params: dict[str, Any] = {}
+        self.link: HostLink | DeviceLink | None = None
+        self._process = os.getpid()
+
+    def connect(self, groups: list[dict[str, Any]], settings: Mapping[str, object]) -> None:
+        client, prefix = self.remote.client, f"{self.remote.name}."
+        self.unlink()
+        self.params, definition = {}, []
+        for group in groups:
+            names = [f"{prefix}{len(self.params) + i}" for i in range(len(group["params"]))]
+            self.params.update(zip(names, group["params"], strict=True))
+            if names:
+                definition.append({"params": names, **{key: group[key] for key in GROUP_SETTINGS}})
+        present = {info.name: info.shape for info in client.tensors(prefix)}
+        fresh = [name for name in self.params if name not in present]
+        for name, param in self.params.items():
+            if name in fresh:
+                client.full(name, param.shape, dtype=param.dtype)
+            elif present[name] != tuple(param.shape):
+                raise ValueError(
+                    f"the daemon's {name!r} has the shape {present[name]}: it is another model's"
+                )
+        if any(each["name"] == self.remote.name for each in client.optimizers()):
+            self.remote.change(definition, **settings)
+        else:
+            client._create_optimizer(self.remote.name, definition, settings)
+        with torch.no_grad():
+            self.link = self._device_link(fresh) or HostLink(self.remote, self.params, fresh)
+
+    def _device_link(self, fresh: list[str]) -> DeviceLink | None:
+        devices = {param.device for param in self.params.values()}
+        is_on_one_gpu = len(devices) == 1 and devices.pop().type == "cuda"
+        if is_on_one_gpu and "cuda_shared_memory" in self.remote.client.info()["extensions"]:
+            with contextlib.suppress(OSError):
+                return DeviceLink(self.remote, self.params, fresh)
+        return None
+
+    def unlink(self) -> None:
+        link, self.link = self.link, None
+        if link:
+            link.close()
+
+    def close(self) -> None:
+        if self._process != os.getpid():
+            return
+        with contextlib.suppress(TensordError):
+            self.unlink()
+            if not self.is_named:
+                self.remote.delete()
+                for name in self.params:
+                    self.remote.client.tensor(name).delete()
+
+
+class Adam(torch.optim.Optimizer):
+    """As torch.optim.Adam, whose state_dict it reads and writes.
+
+    With a `name` its state outlasts this process, and the next optimizer of that name takes the
+    parameters and the state from the daemon. Without one, all of it goes with this object.
+    """
+
+    _algorithm = "adam"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        max_grad_norm: float = 0,
+        check_finite: bool = False,
+        name: str | None = None,
+        client: Client | None = None,
+        **ignored: object,
+    ) -> None:
+        if unknown := set(ignored) - {"foreach", "fused"}:
+            raise TypeError(f"tensord.torch takes no {unknown.pop()!r}")
+        self._settings = {
+            "algorithm": self._algorithm,
+            "max_grad_norm": max_grad_norm,
+            "check_finite": check_finite,
+        }
+        self._session = _Session(client or Client(), name)
+        self._finalizer = weakref.finalize(self, self._session.close)
+        defaults = dict(
+            zip(GROUP_SETTINGS, (lr, betas, eps, weight_decay, amsgrad, maximize), strict=True)
+        )
+        super().__init__(params, {**defaults, "decoupled_weight_decay": self._algorithm == "adamw"})
+        self._session.connect(self.param_groups, self._settings)
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether the parameters are the daemon's own, so that nothing passes through the host."""
+        return isinstance(self._session.link, DeviceLink)
+
+    def close(self) -> None:
+        """Gives the parameters memory of their own again, and frees what has no name."""
+        self._finalizer()
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        if self._session.link:
+            self._session.connect(self.param_groups, self._settings)
+
+    def _step_parameters(self) -> dict[str, object]:
+        parameters: dict[str, object] = {}
+        for index, group in enumerate(group for group in self.param_groups if group["params"]):
+            values = (group["lr"], *group["betas"], group["eps"], group["weight_decay"])
+            for key, value in zip(
+                ("lr", "beta1", "beta2", "eps", "weight_decay"), values, strict=True
+            ):
+                parameters[f"{key}.{index}"] = float(value)
+        return parameters
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        if not self._session.link:
+            raise RuntimeError("this optimizer is closed")
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        gradients = {
+            name: grad
+            for name, param in self._session.params.items()
+            if (grad := param.grad) is not None
+        }
+        with torch.no_grad():
+            self._session.link.step(gradients, self._step_parameters())
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        saved = self._session.remote._raw_state()
+        for name, param in self._session.params.items():
+            if steps := int(saved[f"{name}.step"].bits()):
+                moments = {
+                    key: tensor_from(saved[f"{name}.{key}"])
+                    for key in MOMENTS
+                    if f"{name}.{key}" in saved
+                }
+                self.state[param] = {"step": torch.tensor(float(steps)), **moments}
+        try:
+            return dict(super().state_dict())
+        finally:
+            self.state.clear()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        groups = state_dict["param_groups"]
+        decouples = self._algorithm == "adamw"
+        if any(
+            group["weight_decay"] and group.get("decoupled_weight_decay", decouples) != decouples
+            for group in groups
+        ):
+            raise ValueError(
+                "Adam and AdamW decay weights differently, and the state is the other's"
+            )
+        indices = [index for group in groups for index in group["params"]]
+        state = {}
+        for index, (name, param) in zip(indices, self._session.params.items(), strict=True):
+            if saved := state_dict["state"].get(index):
+                dtype = torch.promote_types(param.dtype, torch.float32)
+                state[f"{name}.step"] = torch.tensor(int(saved["step"]))
+                state.update(
+                    {f"{name}.{key}": saved[key].to(dtype) for key in MOMENTS if key in saved}
+                )
+        self._session.remote.load_state(state)
+        super().load_state_dict({**state_dict, "state": {}})
+        settings = [
+            {key: group[key] for key in GROUP_SETTINGS}
+            for group in self.param_groups
+            if group["params"]
+        ]
+        self._session.remote.change(groups=settings)
+
+
+class AdamW(Adam):
+    _algorithm = "adamw"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+        amsgrad: bool = False,
+        **named: Any,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **named)

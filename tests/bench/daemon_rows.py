@@ -1,0 +1,62 @@
+"""Runs a benchmark's rows, each against a daemon of its own."""
+
+import argparse
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from harness import Daemon
+from table import Table
+
+CPU_SHRINK = 8
+ROW_SECONDS = 300
+
+
+def parse_options(description: str, rows: dict) -> argparse.Namespace:
+    program = f"tests/bench/run {Path(sys.argv[0]).name}"
+    parser = argparse.ArgumentParser(prog=program, description=description)
+    add = parser.add_argument
+    add("--device", default="auto", help="cpu, cuda or cuda:N (default: the GPU, if there is one)")
+    add("--rows", default="", metavar="REGEX", help=f"only those that match, of {', '.join(rows)}")
+    add("--clients", type=int, default=8, help="and as many PyTorch processes (default: 8)")
+    add("--seconds", type=float, default=2, help="of each run of calls (default: 2)")
+    add("--shrink", type=int, help=f"divides large sizes (default: 1, or {CPU_SHRINK} on the CPU)")
+    add("--output", type=Path, metavar="FILE", help="also write the table there")
+    return parser.parse_args()
+
+
+def give_up(*_: object) -> None:
+    raise TimeoutError("the row took too long")
+
+
+def run_row(name: str, row: Callable, options: argparse.Namespace, table: Table) -> None:
+    signal.alarm(ROW_SECONDS + round(4 * options.seconds))
+    try:
+        with Daemon("--device", options.device, "--allow-shared-memory") as daemon:
+            for line in row(daemon, options):
+                table.add(line)
+    except Exception as error:
+        table.add_failure(name, error)
+    finally:
+        signal.alarm(0)
+
+
+def run_rows(description: str, rows: dict) -> int:
+    options = parse_options(description, rows)
+    names = [name for name in rows if re.search(options.rows, name)]
+    if not names:
+        sys.exit(f"no row matches {options.rows}")
+    with Daemon("--device", options.device) as daemon:
+        options.device = daemon.call("GET", "/v2")["device"]
+        setting = re.search(r"tensord \S+ on .*\)", daemon.log())[0]
+    options.shrink = options.shrink or (CPU_SHRINK if options.device == "cpu" else 1)
+
+    signal.signal(signal.SIGALRM, give_up)
+    table = Table(options.output, f"{setting}; {len(os.sched_getaffinity(0))} cores")
+    for name in names:
+        run_row(name, rows[name], options, table)
+    table.end()
+    return table.failures > 0

@@ -1,0 +1,16 @@
+"""Times checkpoints beside the disk, and shows how time and memory grow with the work."""
+
+import sys
+
+from daemon_rows import run_rows
+from disk_rows import checkpoint_and_restore
+from growth_rows import many_requests, many_tensors, ten_times_the_size
+
+ROWS = {
+    "checkpoint": checkpoint_and_restore,
+    "requests": many_requests,
+    "tensors": many_tensors,
+    "sizes": ten_times_the_size,
+}
+
+sys.exit(run_rows(__doc__, ROWS))

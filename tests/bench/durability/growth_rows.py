@@ -1,0 +1,102 @@
+"""Memory that stays flat, and time that is linear."""
+
+import json
+import re
+import socket
+from pathlib import Path
+
+import numpy as np
+from disk_rows import timed
+from table import Line, mebibytes, milliseconds
+
+import tensord
+
+REQUESTS = 1_000_000
+MIXED = [
+    (200, "PUT /v2/tensors/x", "[1, 2, 3]"),
+    (200, "POST /v2/models/relu/infer", '{"inputs": {"x": "x"}, "parameters": {"store.y": "y"}}'),
+    (200, "POST /v2/optimizers/o/step", '{"inputs": {"w": [1, 2, 3]}}'),
+    (200, "POST /v2/run", '{"steps": [{"op": "tanh", "inputs": {"x": "y"}}]}'),
+    (200, "DELETE /v2/tensors/y", ""),
+    (404, "GET /v2/tensors/y", ""),
+    (400, "POST /v2/models/relu/infer", '{"inputs": {"x": [1, 2'),
+    (400, "POST /v2/models/mse_loss/infer", '{"inputs": {"y_pred": [1], "y_true": "x"}}'),
+    (400, "POST /v2/optimizers/o/step", '{"inputs": {"w": [1, NaN, 3, 4]}}'),
+    (400, "POST /v2/run", '{"steps": [{"op": "absent"}]}'),
+]
+
+
+def resident_bytes(daemon):
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) << 10
+
+
+def send_all(daemon, requests, rounds=1):
+    """Pipelines the requests a few at a time, and checks each status."""
+    with socket.create_connection(("127.0.0.1", daemon.port)) as connection:
+        replies = connection.makefile("rb")
+        for start in list(range(0, len(requests), 10)) * rounds:
+            batch = requests[start : start + 10]
+            text = "".join(
+                f"{line} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+                for _, line, body in batch
+            )
+            connection.sendall(text.encode())
+            for status, line, _ in batch:
+                head = b"".join(iter(lambda: replies.readline().lower() or b"\r\n", b"\r\n"))
+                body = replies.read(int(re.search(rb"content-length: (\d+)", head)[1]))
+                if int(head.split()[1]) != status:
+                    raise RuntimeError(f"{line}: {body}")
+
+
+def many_requests(daemon, _):
+    daemon.call("PUT", "/v2/tensors/w", [0, 0, 0])
+    daemon.call("PUT", "/v2/optimizers/o", {"params": ["w"]})
+    send_all(daemon, MIXED, 2000)
+    before = resident_bytes(daemon)
+    send_all(daemon, MIXED, REQUESTS // len(MIXED))
+    growth = resident_bytes(daemon) - before
+    line = Line(f"growth of memory over {REQUESTS:,} requests, half of them bad", mebibytes(growth))
+    yield line.at_most(growth, 4 << 20, mebibytes)
+
+
+def linear(work, small, large):
+    return Line(work, milliseconds(large), f"10 × a tenth: {milliseconds(10 * small)}").times(
+        10 * small / large, 0.5
+    )
+
+
+def many_tensors(daemon, _):
+    times, before = [], resident_bytes(daemon)
+    for count in 10_000, 100_000:
+        puts = [(200, f"PUT /v2/tensors/t{i}", "[1]") for i in range(count)]
+        deletes = [(200, f"DELETE /v2/tensors/t{i}", "") for i in range(count)]
+        put, listing = timed(send_all, daemon, puts), timed(daemon.send, "GET", "/v2/tensors")
+        growth = resident_bytes(daemon) - before
+        times.append((put, listing, timed(send_all, daemon, deletes)))
+    for verb, small, large in zip(("create", "list", "delete"), *times, strict=True):
+        yield linear(f"{verb} 100,000 tensors", small, large)
+    yield Line("host memory for them, and the list", mebibytes(growth))
+
+
+def ten_times_the_size(daemon, _):
+    td = tensord.connect(daemon.url, connections=1, shared_memory=False)
+
+    def chain(steps):
+        return {
+            "steps": [{"op": "tanh", "inputs": {"x": "y" if i else [1.0]}} for i in range(steps)]
+        }
+
+    works = {
+        "10 million numbers as JSON": lambda n: ("PUT", "/v2/tensors/a", [0.125] * n * 1_000_000),
+        "a program of 4,000 steps": lambda n: ("POST", "/v2/run", chain(400 * n)),
+    }
+    for work, make in works.items():
+        requests = [
+            (method, path, json.dumps(body).encode()) for method, path, body in map(make, (1, 10))
+        ]
+        yield linear(work, *(min(timed(daemon.send, *each) for _ in range(3)) for each in requests))
+    arrays = np.ones(64 << 20, "u1"), np.ones(640 << 20, "u1")
+    yield linear(
+        "640 MiB as bytes", *(min(timed(td.put, "a", each) for _ in range(3)) for each in arrays)
+    )

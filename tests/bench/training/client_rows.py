@@ -1,0 +1,46 @@
+"""What the Python client adds."""
+
+import numpy as np
+import torch
+from clock import seconds_each
+from program_rows import compared
+
+import tensord.torch
+
+PARAMETERS = 100_000_000
+TENSORS = 100
+
+
+def torch_adam(daemon, options):
+    def parameters():
+        size = PARAMETERS // TENSORS // options.shrink
+        params = [torch.randn(size, device=options.device).requires_grad_() for _ in range(TENSORS)]
+        for param in params:
+            param.grad = torch.randn_like(param)
+        return params
+
+    optimizer = tensord.torch.Adam(parameters(), client=tensord.connect(daemon.url))
+    fused = torch.optim.Adam(parameters(), fused=True)
+    ours, theirs = seconds_each(options.seconds, optimizer.step, fused.step)
+    optimizer.close()
+    work = f"`tensord.torch.Adam`, {PARAMETERS // options.shrink:,} parameters in {TENSORS} tensors"
+    yield compared(work, ours, "fused Adam", theirs, 0.67)
+
+
+def small_call(daemon, options):
+    import tritonclient.http as http
+
+    td, triton = tensord.connect(daemon.url), http.InferenceServerClient(daemon.address)
+    arrays = {"y_pred": np.zeros(256, "f4"), "y_true": np.ones(256, "f4")}
+
+    def triton_call():
+        inputs = [
+            http.InferInput(name, array.shape, "FP32").set_data_from_numpy(array)
+            for name, array in arrays.items()
+        ]
+        return triton.infer("squared_hinge_loss", inputs).as_numpy("loss")
+
+    ours, theirs = seconds_each(
+        options.seconds, lambda: td.squared_hinge_loss(**arrays), triton_call
+    )
+    yield compared("a loss of 256 elements from Python", ours, "tritonclient", theirs, 2)

@@ -1,0 +1,94 @@
+import json
+import os
+import pty
+import subprocess
+
+import numpy as np
+import pytest
+from harness import Daemon, free_port
+
+X = np.linspace(-3, 3, 12, dtype="f4").reshape(3, 4)
+
+
+@pytest.fixture
+def ctl(daemon, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("data.npy", X)
+    return lambda line, **options: daemon.run("tensorctl", *line.split(), **options)
+
+
+def test_a_call_on_a_file_and_a_resident_tensor(ctl):
+    ctl("put edges -", input="[-1, 0, 1]")
+    ctl("call digitize x=data.npy boundaries=@edges side=right -o bins.npy")
+    np.testing.assert_array_equal(np.load("bins.npy"), np.digitize(X, [-1, 0, 1]))
+
+
+def test_tensors_go_in_and_out_in_each_format(ctl):
+    safetensors = pytest.importorskip("safetensors.numpy")
+    safetensors.save_file({"f.a": X, "f.b": np.arange(3)}, "in.safetensors")
+    ctl("put in.safetensors")
+    for file in "a.npy", "a.json":
+        ctl(f"get f.a -o {file}")
+        ctl(f"put f.{file} {file}")
+    ctl("mv f.b f.c")
+    ctl("rm f.a")
+    ctl("get --prefix f. -o out.safetensors")
+    saved = {k: v.tolist() for k, v in safetensors.load_file("out.safetensors").items()}
+    assert saved == {"f.a.npy": X.tolist(), "f.a.json": X.tolist(), "f.c": [0, 1, 2]}
+    assert "INT64" in ctl("ls f.c")
+    assert json.loads(ctl("ls f.c --json"))["tensors"][0]["shape"] == [3]
+
+
+def test_an_optimizer_and_a_program(ctl, daemon, tmp_path):
+    ctl("put w -", input="[0, 0]")
+    ctl("optimizer create o params=w lr=0.5")
+    ctl("optimizer step o w=[1,-1]")
+    assert daemon.call("GET", "/v2/optimizers/o")["step"] == 1
+    for command in "save o state.safetensors", "reset o", "load o state.safetensors", "wait o 1":
+        ctl(f"optimizer {command}")
+    assert json.loads(ctl("optimizer show o --json"))["step"] == 1
+    (tmp_path / "p.json").write_text('{"steps": [{"op": "relu", "inputs": {"x": "x"}}]}')
+    ctl("run p.json x=data.npy -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), X.clip(0))
+
+
+def test_status_and_ops(ctl, daemon):
+    assert daemon.call("GET", "/v2")["device"] in ctl("status")
+    assert "trpo_loss" in ctl("ops")
+    assert "boundaries" in ctl("ops digitize")
+
+
+def test_exit_codes_tell_failures_apart(ctl):
+    assert "absent" in ctl("get absent", status=1)
+    assert "missing.npy" in ctl("put x missing.npy", status=2)
+    assert "frobnicate" in ctl("frobnicate", status=2)
+    ctl(f"status --url http://127.0.0.1:{free_port()}", status=3)
+    assert "Usage" in ctl("call --help")
+
+
+def test_a_long_transfer_is_striped_and_draws_a_bar_on_a_terminal(ctl, daemon):
+    array = np.random.default_rng(0).integers(0, 256, 400 << 20, "u1")
+    np.save("large.npy", array)
+    screen, terminal = pty.openpty()
+    command = ["tensorctl", "put", "large", "large.npy"]
+    subprocess.run(command, env=daemon.environment(), stderr=terminal, check=True)
+    os.write(terminal, b"end")
+    assert b"%" in os.read(screen, 1 << 16)
+    assert ctl("get large -o back.npy") == ""
+    assert np.array_equal(np.load("back.npy"), array)
+    ctl("rm large")
+
+
+def test_a_token_opens_a_tenant_over_tls_and_the_socket(ctl, tmp_path, certificate, monkeypatch):
+    made = json.loads(ctl("token team --json"))
+    (tmp_path / "tenants.json").write_text(json.dumps({"tenants": [made["entry"]]}))
+    cert, key = certificate
+    options = f"--tenants tenants.json --tls-cert {cert} --tls-key {key} --state-dir state"
+    with Daemon(*options.split(), "--listen", f"unix:{tmp_path}/socket") as guarded:
+        tls = f"--url https://{guarded.address} --ca-file {cert}"
+        assert "token" in ctl(f"ls {tls}", status=1)
+        monkeypatch.setenv("TENSORD_TOKEN", made["token"])
+        ctl(f"put secret data.npy {tls}")
+        ctl(f"checkpoint {tls}")
+        assert "secret" in ctl(f"ls --url unix:{tmp_path}/socket")
+    assert made["token"] not in guarded.last_log
