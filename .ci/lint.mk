@@ -13,7 +13,7 @@ TIDIED := $(addprefix tidy/,$(call source_files,c|cc$(if $(filter yes,$(CUDA)),|
 
 # Code that is compiled for each pass is checked in one of them. An op's file has its row too.
 tidy_pass = $(call pass_defines,$1,32) $(FORMULA_FLAGS)
-tidy = $(LINTERS)/clang-tidy --quiet $< -- $(INCLUDES) -Wall -Wextra -Wshadow \
+tidy = $(LINTERS)/clang-tidy --quiet $< -- $(INCLUDES) -Iclients/c -Wall -Wextra -Wshadow \
     -Wno-missing-field-initializers -fno-caret-diagnostics $(ANALYZER_BUDGET) $1
 # A quarter of the default, which the analyzer uses up on every loop over text.
 ANALYZER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=56000

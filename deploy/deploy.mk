@@ -29,7 +29,7 @@ test:
 	+@$(SUBMAKE) check
 
 test-interop:
-	@$(INSTALL_DEPENDENCIES) build python interop
+	@$(INSTALL_DEPENDENCIES) build deb python interop
 	+@$(SUBMAKE) all $(VENVS)/interop/installed
 	@BUILD=$(BUILD) PYTHON=$(VENVS)/interop/bin/python tests/run $(or $(TESTS),interop)
 

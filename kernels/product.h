@@ -11,10 +11,10 @@ typedef struct {
     size_t depth;
     const void *left;
     const void *right;
-    bool left_transposed; // it is stored as [depth, rows]
-    bool right_transposed;
     const void *bias; // optional
     void *result;
-    bool tf32; // FP32 factors may be rounded to ten bits
     void *scratch;
+    bool left_transposed; // it is stored as [depth, rows]
+    bool right_transposed;
+    bool tf32; // FP32 factors may be rounded to ten bits
 } Product;

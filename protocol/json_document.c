@@ -96,6 +96,14 @@ static Status keep(Scanner *scanner, const char *start, const char *end) {
     return STATUS_OK;
 }
 
+static Status follow_depth(char next, int *depth) {
+    if ((next == ']' || next == '}') && *depth > 0) --*depth;
+    if (next == '[' || next == '{') ++*depth;
+    if (*depth > MAX_JSON_DEPTH)
+        return fail(STATUS_BAD_JSON, "the JSON nests deeper than %d levels", MAX_JSON_DEPTH);
+    return STATUS_OK;
+}
+
 static Status scan(Scanner *scanner) {
     const char *uncopied = scanner->text;
     int depth = 0;
@@ -115,9 +123,7 @@ static Status scan(Scanner *scanner) {
             uncopied = at = end;
             continue;
         }
-        if (*at == ']' || *at == '}') depth = depth > 0 ? depth - 1 : 0;
-        if ((*at == '[' || *at == '{') && ++depth > MAX_JSON_DEPTH)
-            return fail(STATUS_BAD_JSON, "the JSON nests deeper than %d levels", MAX_JSON_DEPTH);
+        TRY(follow_depth(*at, &depth));
         at = *at == '"' ? skip_string(at) : at + 1;
     }
     TRY(keep(scanner, uncopied, scanner->end));

@@ -20,6 +20,7 @@ char *text_reserve(Text *text, size_t extra) {
             text->failed = true;
             return NULL;
         }
+        // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): the capacity is above the size
         data[text->size] = '\0';
         text->data = data;
         text->capacity = capacity;

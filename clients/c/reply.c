@@ -5,8 +5,8 @@
 
 #include <string.h>
 
-_Static_assert((int)TENSORD_MAX_RANK == MAX_RANK && (int)TENSORD_BOOL == DATATYPE_BOOL &&
-                   (int)TENSORD_INT8 == DATATYPE_INT8 && (int)TENSORD_FP64 == DATATYPE_FP64,
+_Static_assert(+TENSORD_MAX_RANK == MAX_RANK && +TENSORD_BOOL == DATATYPE_BOOL &&
+                   +TENSORD_INT8 == DATATYPE_INT8 && +TENSORD_FP64 == DATATYPE_FP64,
                "the public constants are the protocol's");
 
 Status reply_create(const Connection *connection, Message *message, Reply **reply) {

@@ -49,7 +49,8 @@ typedef struct {
 } TensordOptions;
 
 typedef enum {
-    TENSORD_BOOL = 1,
+    TENSORD_NO_DATATYPE,
+    TENSORD_BOOL,
     TENSORD_UINT8,
     TENSORD_UINT16,
     TENSORD_UINT32,

@@ -19,8 +19,11 @@ Status read_file(const char *path, Text *text) {
     const bool is_standard = strcmp(path, "-") == 0;
     FILE *file = is_standard ? stdin : fopen(path, "re");
     if (!file) return fail_system("read", path);
-    for (char *room = NULL; !feof(file) && !ferror(file) && (room = text_reserve(text, BLOCK));)
+    while (!feof(file) && !ferror(file)) {
+        char *room = text_reserve(text, BLOCK);
+        if (!room) break;
         text_commit(text, fread(room, 1, BLOCK, file));
+    }
     const Status status = ferror(file) ? fail_system("read", path) : text_status(text);
     if (!is_standard) fclose(file);
     return status;

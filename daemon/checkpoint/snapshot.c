@@ -211,9 +211,11 @@ Status snapshot_take(Snapshot *snapshot, Archive *archive) {
     Status status = STATUS_OK;
     changes_pause();
     *snapshot = (Snapshot){archive->device.backend, {clock_now(), changes_count()}};
-    for (Tenant *tenant = NULL;
-         status == STATUS_OK && (tenant = roster->next(roster->context, tenant));)
+    for (Tenant *tenant = NULL; status == STATUS_OK;) {
+        tenant = roster->next(roster->context, tenant);
+        if (!tenant) break;
         status = take_tenant(&taker, tenant);
+    }
     changes_resume();
     TRY(status);
     TRY(text_status(&snapshot->keys));

@@ -39,6 +39,7 @@ bool receipts_know(Receipts *receipts, const char *key) {
 
 static void forget_old(Receipts *receipts, Nanoseconds now) {
     for (Receipt *each = receipts->table, *next = NULL; each; each = next) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): HASH_DEL moves the table's head on
         if (HASH_COUNT(receipts->table) <= MAX_RECEIPTS && now - each->time < RECEIPT_LIFE) return;
         next = each->hh.next;
         if (!each->is_running) forget(receipts, each);

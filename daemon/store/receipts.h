@@ -8,7 +8,7 @@ enum {
     LARGEST_KEPT_REPLY = 64 << 10,
     KEPT_REPLY_BYTES = 16 << 20, // beyond this, the oldest keep their keys and lose their replies
 };
-#define RECEIPT_LIFE (24 * 3600 * SECOND)
+#define RECEIPT_LIFE (SECOND * 24 * 3600)
 
 // A hash of a request's method, target and body.
 typedef struct {

@@ -182,8 +182,10 @@ Status cpu_backend_open(const CpuOptions *options, Backend **backend) {
     // OpenBLAS reads this when it is loaded. There are no other threads yet.
     setenv("OPENBLAS_NUM_THREADS", "1", 1); // NOLINT(concurrency-mt-unsafe)
     // malloc is this back end's pool: it keeps freed blocks until trim().
+    // NOLINTBEGIN(concurrency-mt-unsafe): no request is served yet
     mallopt(M_MMAP_THRESHOLD, MALLOC_POOL_LIMIT);
     mallopt(M_TRIM_THRESHOLD, 4 * MALLOC_POOL_LIMIT);
+    // NOLINTEND(concurrency-mt-unsafe)
 
     TRY(workers_start(threads, &opened.workers));
     CpuBackend *cpu = malloc(sizeof *cpu);

@@ -53,6 +53,7 @@ static BinSearch plan_search(const Digitize *digitize, uint32_t *starts) {
     for (uint32_t i = 0; i <= count; i++) fill_starts(&table, i);
     size_t fullest = 0;
     for (size_t cell = 0; cell < cells; cell++)
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): all are filled above
         fullest = max_size(fullest, starts[cell + 1] - starts[cell]);
     return (BinSearch){digitize, table, first_step(fullest)};
 }

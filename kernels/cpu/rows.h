@@ -11,7 +11,7 @@ void cpu_quantiles(Lane *lane, const Quantiles *quantiles);
 
 // Where element 0 of a row lies.
 static inline size_t row_start(Axis axis, size_t row) {
-    if (axis.inner == 1) return row * axis.length;
+    if (axis.inner <= 1) return row * axis.length;
     return row / axis.inner * axis.length * axis.inner + row % axis.inner;
 }
 

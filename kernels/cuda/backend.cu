@@ -115,6 +115,7 @@ static Status describe(CudaBackend *cuda) {
 
 Status cuda_backend_open(int device, Backend **backend) {
     // With the default of 8 hardware queues, a lane would wait behind another's long work.
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): no request is served yet
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     TRY(check_present(device));
     auto *cuda = static_cast<CudaBackend *>(calloc(1, sizeof(CudaBackend)));

@@ -144,7 +144,10 @@ void cuda_class_loss(Lane *lane, const ClassLoss *loss) {
     const RowJob job = {loss->scores.data,   targets.indices ? nullptr : loss->targets.data,
                         loss->gradient.data, loss->scores.datatype,
                         loss->axis,          targets};
-    if (!loss->from_logits) return launch_picking(lane, loss, job, rows);
+    if (!loss->from_logits) {
+        launch_picking(lane, loss, job, rows);
+        return;
+    }
     const bool one_class = targets.indices && loss->smoothing == 0;
     cuda_launch_rows(lane, one_class ? RowMode::ONE_CLASS : RowMode::SPREAD_CLASSES, job);
     if (!loss->reduced) return;

@@ -88,11 +88,6 @@ void cuda_note(Lane *lane, cudaError_t error);
 // `action` completes "cannot ...". Notices when the error has cost us the device.
 Status cuda_status(Backend *backend, cudaError_t error, const char *action);
 
-#include <cstdlib>
-static inline size_t knob(const char *name, size_t fallback) {
-    const char *v = getenv(name);
-    return v ? strtoul(v, nullptr, 10) : fallback;
-} // KNOB
 struct Grid {
     size_t blocks;
     unsigned threads = BLOCK;

@@ -19,7 +19,10 @@ void cuda_note(Lane *lane, cudaError_t error) {
 void cuda_launch_untyped(Lane *lane, const void *kernel, Grid grid, const void *arguments) {
     // What follows a failed launch would read memory that nothing wrote.
     if (grid.blocks == 0 || cuda_lane(lane)->error != cudaSuccess) return;
-    if (grid.blocks > MAX_GRID) return cuda_note(lane, cudaErrorInvalidConfiguration);
+    if (grid.blocks > MAX_GRID) {
+        cuda_note(lane, cudaErrorInvalidConfiguration);
+        return;
+    }
     if (grid.shared_bytes > DEFAULT_SHARED_BYTES - MAX_STATIC_SHARED_BYTES)
         cuda_note(lane,
                   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

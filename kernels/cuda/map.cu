@@ -69,7 +69,10 @@ static void launch_strided(Lane *lane, const Map *map, const PackedMap *common) 
 
 static void launch_elementwise(Lane *lane, const Map *map) {
     PackedMap packed = without_operands(lane, map);
-    if (!pack_operands(map, &packed)) return launch_strided(lane, map, &packed);
+    if (!pack_operands(map, &packed)) {
+        launch_strided(lane, map, &packed);
+        return;
+    }
     const int packs = packs_per_thread(datatype_size(map->datatype), map->formula->input_count,
                                        map->formula->loop == LOOP_SUM);
     const size_t tiles =
@@ -88,7 +91,8 @@ static size_t channel_period(size_t repeat, size_t count, size_t pack) {
     return period;
 }
 
-// A band is taller for a sum, where each leaves a row of partial sums.
+// A band is taller for a sum, where each leaves a row of partial sums, and for half types, where a
+// thread's work on its channel's parameter is spread over fewer bytes.
 static ChannelLayout channel_layout(Axis axis, Datatype datatype, bool sums) {
     constexpr size_t ENOUGH_BLOCKS = 2048;
     const size_t pack = pack_size(datatype);
@@ -97,7 +101,7 @@ static ChannelLayout channel_layout(Axis axis, Datatype datatype, bool sums) {
     layout.period = channel_period(layout.channels * layout.inner, count, pack);
     layout.blocks_across = divide_up(layout.period, BLOCK * pack);
     const size_t rows = divide_up(count, layout.period);
-    const size_t tallest = sums ? knob("CH_S", 32) : knob("CH_F", 8);
+    const size_t tallest = (sums ? 4 : 1) * (datatype_is_half(datatype) ? 16UL : 6UL);
     const size_t wanted = min_size(divide_up(rows * layout.blocks_across, ENOUGH_BLOCKS), tallest);
     layout.band_rows = round_up(divide_up(rows, max_size(rows / wanted, 1)), 2);
     layout.bands = divide_up(rows, layout.band_rows);

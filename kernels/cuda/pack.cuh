@@ -105,8 +105,8 @@ struct alignas(PACK_BYTES) Pack {
 
     DEVICE_MEMBER Real operator[](int i) const {
         if constexpr (TYPE == DATATYPE_FP64) {
-            return __hiloint2double(static_cast<int>(words[2 * i + 1]),
-                                    static_cast<int>(words[2 * i]));
+            return __hiloint2double(static_cast<int>(words[2L * i + 1]),
+                                    static_cast<int>(words[2L * i]));
         } else if constexpr (TYPE == DATATYPE_FP32) {
             return __uint_as_float(words[i]);
         } else if constexpr (TYPE == DATATYPE_BF16) {

@@ -14,8 +14,9 @@
     X(Create)                                                                                      \
     X(Matmul)                                                                                      \
     X(MatmulAlgoGetHeuristic)                                                                      \
-    X(MatmulDescInit_internal) X(MatmulDescSetAttribute) X(MatmulPreferenceInit_internal)          \
-        X(MatmulPreferenceSetAttribute) X(MatrixLayoutInit_internal)
+    X(MatmulDescInit_internal)                                                                     \
+    X(MatmulDescSetAttribute)                                                                      \
+    X(MatmulPreferenceInit_internal) X(MatmulPreferenceSetAttribute) X(MatrixLayoutInit_internal)
 
 namespace {
 
@@ -38,6 +39,8 @@ Blas load_blas() {
     return blas;
 }
 
+// The analyzer cannot see that nothing is multiplied unless cuda_plan_product() found the library.
+// NOLINTBEGIN(clang-analyzer-core.CallAndMessage)
 const Blas &blas() {
     static const Blas loaded = load_blas();
     return loaded;
@@ -141,6 +144,15 @@ bool multiply(Lane *lane, const Product &product, bool adds_to_result) {
                          product.scratch, workspace_bytes(product),
                          stream) == CUBLAS_STATUS_SUCCESS;
 }
+// NOLINTEND(clang-analyzer-core.CallAndMessage)
+
+// The kernels for odd sizes round a half type's product before they add the bias.
+bool can_fuse_bias(const Product &product) {
+    if (product.datatype == DATATYPE_FP64 || alignment_of(product.bias) != USUAL_ALIGNMENT)
+        return false;
+    return product.datatype == DATATYPE_FP32 ||
+           (product.rows | product.columns | product.depth) % 8 == 0;
+}
 
 } // namespace
 
@@ -159,9 +171,8 @@ void cuda_product(Lane *lane, const Product *product) {
     const Tensor result = {product->result, product->datatype,
                            shape_vector(product->rows * product->columns)};
     if (tensor_count(&result) == 0 || cuda_lane(lane)->error != cudaSuccess) return;
-    const bool can_fuse_bias =
-        product->datatype != DATATYPE_FP64 && alignment_of(product->bias) == USUAL_ALIGNMENT;
-    if (product->depth > 0 && (!product->bias || can_fuse_bias) && multiply(lane, *product, false))
+    if (product->depth > 0 && (!product->bias || can_fuse_bias(*product)) &&
+        multiply(lane, *product, false))
         return;
 
     const uint64_t zero = 0;

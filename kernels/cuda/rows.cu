@@ -32,8 +32,7 @@ static Grid lanes_per_row(RowJob *job, size_t rows, size_t lanes) {
 static size_t wanted_threads(const RowJob &job, size_t rows, size_t batches) {
     constexpr size_t ENOUGH_THREADS = 1 << 19;
     const size_t least = job.targets.terms ? 2 * WARP : BLOCK;
-    const size_t each =
-        job.result ? 4 : std::clamp<size_t>(rows * batches / ENOUGH_THREADS, 4, knob("ROW_E", 16));
+    const size_t each = job.result ? 4 : std::clamp<size_t>(rows * batches / ENOUGH_THREADS, 4, 16);
     return min_size(batches, max_size(least, divide_up(batches, each)));
 }
 
@@ -74,10 +73,8 @@ void cuda_launch_rows(Lane *lane, RowMode mode, RowJob job) {
     const auto units = static_cast<size_t>(batch_units(mode));
     const size_t batches = divide_up(units_per_row(job), units);
     const size_t threads = min_size(batches, most_threads_per_row(job, rows));
-    Grid grid = threads <= WARP
-                    ? lanes_per_row(&job, rows,
-                                    divide_up(threads, job.targets.terms ? knob("ROW_L", 2) : 1))
-                    : blocks_per_row(&job, rows, threads, cuda->has_clusters);
+    Grid grid = threads <= WARP ? lanes_per_row(&job, rows, threads)
+                                : blocks_per_row(&job, rows, threads, cuda->has_clusters);
     job.batches = divide_up(batches, job.team);
     hold_batches(&job, &grid, units, cuda->shared_bytes);
     const auto find = job.datatype == DATATYPE_FP64 ? row_kernel_cuda_64 : row_kernel_cuda_32;

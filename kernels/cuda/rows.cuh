@@ -8,7 +8,7 @@
 
 #include "kernels/cuda/class_targets.cuh"
 
-enum class RowMode {
+enum class RowMode : uint8_t {
     SOFTMAX,
     LOG_SOFTMAX,
     SOFTMAX_GRADIENT,

@@ -72,7 +72,10 @@ void cuda_sum_axis(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, 
     const size_t parts =
         min_size(min_size(ENOUGH_BLOCKS / block_count(job), MAX_PARTIAL_SUMS / sums),
                  axis.length / (2 * LOADS_PER_THREAD * job.along));
-    if (parts < 2) return launch(lane, job, from->datatype);
+    if (parts < 2) {
+        launch(lane, job, from->datatype);
+        return;
+    }
 
     const Tensor partial_sums = {cuda_lane(lane)->memory->partial_sums, DATATYPE_FP64};
     job = lay_out(from, axis, &partial_sums, 1);

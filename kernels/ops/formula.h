@@ -6,7 +6,7 @@
 // loop, a set of CUDA kernels or, where OP_ROW is defined, the Formula `name_formula`.
 #pragma once
 
-#if defined(__CUDACC__)
+#ifdef __CUDACC__
 #include "kernels/cuda/map_kernels.cuh"
 #define KERNEL CUDA_KERNEL
 #elif defined(PASS_TARGET)

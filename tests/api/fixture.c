@@ -53,8 +53,8 @@ const char *shell(const char *pattern, ...) {
     va_start(arguments, pattern);
     vsnprintf(command + start, sizeof command - (size_t)start, pattern, arguments);
     va_end(arguments);
-    FILE *pipe = popen(
-        command, "r"); // NOLINT(cert-env33-c, bugprone-command-processor): the test's own text
+    // NOLINTNEXTLINE(cert-env33-c, bugprone-command-processor): the test's own text
+    FILE *pipe = popen(command, "r");
     assert_non_null(pipe);
     output[fread(output, 1, sizeof output - 1, pipe)] = '\0';
     if (pclose(pipe) != 0) fail_test("this failed: %s", command);

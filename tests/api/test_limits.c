@@ -78,7 +78,8 @@ TEST(counts_are_limited) {
 TEST(logs_can_be_json) {
     api_start(format("--log-format json --state-dir %s/a\"b", scratch_folder));
     char *lines = strdup(daemon_output(&tensord));
-    for (char *rest = lines, *line = NULL; (line = strsep(&rest, "\n")) && *line;) {
+    for (char *rest = lines; rest && *rest;) {
+        const char *line = strsep(&rest, "\n");
         json_t *parsed = json_loads(line, 0, NULL);
         assert_true(json_is_string(json_object_get(parsed, "message")));
         json_decref(parsed);

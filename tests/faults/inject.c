@@ -10,8 +10,8 @@
 static Faults *faults;
 
 static bool strikes(InjectedFault kind) {
-    if (!faults || faults->kind != kind || faults->countdown <= 0 || faults->countdown-- != 1)
-        return false;
+    if (!faults || faults->kind != kind || faults->countdown <= 0) return false;
+    if (faults->countdown-- != 1) return false;
     errno = kind == FAULT_DISK ? EIO : ENOMEM;
     return true;
 }

@@ -11,6 +11,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+from hashlib import sha256
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -18,6 +19,7 @@ PROGRAM = os.environ.get("TENSORD_TEST_DAEMON", ROOT / "build/bin/tensord")
 DEVICE = os.environ.get("TENSORD_TEST_DEVICE", "cpu")
 START_SECONDS = 60
 PYTHON_CLIENT = ROOT / "clients/python"
+BUILD = Path(PROGRAM).parents[1]
 EXAMPLES = ROOT / "clients/examples"
 
 
@@ -25,6 +27,19 @@ def find_program(name):
     """Looks beside this interpreter, on the PATH and among the system's programs."""
     folders = f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin"
     return shutil.which(name, path=folders)
+
+
+def can_unshare():
+    """Whether bubblewrap is here, and may make namespaces."""
+    command = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
+    return bool(find_program("bwrap")) and subprocess.run(command, check=False).returncode == 0
+
+
+def write_tenants(path, *names):
+    """Each tenant's token is its name."""
+    entries = [{"name": name, "token_sha256": sha256(name.encode()).hexdigest()} for name in names]
+    path.write_text(json.dumps({"tenants": entries}))
+    return path
 
 
 def free_port():

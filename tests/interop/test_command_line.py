@@ -86,7 +86,7 @@ def test_a_token_opens_a_tenant_over_tls_and_the_socket(ctl, tmp_path, certifica
     options = f"--tenants tenants.json --tls-cert {cert} --tls-key {key} --state-dir state"
     with Daemon(*options.split(), "--listen", f"unix:{tmp_path}/socket") as guarded:
         tls = f"--url https://{guarded.address} --ca-file {cert}"
-        assert "token" in ctl(f"ls {tls}", status=1)
+        assert "unauthorized" in ctl(f"ls {tls}", status=1)
         monkeypatch.setenv("TENSORD_TOKEN", made["token"])
         ctl(f"put secret data.npy {tls}")
         ctl(f"checkpoint {tls}")

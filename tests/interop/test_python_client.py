@@ -1,6 +1,7 @@
 import os
 import pickle
 import shutil
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -103,6 +104,13 @@ def test_errors_carry_the_daemons_sentence_and_code(td):
         td.rellu(X)
     with pytest.raises(tensord.NoReplyError):
         tensord.connect(f"http://127.0.0.1:{free_port()}", attempts=1).info()
+
+
+def test_silence_ends_in_a_timeout():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        td = tensord.connect(f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=0.05)
+        with pytest.raises(tensord.NoReplyError, match="silent"):
+            td.info()
 
 
 def test_threads_and_forked_children_share_a_client(td):

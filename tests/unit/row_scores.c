@@ -50,7 +50,8 @@ static void check_types(LayoutCheck *check, Axis axis) {
 void check_each_length(LayoutCheck *check) {
     for (size_t power = 0; power <= LONGEST_POWER; power += small_run() ? 2 : 1) {
         const size_t length = (size_t)1 << power;
-        const size_t rows = length <= 256 ? 19 : (length <= 32768 ? 3 : 1);
+        const size_t long_rows = length <= 32768 ? 3 : 1;
+        const size_t rows = length <= 256 ? 19 : long_rows;
         check_types(check, (Axis){rows, length, 1});
         check_types(check, (Axis){rows, length + 1, 1});
         if (small_run() || length < 4) continue;

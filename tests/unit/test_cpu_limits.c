@@ -10,8 +10,8 @@ static void lay_out(const char *commands) {
     snprintf(line, sizeof line,
              "cd %s && rm -rf ./* && mkdir -p proc/self sys/fs/cgroup && cd sys/fs/cgroup && %s",
              root, commands);
-    assert_int_equal(system(line),
-                     0); // NOLINT(cert-env33-c, bugprone-command-processor): the test's own text
+    // NOLINTNEXTLINE(cert-env33-c, bugprone-command-processor): the test's own text
+    assert_int_equal(system(line), 0);
 }
 
 TEST(the_lowest_limit_on_the_way_to_the_root_counts) {

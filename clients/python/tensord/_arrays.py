@@ -75,6 +75,8 @@ def _on_host(array: Any) -> Array:
 
 
 def to_raw(array: Any) -> Raw:
+    if type(array) is np.ndarray and array.size and (datatype := _NAMES.get(array.dtype)):
+        return Raw(datatype, array.shape, array.ravel().data.cast("B"))
     if isinstance(array, Raw):
         return array
     torch = sys.modules.get("torch")

@@ -2,8 +2,11 @@
 
 import socket
 import ssl
-from collections.abc import Sequence
+import struct
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -50,8 +53,18 @@ class Address:
 @dataclass(slots=True)
 class Response:
     status: int
-    headers: dict[str, str]  # by lower-case name
+    headers: Mapping[str, str]  # by lower-case name
     body: memoryview
+
+
+@lru_cache(maxsize=64)
+def _parse_head(head: bytes) -> tuple[int, Mapping[str, str]]:
+    first, *lines = head.decode("latin-1").split("\r\n")
+    headers = {}
+    for line in lines:
+        name, _, value = line.partition(":")
+        headers[name.lower()] = value.strip()
+    return int(first[9:12]), headers
 
 
 class Connection:
@@ -59,6 +72,22 @@ class Connection:
         self.socket = connected
         self.is_reusable = True
         self._unread = b""
+        self._timeout: float | None = -1
+
+    def set_timeout(self, seconds: float | None) -> None:
+        """When it passes, exchange() raises TimeoutError or BlockingIOError."""
+        if seconds == self._timeout:
+            return
+        self._timeout = seconds
+        if isinstance(self.socket, ssl.SSLSocket) or sys.platform != "linux":
+            self.socket.settimeout(seconds)
+            return
+        # Python's own timeout costs a poll() before each send and receive.
+        microseconds = 0 if seconds is None else max(1, int(seconds * 1e6))
+        limit = struct.pack("ll", *divmod(microseconds, 1_000_000))
+        self.socket.setblocking(True)
+        for option in socket.SO_RCVTIMEO, socket.SO_SNDTIMEO:
+            self.socket.setsockopt(socket.SOL_SOCKET, option, limit)
 
     def exchange(
         self, pieces: Sequence[Bytes], has_body: bool, into: memoryview | None
@@ -68,7 +97,7 @@ class Connection:
             self._send(pieces)
         except (BrokenPipeError, ConnectionResetError):
             self.is_reusable = False  # a refusal may have come before the end
-        status, headers = self._read_head()
+        status, headers = _parse_head(self._read_until(b"\r\n\r\n"))
         if headers.get("connection", "").lower() == "close":
             self.is_reusable = False
         if not has_body or status == 304:
@@ -102,14 +131,6 @@ class Connection:
             self._unread += more
         found, self._unread = self._unread[:position], self._unread[position + len(end) :]
         return found
-
-    def _read_head(self) -> tuple[int, dict[str, str]]:
-        first, *lines = self._read_until(b"\r\n\r\n").decode("latin-1").split("\r\n")
-        headers = {}
-        for line in lines:
-            name, _, value = line.partition(":")
-            headers[name.lower()] = value.strip()
-        return int(first[9:12]), headers
 
     def _read(self, size: int, into: memoryview | None = None) -> memoryview:
         taken, self._unread = self._unread[:size], self._unread[size:]

@@ -1,17 +1,36 @@
-"""The inference request and its reply, with tensors as binary data or in shared memory."""
+"""The inference request and its reply, with tensors as binary data or in shared memory.
 
+Calls in a loop repeat their names and shapes, so the JSON for those is cached.
+"""
+
+import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from ._arrays import Raw, to_raw
 from ._shared_memory import SharedMemory
-from ._transport import Transport, decode_json, encode_json
+from ._transport import Transport, encode_json
 from .tensor import Tensor
 
 ALIGNMENT = 256
 JSON_LENGTH = "Inference-Header-Content-Length"
+LONGEST_CACHED_REPLY = 4096
 
-Reply = tuple[dict[str, Raw], dict[str, Any]]  # the outputs, and the parameters
+Reply = tuple[dict[str, Raw], Mapping[str, Any]]  # the outputs, and the parameters
+
+
+def _member(name: str, value: object) -> bytes:
+    return encode_json({name: value})[1:-1]
+
+
+_resident = lru_cache(maxsize=4096)(_member)
+
+
+@lru_cache(maxsize=4096)
+def _binary(name: str, datatype: str, shape: tuple[int, ...], size: int) -> bytes:
+    where = {"binary_data_size": size}
+    return _member(name, {"datatype": datatype, "shape": shape, "parameters": where})
 
 
 def in_region(region: str, offset: int, size: int) -> dict[str, object]:
@@ -22,13 +41,19 @@ def in_region(region: str, offset: int, size: int) -> dict[str, object]:
     }
 
 
-def send(
-    transport: Transport, path: str, request: Mapping[str, object], data: list[memoryview]
-) -> Reply:
-    text = encode_json(request)
+def _shared(name: str, raw: Raw, region: str, offset: int) -> bytes:
+    where = in_region(region, offset, len(raw.data))
+    return _member(name, {"datatype": raw.datatype, "shape": raw.shape, "parameters": where})
+
+
+_decode_short = lru_cache(maxsize=64)(json.loads)
+
+
+def send(transport: Transport, path: str, text: bytes, data: list[memoryview]) -> Reply:
     response = transport.request("POST", path, [text, *data], {JSON_LENGTH: str(len(text))})
     end = int(response.headers.get("inference-header-content-length", len(response.body)))
-    reply = decode_json(response.body[:end])
+    decode = _decode_short if end <= LONGEST_CACHED_REPLY else json.loads
+    reply = decode(bytes(response.body[:end]))
     outputs = {}
     for output in reply["outputs"]:
         start = end
@@ -48,38 +73,34 @@ def infer(
     **rest: object,
 ) -> Reply:
     """An input is a resident tensor or its name, an array, or numbers whose type the op settles."""
-    described: dict[str, Any] = {}
-    arrays: list[tuple[dict[str, object], memoryview]] = []
+    members: list[bytes] = []
+    arrays: list[tuple[int, str, Raw]] = []
     size = 0
     for name, value in inputs.items():
         if isinstance(value, Tensor):
-            described[name] = value.name
-        elif type(value) in (str, int, float, bool, list, tuple):
-            described[name] = value
+            members.append(_resident(name, value.name))
+        elif type(value) is str:
+            members.append(_resident(name, value))
+        elif type(value) in (int, float, bool, list, tuple):
+            members.append(_member(name, value))
         else:
             raw = to_raw(value)
-            where = {"binary_data_size": len(raw.data)}
-            described[name] = {"datatype": raw.datatype, "shape": raw.shape, "parameters": where}
-            arrays.append((described[name], raw.data))
+            arrays.append((len(members), name, raw))
+            members.append(_binary(name, raw.datatype, raw.shape, len(raw.data)))
             size += len(raw.data) + ALIGNMENT
-    request = {
-        "inputs": described,
-        "parameters": {"binary_data_output": True, **parameters},
-        **rest,
-    }
+    ending = b'"parameters":{"binary_data_output":true}}'
+    if parameters or rest:
+        ending = encode_json({"parameters": {"binary_data_output": True, **parameters}, **rest})[1:]
+
+    def send_with(described: list[bytes], data: list[memoryview]) -> Reply:
+        return send(transport, path, b'{"inputs":{%b},%b' % (b",".join(described), ending), data)
 
     def send_shared(region: str, memory: memoryview) -> Reply:
-        offset = 0
-        for description, data in arrays:
-            memory[offset : offset + len(data)] = data
-            description["parameters"] = in_region(region, offset, len(data))
-            offset += -(-len(data) // ALIGNMENT) * ALIGNMENT
-        try:
-            return send(transport, path, request, [])
-        finally:
-            for description, data in arrays:
-                description["parameters"] = {"binary_data_size": len(data)}
+        described, offset = members.copy(), 0
+        for position, name, raw in arrays:
+            memory[offset : offset + len(raw.data)] = raw.data
+            described[position] = _shared(name, raw, region, offset)
+            offset += -(-len(raw.data) // ALIGNMENT) * ALIGNMENT
+        return send_with(described, [])
 
-    return shared.use(size, send_shared) or send(
-        transport, path, request, [data for _, data in arrays]
-    )
+    return shared.use(size, send_shared) or send_with(members, [raw.data for _, _, raw in arrays])

@@ -11,7 +11,7 @@ from . import _inference
 from ._arrays import DTYPES, Raw
 from ._http import Response
 from ._shared_memory import SharedMemory
-from ._transport import Transport, path_of, with_query
+from ._transport import Transport, encode_json, path_of, with_query
 from .errors import TensordError
 
 STRIPE = 16 << 20
@@ -71,7 +71,7 @@ class Transfers:
             x = {"datatype": raw.datatype, "shape": raw.shape, "parameters": where}
             with self._staged(name, "UINT8", (0,)) as staging:
                 request = {"inputs": {"x": x}, "parameters": {"store.y": staging}}
-                return _inference.send(self.transport, COPY, request, [])
+                return _inference.send(self.transport, COPY, encode_json(request), [])
 
         return self.shared.use(len(raw.data), copy_in)
 
@@ -129,9 +129,8 @@ class Transfers:
     def _get_shared(self, name: str, size: int) -> Raw | None:
         def copy_out(region: str, memory: memoryview) -> Raw:
             output = {"name": "y", "parameters": _inference.in_region(region, 0, size)}
-            raw = _inference.send(
-                self.transport, COPY, {"inputs": {"x": name}, "outputs": [output]}, []
-            )[0]["y"]
+            request = encode_json({"inputs": {"x": name}, "outputs": [output]})
+            raw = _inference.send(self.transport, COPY, request, [])[0]["y"]
             count = int(np.prod(raw.shape)) * DTYPES[raw.datatype].itemsize
             return Raw(raw.datatype, raw.shape, np.frombuffer(memory, np.uint8, count).copy().data)
 

@@ -136,12 +136,12 @@ class Transport:
     ) -> Response:
         try:
             # A kept connection may have been closed meanwhile, which is no failure.
-            with contextlib.suppress(IndexError, ConnectionError, ssl.SSLEOFError):
+            try:
                 return self._exchange(self._idle.pop(), pieces, has_body, into, timeout)
-            return self._exchange(
-                Connection(self.address.connect(self._tls)), pieces, has_body, into, timeout
-            )
-        except TimeoutError as error:
+            except (IndexError, ConnectionError, ssl.SSLEOFError):
+                fresh = Connection(self.address.connect(self._tls))
+            return self._exchange(fresh, pieces, has_body, into, timeout)
+        except (TimeoutError, BlockingIOError) as error:
             raise NoReplyError(f"{self.url} was silent for too long", "timeout") from error
         except ssl.SSLCertVerificationError as error:
             raise NoReplyError(f"{self.url} is not trusted: {error}", "untrusted") from error
@@ -159,8 +159,7 @@ class Transport:
         timeout: float | None,
     ) -> Response:
         try:
-            if connection.socket.gettimeout() != timeout:
-                connection.socket.settimeout(timeout)
+            connection.set_timeout(timeout)
             response = connection.exchange(pieces, has_body, into)
         except BaseException:
             connection.socket.close()

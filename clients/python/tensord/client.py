@@ -231,8 +231,10 @@ class Client:
             if len(signature.outputs) != 1:
                 raise TypeError(f"store must map some of {', '.join(signature.outputs)} to names")
             store = {signature.outputs[0]: store}
-        stored = {port: self.tensor(name_of(name)) for port, name in store.items()} if store else {}
-        parameters.update({f"store.{port}": tensor.name for port, tensor in stored.items()})
+        stored = {}
+        for port, name in store.items() if store else ():
+            stored[port] = self.tensor(name_of(name))
+            parameters[f"store.{port}"] = stored[port].name
         path = path_of("models", signature.name, "/infer")
         listed = {"outputs": list(outputs)} if outputs else {}
         results: dict[str, Any] = self._infer(path, inputs, parameters, **listed)[0]
@@ -247,13 +249,11 @@ class Client:
         inputs: Mapping[str, object],
         parameters: Mapping[str, object],
         **rest: object,
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+    ) -> tuple[dict[str, Any], Mapping[str, Any]]:
         outputs, outcome = _inference.infer(
             self._transport, self._shared, path, inputs, parameters, **rest
         )
-        return {
-            name: raw.numpy() if raw.shape else raw.numpy()[()] for name, raw in outputs.items()
-        }, outcome
+        return {name: raw.numpy()[()] for name, raw in outputs.items()}, outcome
 
     def _ops(self) -> dict[str, Signature]:
         if not self._signatures:

@@ -112,6 +112,7 @@ static void write_gradient_chunk(Rows *rows, const Factors *factors, size_t firs
     const bool spreads = rows->spreads;
     const real *spread = spreads ? spread_of(rows, first) : exponentials;
     FOR_CHUNK(start, lane, count) {
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a bundle has a row
         const real pushed = exponentials[start + lane] * factors->exponential[lane];
         const real pulled = spread[start + lane] * factors->spread[lane];
         gradient[start + lane] = factors->ignored[lane] != 0 ? 0 : pushed - (spreads ? pulled : 0);

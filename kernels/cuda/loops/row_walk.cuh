@@ -62,7 +62,7 @@ struct StridedWalk {
     struct Unit {
         real value;
 
-        DEVICE_MEMBER real operator[](int) const {
+        DEVICE_MEMBER real operator[](int /*position*/) const {
             return value;
         }
 

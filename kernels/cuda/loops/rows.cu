@@ -187,7 +187,8 @@ struct RowShare {
         if (!job.result) return;
         write();
         // Rewriting one element is cheaper than testing them all. Its own thread does, in order.
-        if (picks && walk.unit_of(target) % static_cast<Position>(team.size) == team.member)
+        if (picks && walk.unit_of(target) % static_cast<Position>(team.size) ==
+                         static_cast<Position>(team.member))
             store_real(job.result, job.datatype, walk.index(target),
                        real_decay(picked - reference) * by_exponential - offset);
     }

@@ -1,6 +1,7 @@
 """A whole training step as a program, beside the same step in PyTorch."""
 
 import itertools
+from contextlib import nullcontext
 
 import torch
 from clock import seconds_each
@@ -43,7 +44,9 @@ class Network:
         p.minimize(loss, self.td.adam("adam", handles.values(), lr=1e-4))
         self.train = p.save("train")
 
-        self.params = {name: value.to(device).requires_grad_() for name, value in start.items()}
+        self.params = {
+            name: value.to(device).float().requires_grad_() for name, value in start.items()
+        }
         self.batch = x.to(device), y.to(device)
         self.optimizer = torch.optim.Adam(
             self.params.values(), lr=1e-4, fused=True, capturable=device != "cpu"
@@ -61,7 +64,10 @@ class Network:
 
     def pytorch_step(self):
         self.optimizer.zero_grad()
-        loss = self.loss(functional, self.params, *self.batch)
+        # As in the daemon, half types have FP32 master weights and moments.
+        x = self.batch[0]
+        with torch.autocast(x.device.type, x.dtype) if x.element_size() == 2 else nullcontext():
+            loss = self.loss(functional, self.params, *self.batch)
         loss.backward()
         self.optimizer.step()
         return loss

@@ -1,0 +1,25 @@
+#include "tests/fuzz/fuzz.h"
+
+#include <stdint.h>
+#include <string.h>
+
+static Status count_bytes(void *context, const void *bytes, size_t count) {
+    for (size_t i = 0; i < count; i++) (void)((const volatile char *)bytes)[i];
+    *(size_t *)context += count;
+    return STATUS_OK;
+}
+
+Sink counting_sink(size_t *count) {
+    *count = 0;
+    return (Sink){count_bytes, count};
+}
+
+// NOLINTNEXTLINE(misc-use-internal-linkage): libFuzzer calls it
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    char *text = calloc(size + 1, 1);
+    require(text != NULL);
+    memcpy(text, data, size);
+    fuzz(text, size);
+    free(text);
+    return 0;
+}

@@ -1,0 +1,17 @@
+// Each fuzz_*.c is a libFuzzer program that defines fuzz(). Its seeds are the lines of its .txt.
+#pragma once
+
+#include "protocol/shape.h"
+#include "protocol/sink.h"
+
+#include <stdlib.h>
+
+// A NUL follows the text, as the parsers expect, and nothing follows that.
+void fuzz(char *text, size_t size);
+
+// Reads every byte, and adds their number to `*count`.
+Sink counting_sink(size_t *count);
+
+static inline void require(bool holds) {
+    if (!holds) abort();
+}

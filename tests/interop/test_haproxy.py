@@ -1,0 +1,74 @@
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+
+import pytest
+from harness import (
+    ROOT,
+    Daemon,
+    RefusedError,
+    Server,
+    find_program,
+    free_port,
+    wait_until,
+    write_tenants,
+)
+
+pytestmark = pytest.mark.skipif(not find_program("haproxy"), reason="there is no HAProxy")
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The proxy's port and its two daemons. The tenants a and b are pinned, and c is not."""
+    options = "--tenants", write_tenants(tmp_path / "tenants.json", *"abc")
+    pins = tmp_path / "pins.map"
+    pins.write_text(f"{sha256(b'a').hexdigest()} daemon_0\n{sha256(b'b').hexdigest()} daemon_1\n")
+    proxy = Server(free_port())
+    with Daemon(*options) as first, Daemon(*options) as second:
+        settings = {"DAEMON_0": first.address, "DAEMON_1": second.address, "PINS": str(pins)}
+        with subprocess.Popen(
+            [find_program("haproxy"), "-f", ROOT / "deploy/haproxy/haproxy.cfg"],
+            env={**os.environ, **settings, "LISTEN": proxy.address},
+        ) as haproxy:
+            try:
+                wait_until(proxy.is_ready, 10)
+                yield proxy.port, first, second
+            finally:
+                haproxy.kill()
+
+
+def relu(server):
+    return server.call("POST", "/v2/models/relu/infer", {"inputs": {"x": [-1, 2]}})["outputs"][0][
+        "data"
+    ]
+
+
+def calls_seen_by(daemon):
+    statistics = Server(daemon.port, "c").call("GET", "/v2/models/relu/stats")
+    return statistics["model_stats"][0]["inference_count"]
+
+
+def test_stateless_calls_are_spread_and_outlive_a_daemon(cluster):
+    port, first, second = cluster
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(relu, [Server(port, "c")] * 1500)
+        wait_until(lambda: min(calls_seen_by(first), calls_seen_by(second)) > 20)
+        first.kill()
+        assert list(results) == [[0, 2]] * 1500
+    with pytest.raises(RefusedError, match=r"403.*pinned"):
+        Server(port, "c").call("PUT", "/v2/tensors/w", [1])
+
+
+def test_a_pinned_tenant_never_fails_over(cluster):
+    port, first, second = cluster
+    a, b = Server(port, "a"), Server(port, "b")
+    for tenant in a, b:
+        tenant.call("PUT", "/v2/tensors/w", [1])
+        assert all(tenant.call("GET", "/v2/tensors/w")["data"] == [1] for _ in range(4))
+    first.kill()
+    for _ in range(2):
+        with pytest.raises(RefusedError, match=r"503.*down"):
+            a.call("PUT", "/v2/tensors/w", [2])
+    assert b.call("GET", "/v2/tensors/w")["data"] == [1]
+    assert Server(second.port, "a").call("GET", "/v2/tensors")["tensors"] == []
