@@ -1,11 +1,15 @@
 // A lane is a stream, with its staging, its scratch and its fault word.
 #include "kernels/cuda/cuda.cuh"
 
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 
-// Waking from a blocking wait takes longer than most requests do.
+// Waking from a blocking wait takes longer than most requests do, and a third as long as a large
+// optimizer step. So every thread spins briefly, and one at a time spins on.
 constexpr std::chrono::microseconds SPIN_TIME{300};
+constexpr std::chrono::microseconds LONG_SPIN_TIME{3000};
+static std::atomic<bool> has_long_spinner;
 
 cudaStream_t cuda_stream(Lane *lane) {
     cuda_enter(lane->backend);
@@ -54,18 +58,27 @@ static void pause_briefly() {
 #endif
 }
 
+static bool spin_until(const volatile uint32_t *word, uint32_t value,
+                       std::chrono::microseconds limit) {
+    const auto deadline = std::chrono::steady_clock::now() + limit;
+    for (unsigned spins = 1; __atomic_load_n(word, __ATOMIC_ACQUIRE) != value; spins++) {
+        if (spins % 64 == 0 && std::chrono::steady_clock::now() > deadline) return false;
+        pause_briefly();
+    }
+    return true;
+}
+
 // Watches a word that the stream writes. Polling the driver would take a lock that launches need.
 static bool finishes_soon(CudaLane *lane) {
     WriteValue *write_value = cuda_of(lane->base.backend)->write_value;
     const uint32_t ticket = ++lane->finishes;
     volatile uint32_t *finished = &lane->signals->finished;
     if (!write_value || write_value(lane->stream, finished, ticket, 0) != 0) return false;
-    const auto deadline = std::chrono::steady_clock::now() + SPIN_TIME;
-    for (unsigned spins = 1; __atomic_load_n(finished, __ATOMIC_ACQUIRE) != ticket; spins++) {
-        if (spins % 64 == 0 && std::chrono::steady_clock::now() > deadline) return false;
-        pause_briefly();
-    }
-    return true;
+    if (spin_until(finished, ticket, SPIN_TIME)) return true;
+    if (has_long_spinner.exchange(true)) return false;
+    const bool has_finished = spin_until(finished, ticket, LONG_SPIN_TIME);
+    has_long_spinner = false;
+    return has_finished;
 }
 
 static void wait_for(Lane *lane) {

@@ -20,8 +20,8 @@ def groups_of(model):
 def train(model, optimizer, steps=10):
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
     x = torch.linspace(-2, 3, 40, device=DEVICE).reshape(8, 5)
-    for _ in range(steps):
-        optimizer.zero_grad()
+    for step in range(steps):
+        optimizer.zero_grad(set_to_none=step % 3 == 0)
         (model(x) - 1).square().mean().backward()
         optimizer.step()
         scheduler.step()

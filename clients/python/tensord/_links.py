@@ -92,10 +92,14 @@ class DeviceLink:
         }
 
     def step(self, gradients: Mapping[str, Any], parameters: Mapping[str, object]) -> None:
-        if gradients:
+        apart = [name for name, grad in gradients.items() if grad is not self._gradients[name]]
+        if apart:
             torch._foreach_copy_(
-                [self._gradients[name] for name in gradients], list(gradients.values())
+                [self._gradients[name] for name in apart], [gradients[name] for name in apart]
             )
+        # Under zero_grad(set_to_none=False), later gradients then arrive in place.
+        for name in apart:
+            self._params[name].grad = self._gradients[name]
         # This is checked while the copies run.
         for name in gradients:
             if self._params[name].data_ptr() != self._shared[name].data_ptr():
@@ -103,12 +107,14 @@ class DeviceLink:
         torch.autograd.graph.increment_version([self._params[name] for name in gradients])
         inputs = {name: self._gradient_names[name] for name in gradients}
         torch.cuda.current_stream(self._device).synchronize()
-        self._remote.step(inputs, **parameters)  # type: ignore[arg-type]
+        self._remote._submit("/step", inputs, (), parameters)
 
     def close(self) -> None:
         for name, view in self._shared.items():
             if self._params[name].data_ptr() == view.data_ptr():
                 self._params[name].data = view.clone()
+            if self._params[name].grad is self._gradients[name]:
+                self._params[name].grad = self._gradients[name].clone()
         torch.cuda.synchronize(self._device)
         view = None
         self._shared, self._gradients = {}, {}

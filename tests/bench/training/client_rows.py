@@ -19,12 +19,22 @@ def torch_adam(daemon, options):
             param.grad = torch.randn_like(param)
         return params
 
-    optimizer = tensord.torch.Adam(parameters(), client=tensord.connect(daemon.url))
+    params = parameters()
+    fresh = [param.grad for param in params]
+    optimizer = tensord.torch.Adam(params, client=tensord.connect(daemon.url))
     fused = torch.optim.Adam(parameters(), fused=True)
-    ours, theirs = seconds_each(options.seconds, optimizer.step, fused.step)
+
+    def step_with_fresh_gradients():
+        for param, grad in zip(params, fresh, strict=True):
+            param.grad = grad
+        optimizer.step()
+
+    works = step_with_fresh_gradients, optimizer.step, fused.step
+    copied, in_place, theirs = seconds_each(options.seconds, *works)
     optimizer.close()
     work = f"`tensord.torch.Adam`, {PARAMETERS // options.shrink:,} parameters in {TENSORS} tensors"
-    yield compared(work, ours, "fused Adam", theirs, 0.67)
+    yield compared(work, copied, "fused Adam", theirs, 0.67)
+    yield compared("the same, with `set_to_none=False`", in_place, "fused Adam", theirs, 0.67)
 
 
 def small_call(daemon, options):

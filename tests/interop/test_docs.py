@@ -1,0 +1,53 @@
+import re
+import sys
+
+import pytest
+from harness import ROOT, Daemon
+
+PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.exists()]
+
+pytestmark = pytest.mark.skipif(not PAGES, reason="this is not a checkout")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page, "(?:console|python)")],
+    ids=lambda page: page.name,
+)
+def test_the_examples_print_what_the_page_shows(page, tmp_path):
+    with Daemon() as daemon:
+        for block in blocks(page, "console"):
+            for command, shown in re.findall(r"^\$ (.*\n(?: .*\n)*)((?:[^$].*\n)*)", block, re.M):
+                line = command.replace("127.0.0.1:8000", daemon.address)
+                line = line.replace("-o /dev/null", "--fail -o /dev/null")
+                assert daemon.run("bash", "-c", line, cwd=tmp_path).strip() == shown.strip()
+        for block in blocks(page, "python"):
+            daemon.run(sys.executable, "-c", block)
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if heading:
+                assert f"# {heading.replace('-', ' ')}\n" in target.read_text().lower(), heading
+
+
+def test_every_op_and_error_code_is_documented(daemon):
+    ops = {op["name"] for op in daemon.call("GET", "/v2/ops")["ops"]}
+    codes = set(
+        re.findall(r'X\(STATUS_\w+, "(\w+)", [45]', (ROOT / "protocol/status.h").read_text())
+    )
+    for names, page in (ops, "ops.md"), (codes, "api.md"):
+        assert names
+        assert names <= set(re.findall(r"`(\w+)`", (ROOT / "docs" / page).read_text()))
+
+
+def test_the_walk_through_quotes_the_real_file():
+    (quoted,) = blocks(ROOT / "docs/extending.md", "c")
+    assert quoted == (ROOT / "kernels/ops/activations/softshrink.c").read_text()
