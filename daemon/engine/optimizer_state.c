@@ -100,7 +100,7 @@ static Status find_trainee(const Job *job, const char *key, Trainee **trainee, c
                    ? &job->fresh.trainees[tensor->position]
                    : NULL;
     registry_unlock(&job->tenant->tensors);
-    if (!*trainee || !dot)
+    if (!*trainee || !(*trainee)->tensor || !dot)
         return fail(STATUS_BAD_DATA, "it is not PARAMETER.STATE for a parameter of this optimizer");
     *state = dot + 1;
     return STATUS_OK;
@@ -123,8 +123,8 @@ static Status read_entry(const Job *job, const char *key, const Contents *conten
     if (strcmp(state, STEP) == 0) return read_count(job, contents, &trainee->steps);
     const Contents *parameter = &trainee->tensor->contents;
     Settings settings = definition_settings(definition, trainee->group);
-    settings.values[SETTING_MOMENTUM] = settings.values[SETTING_AMSGRAD] =
-        1; // either may be turned on later
+    // Either may be turned on later.
+    settings.values[SETTING_MOMENTUM] = settings.values[SETTING_AMSGRAD] = 1;
     const UpdateSettings update = settings_for_update(&settings);
     NameList known = {STEP};
     for (StateKind kind = 0; kind < STATE_COUNT; kind++) {

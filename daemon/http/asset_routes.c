@@ -19,7 +19,9 @@ static Status send_asset(Exchange *exchange, const char *text, const char *type)
     return STATUS_OK;
 }
 
+// NOLINTBEGIN(portability-no-assembler): C11 has no other way to embed a file
 ASSET(page, "daemon/page/index.html", "text/html; charset=utf-8")
 ASSET(page_script, "daemon/page/page.js", "text/javascript; charset=utf-8")
 ASSET(page_style, "daemon/page/page.css", "text/css; charset=utf-8")
 ASSET(openapi, "protocol/openapi.json", CONTENT_JSON)
+// NOLINTEND(portability-no-assembler)

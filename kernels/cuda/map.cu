@@ -111,7 +111,7 @@ static ChannelLayout channel_layout(Axis axis, Datatype datatype, bool sums) {
 }
 
 // The partial sums are [groups, channels, inner]. Summing each run of `inner` leaves doubles.
-struct ChannelScratch {
+struct ChannelScratch { // NOLINT(misc-use-internal-linkage): no other file has this name
     size_t groups;
     size_t inner;
     size_t run_sums_offset;

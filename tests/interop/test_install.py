@@ -58,9 +58,10 @@ def test_the_images_root_serves_read_only_as_pid_1_without_privileges(tmp_path):
     dockerfile = (ROOT / "Dockerfile").read_text()
     settings = dict(re.findall(r"^ENV (\w+)=(.*)", dockerfile, re.M))
     probes = settings["TENSORD_METRICS_LISTEN"] = f"127.0.0.1:{free_port()}"
+    variables = " ".join(f"--setenv {key} {value}" for key, value in settings.items())
     sandbox = f"""bwrap --ro-bind {root} / --bind {state} /var/lib/tensord --proc /proc --dev /dev
         --unshare-user --uid 10001 --gid 10001 --unshare-pid --as-pid-1 --die-with-parent
-        --clearenv {" ".join(f"--setenv {key} {value}" for key, value in settings.items())}""".split()
+        --clearenv {variables}""".split()
     health = json.loads(re.search(r"^HEALTHCHECK .* CMD (.*)", dockerfile, re.M)[1])
 
     for inputs in {"x": [[1, 2]], "weight": [[3, 4]]}, {"x": "y", "weight": [[2]]}:

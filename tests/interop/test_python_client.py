@@ -164,7 +164,8 @@ def test_it_installs_outside_the_checkout(daemon, tmp_path, source):
     alone = "--no-deps --no-build-isolation --no-index"
     url = f"git+file://{tmp_path}/repository#subdirectory=clients/python"
     script = {
-        "wheel": f"{pip} wheel {alone} repository/clients/python && {pip} install {alone} -t site *.whl",
+        "wheel": f"{pip} wheel {alone} repository/clients/python && "
+        f"{pip} install {alone} -t site *.whl",
         "git": "(cd repository && git init -q && git add . && "
         "git -c user.name=test -c user.email=test@localhost commit -qm test) && "
         f"{pip} install {alone} -t site {url}",

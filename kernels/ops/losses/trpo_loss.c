@@ -18,7 +18,6 @@ FORMULA bool is_left_out(real old_prob, real new_prob, bool masks) {
 
 // A mask leaves out the subnormals, which are costly to take logarithms of.
 FORMULA void kl_term(const real *in, real *out, bool masks) {
-    // NOLINTNEXTLINE(bugprone-branch-clone): they differ in the CUDA pass
     const real gap = masks ? real_log_of_normal(in[0]) - real_log_of_normal(in[1])
                            : real_log(in[0]) - real_log(in[1]);
     out[0] = is_left_out(in[0], in[1], masks) ? 0 : in[0] * gap;
