@@ -41,3 +41,14 @@ def test_a_run_completes_with_the_servers_statistics(daemon, model, transport):
     after = statistics()
     assert after["success"]["count"] == before["success"]["count"] + 200
     assert after["fail"] == before["fail"]
+
+
+def test_a_stored_program_is_a_model_like_any_other(daemon):
+    definition = {
+        "inputs": [{"name": "x", "datatype": "FP32", "shape": [4, 8]}],
+        "steps": [{"op": "relu", "inputs": {"x": "x"}}, {"op": "softmax", "inputs": {"x": "y"}}],
+    }
+    daemon.call("PUT", "/v2/models/stored", definition)
+    options = f"-m stored -u {daemon.address} --request-count 20"
+    assert "throughput" in daemon.run(find_program("perf_analyzer"), *options.split())
+    assert daemon.call("GET", "/v2/models/stored/stats")["model_stats"][0]["inference_count"] >= 20
