@@ -68,3 +68,15 @@ def gigabytes(rate: float) -> str:
 
 def mebibytes(size: float) -> str:
     return f"{size / (1 << 20):,.0f} MiB"
+
+
+def compared(
+    work: str,
+    ours: float,
+    baseline: str,
+    theirs: float,
+    least: float,
+    unit: Callable[[float], str] = microseconds,
+) -> Line:
+    """Two times in seconds, of which ours should be `least` times as fast."""
+    return Line(work, unit(ours), f"{baseline}: {unit(theirs)}").times(theirs / ours, least)

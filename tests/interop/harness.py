@@ -170,6 +170,11 @@ class Daemon(Server):
         self.process.kill()
         self.process.wait()
 
+    def memory(self, field="VmRSS"):
+        """A size from its /proc status, in bytes."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", status)[1])
+
     def log(self):
         return os.pread(self._log.fileno(), 1 << 20, 0).decode(errors="replace")
 

@@ -1,7 +1,5 @@
 """NVIDIA's load tool, unmodified. It reads each model's metadata, config and statistics."""
 
-import subprocess
-
 import pytest
 from harness import DEVICE, find_program
 
@@ -33,11 +31,9 @@ def test_a_run_completes_with_the_servers_statistics(daemon, model, transport):
 
     before = statistics()
     options = f"-m {model} -u {daemon.address} --concurrency-range 2 --request-count 200"
-    command = [PROGRAM, *f"{options} {MODELS[model]} {transport}".split()]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "Request count: 200" in result.stdout
-    assert "Successful request count" in result.stdout
+    printed = daemon.run(PROGRAM, *f"{options} {MODELS[model]} {transport}".split(), timeout=60)
+    assert "Request count: 200" in printed
+    assert "Successful request count" in printed
     after = statistics()
     assert after["success"]["count"] == before["success"]["count"] + 200
     assert after["fail"] == before["fail"]
@@ -50,5 +46,5 @@ def test_a_stored_program_is_a_model_like_any_other(daemon):
     }
     daemon.call("PUT", "/v2/models/stored", definition)
     options = f"-m stored -u {daemon.address} --request-count 20"
-    assert "throughput" in daemon.run(find_program("perf_analyzer"), *options.split())
+    assert "throughput" in daemon.run(PROGRAM, *options.split())
     assert daemon.call("GET", "/v2/models/stored/stats")["model_stats"][0]["inference_count"] >= 20

@@ -8,7 +8,7 @@ from statistics import median
 
 import numpy as np
 from harness import Daemon
-from table import Line, milliseconds
+from table import compared, milliseconds
 
 import tensord
 
@@ -61,9 +61,5 @@ def checkpoint_and_restore(_, options):
         with tempfile.TemporaryDirectory() as folder:
             rounds.append(one_round(options.device, data, Path(folder)))
     save, write, restore, read = map(median, zip(*rounds, strict=True))
-    for work, ours, baseline, theirs in (
-        ("checkpoint 1 GiB", save, "write and fsync", write),
-        ("restore it, beyond an empty start", restore, "read", read),
-    ):
-        line = Line(work, milliseconds(ours), f"{baseline}: {milliseconds(theirs)}")
-        yield line.times(theirs / ours, 0.67)
+    yield compared("checkpoint 1 GiB", save, "write and fsync", write, 0.67, milliseconds)
+    yield compared("restore it, beyond an empty start", restore, "read", read, 0.67, milliseconds)

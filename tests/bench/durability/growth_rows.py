@@ -3,11 +3,10 @@
 import json
 import re
 import socket
-from pathlib import Path
 
 import numpy as np
 from disk_rows import timed
-from table import Line, mebibytes, milliseconds
+from table import Line, compared, mebibytes, milliseconds
 
 import tensord
 
@@ -24,11 +23,6 @@ MIXED = [
     (400, "POST /v2/optimizers/o/step", '{"inputs": {"w": [1, NaN, 3, 4]}}'),
     (400, "POST /v2/run", '{"steps": [{"op": "absent"}]}'),
 ]
-
-
-def resident_bytes(daemon):
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) << 10
 
 
 def send_all(daemon, requests, rounds=1):
@@ -53,26 +47,24 @@ def many_requests(daemon, _):
     daemon.call("PUT", "/v2/tensors/w", [0, 0, 0])
     daemon.call("PUT", "/v2/optimizers/o", {"params": ["w"]})
     send_all(daemon, MIXED, 2000)
-    before = resident_bytes(daemon)
+    before = daemon.memory()
     send_all(daemon, MIXED, REQUESTS // len(MIXED))
-    growth = resident_bytes(daemon) - before
+    growth = daemon.memory() - before
     line = Line(f"growth of memory over {REQUESTS:,} requests, half of them bad", mebibytes(growth))
     yield line.at_most(growth, 4 << 20, mebibytes)
 
 
 def linear(work, small, large):
-    return Line(work, milliseconds(large), f"10 × a tenth: {milliseconds(10 * small)}").times(
-        10 * small / large, 0.5
-    )
+    return compared(work, large, "10 × a tenth", 10 * small, 0.5, milliseconds)
 
 
 def many_tensors(daemon, _):
-    times, before = [], resident_bytes(daemon)
+    times, before = [], daemon.memory()
     for count in 10_000, 100_000:
         puts = [(200, f"PUT /v2/tensors/t{i}", "[1]") for i in range(count)]
         deletes = [(200, f"DELETE /v2/tensors/t{i}", "") for i in range(count)]
         put, listing = timed(send_all, daemon, puts), timed(daemon.send, "GET", "/v2/tensors")
-        growth = resident_bytes(daemon) - before
+        growth = daemon.memory() - before
         times.append((put, listing, timed(send_all, daemon, deletes)))
     for verb, small, large in zip(("create", "list", "delete"), *times, strict=True):
         yield linear(f"{verb} 100,000 tensors", small, large)

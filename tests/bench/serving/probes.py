@@ -3,7 +3,6 @@
 import ctypes
 import json
 import os
-import re
 import subprocess
 import time
 from collections.abc import Callable
@@ -51,15 +50,10 @@ def median_seconds(action: Callable[[], object], repeats: int) -> float:
 
 def memory_growth(daemon: Daemon, action: Callable[[], object]) -> int:
     """How far the daemon's resident memory rose above its level at the start, at the most."""
-    process = Path(f"/proc/{daemon.process.pid}")
-
-    def size(field: str) -> int:
-        return 1024 * int(re.search(rf"{field}:\s*(\d+)", (process / "status").read_text())[1])
-
-    (process / "clear_refs").write_text("5")  # resets the peak
-    before = size("VmRSS")
+    Path(f"/proc/{daemon.process.pid}/clear_refs").write_text("5")  # resets the peak
+    before = daemon.memory()
     action()
-    return size("VmHWM") - before
+    return daemon.memory("VmHWM") - before
 
 
 def cpu_seconds(daemon: Daemon) -> float:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from clock import seconds_each
-from program_rows import compared
+from table import compared
 
 import tensord.torch
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import torch
 from clock import seconds_each
-from table import Line, microseconds
+from table import compared
 from torch.nn import functional
 
 import tensord
@@ -81,11 +81,6 @@ class Network:
         with torch.cuda.graph(graph, stream=stream):
             self.pytorch_step()
         return graph
-
-
-def compared(work, ours, baseline, theirs, least):
-    line = Line(work, microseconds(ours), f"{baseline}: {microseconds(theirs)}")
-    return line.times(theirs / ours, least)
 
 
 def small_network(daemon, options):
