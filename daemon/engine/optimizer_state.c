@@ -100,7 +100,7 @@ static Status find_trainee(const Job *job, const char *key, Trainee **trainee, c
                    ? &job->fresh.trainees[tensor->position]
                    : NULL;
     registry_unlock(&job->tenant->tensors);
-    if (!*trainee || !(*trainee)->tensor || !dot)
+    if (!*trainee || !dot)
         return fail(STATUS_BAD_DATA, "it is not PARAMETER.STATE for a parameter of this optimizer");
     *state = dot + 1;
     return STATUS_OK;
@@ -174,7 +174,7 @@ static Status read_step(const Job *job, int64_t *step) {
 static Status replace_state(Job *job) {
     Definition *definition = &job->optimizer->definition;
     const SafetensorsHeader *header = &job->intake->header;
-    Trainee *fresh = job->fresh.trainees = calloc(definition->trainee_count + 1, sizeof *fresh);
+    Trainee *fresh = job->fresh.trainees = calloc(definition->trainee_count, sizeof *fresh);
     if (!fresh) return fail_out_of_host_memory();
     job->fresh.trainee_count = definition->trainee_count;
     for (size_t i = 0; i < definition->trainee_count; i++) {

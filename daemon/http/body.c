@@ -108,7 +108,7 @@ Status body_reader_next(BodyReader *reader, const char **bytes, size_t *count) {
         const bool is_last = reader->splice == body->splice_count;
         const size_t stop = is_last ? body->text.size : body->splices[reader->splice].position;
         *count = stop - reader->position;
-        if (*count > 0 && body->text.data) *bytes = body->text.data + reader->position;
+        if (*count > 0) *bytes = body->text.data + reader->position;
         reader->position = stop;
         if (is_last) break;
         if (*count == 0) TRY(read_splice(reader, bytes, count));

@@ -90,13 +90,13 @@ static void describe_ports(Exchange *exchange, const Found *found, bool as_confi
     PortList list = begin_ports(text, as_config, true);
     if (found->stored)
         add_stored_inputs(&list, &found->stored->definition);
-    else if (found->built_in)
+    else
         add_built_in_ports(&list, &found->built_in->inputs);
     text_append_string(text, "]");
     list = begin_ports(text, as_config, false);
     if (found->stored)
         add_stored_outputs(&list, found->stored->outputs);
-    else if (found->built_in)
+    else
         add_built_in_ports(&list, &found->built_in->outputs);
     text_append_string(text, "]}");
 }

@@ -14,11 +14,15 @@ Sink counting_sink(size_t *count) {
     return (Sink){count_bytes, count};
 }
 
+char *head_of(const char *text, size_t size) {
+    char *head = calloc(size + 1, 1);
+    require(head != NULL);
+    return memcpy(head, text, size);
+}
+
 // NOLINTNEXTLINE(misc-use-internal-linkage): libFuzzer calls it
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    char *text = calloc(size + 1, 1);
-    require(text != NULL);
-    memcpy(text, data, size);
+    char *text = head_of((const char *)data, size);
     fuzz(text, size);
     free(text);
     return 0;

@@ -1,4 +1,5 @@
-// Each fuzz_*.c is a libFuzzer program that defines fuzz(). Its seeds are the lines of its .txt.
+// Each fuzz_*.c is a libFuzzer program that defines fuzz(). Its seeds are the lines of its .txt, or
+// the files of its .seeds folder.
 #pragma once
 
 #include "protocol/shape.h"
@@ -8,6 +9,9 @@
 
 // A NUL follows the text, as the parsers expect, and nothing follows that.
 void fuzz(char *text, size_t size);
+
+// A copy with a NUL after it, so that reading further is caught.
+char *head_of(const char *text, size_t size);
 
 // Reads every byte, and adds their number to `*count`.
 Sink counting_sink(size_t *count);

@@ -1,6 +1,8 @@
 """PyTorch's parameters follow the daemon's by copies, or are the same memory."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from itertools import compress, repeat
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 from . import _inference
 from ._arrays import Raw
 from ._cuda import ImportedBlock
-from ._transport import path_of
+from ._transport import encode_json
 from .optimizer import Optimizer
 
 
@@ -34,13 +36,14 @@ class HostLink:
                 param.copy_(tensor_from(remote.client._transfers.get(name)))
             self._versions[name] = param._version
 
-    def step(self, gradients: Mapping[str, Any], parameters: Mapping[str, object]) -> None:
+    def step(self, parameters: Mapping[str, object]) -> None:
         client = self._remote.client
+        gradients = {name: p.grad for name, p in self._params.items() if p.grad is not None}
         for name in gradients:
             # It was written here, as load_state_dict() does.
             if self._params[name]._version != self._versions[name]:
                 client.put(name, self._params[name])
-        path = path_of("optimizers", self._remote.name, "/step")
+        path = self._remote._path("/step")
         outputs, _ = _inference.infer(
             client._transport, client._shared, path, gradients, parameters, outputs=list(gradients)
         )
@@ -74,10 +77,9 @@ class DeviceLink:
         except OSError:
             self.close()
             raise
-        for name, param in params.items():
-            if name in fresh:
-                self._shared[name].copy_(param)
-            param.data = self._shared[name]
+        self._share(fresh)
+        self._trained: tuple[bool, ...] = ()
+        self._inputs = b""
 
     def _views(self, optimizer: Optimizer) -> dict[str, Any]:
         export = optimizer.export()
@@ -91,23 +93,45 @@ class DeviceLink:
             for (name, param), place in zip(self._params.items(), export["tensors"], strict=True)
         }
 
-    def step(self, gradients: Mapping[str, Any], parameters: Mapping[str, object]) -> None:
-        apart = [name for name, grad in gradients.items() if grad is not self._gradients[name]]
-        if apart:
-            torch._foreach_copy_(
-                [self._gradients[name] for name in apart], [gradients[name] for name in apart]
-            )
-        # Under zero_grad(set_to_none=False), later gradients then arrive in place.
-        for name in apart:
-            self._params[name].grad = self._gradients[name]
-        # This is checked while the copies run.
-        for name in gradients:
-            if self._params[name].data_ptr() != self._shared[name].data_ptr():
-                self._params[name].data = self._shared[name].copy_(self._params[name])
-        torch.autograd.graph.increment_version([self._params[name] for name in gradients])
-        inputs = {name: self._gradient_names[name] for name in gradients}
+    def step(self, parameters: Mapping[str, object]) -> None:
+        """The GPU waits for all of this, so the usual step takes no Python loop but one."""
+        gradients = [param.grad for param in self._params.values()]
+        trained = tuple(map(is_not, gradients, repeat(None)))
+        if any(map(is_not, gradients, self._gradients.values())):
+            self._gather(gradients)
+        if list(map(torch.Tensor.data_ptr, self._params.values())) != self._addresses:
+            self._share(self._params)
+        torch.autograd.graph.increment_version(list(compress(self._params.values(), trained)))
+        if trained != self._trained:
+            inputs = dict(compress(self._gradient_names.items(), trained))
+            self._trained, self._inputs = trained, encode_json(inputs)
+        request = b'{"inputs":%b,"parameters":%b}' % (self._inputs, encode_json(parameters))
         torch.cuda.current_stream(self._device).synchronize()
-        self._remote._submit("/step", inputs, (), parameters)
+        _inference.send(self._remote.client._transport, self._remote._path("/step"), request, [])
+
+    def _gather(self, gradients: list[Any]) -> None:
+        apart = [
+            (param, gradient, view)
+            for param, gradient, view in zip(
+                self._params.values(), gradients, self._gradients.values(), strict=True
+            )
+            if gradient is not None and gradient is not view
+        ]
+        if apart:
+            _, sources, views = zip(*apart, strict=True)
+            torch._foreach_copy_(views, sources)
+        # Under zero_grad(set_to_none=False), later gradients then arrive in place.
+        for param, _, view in apart:
+            param.grad = view
+
+    def _share(self, written_here: Container[str]) -> None:
+        """Makes views of the parameters, as they are no longer once `data` has been assigned."""
+        for name, param in self._params.items():
+            view = self._shared[name]
+            if name in written_here and param.data_ptr() != view.data_ptr():
+                view.copy_(param)
+            param.data = view
+        self._addresses = [param.data_ptr() for param in self._params.values()]
 
     def close(self) -> None:
         for name, view in self._shared.items():

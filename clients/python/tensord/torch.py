@@ -147,13 +147,8 @@ class Adam(torch.optim.Optimizer):
             raise RuntimeError("this optimizer is closed")
         with torch.enable_grad():
             loss = closure() if closure else None
-        gradients = {
-            name: grad
-            for name, param in self._session.params.items()
-            if (grad := param.grad) is not None
-        }
         with torch.no_grad():
-            self._session.link.step(gradients, self._step_parameters())
+            self._session.link.step(self._step_parameters())
         return loss
 
     def state_dict(self) -> dict[str, Any]:

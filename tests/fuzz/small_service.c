@@ -1,0 +1,19 @@
+#include "tests/fuzz/small_service.h"
+
+#include "protocol/json_memory.h"
+#include "tests/fuzz/fuzz.h"
+
+Status small_service_open(Service *service, char *state_dir) {
+    static Options options;
+    static Backend *backend;
+    if (!backend) {
+        char *words[] = {"tensord", "--listen=127.0.0.1:0", "--memory-limit=4M",
+                         "--checkpoint-interval=0", NULL};
+        require(options_parse(&options, COUNT_OF(words) - 1, words) == STATUS_OK);
+        require(cpu_backend_open(&(CpuOptions){.threads = 1}, &backend) == STATUS_OK);
+        json_watch_memory();
+    }
+    options.state_dir = state_dir;
+    TRY(service_open(service, &options, backend));
+    return service_restore(service);
+}
