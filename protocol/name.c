@@ -31,6 +31,8 @@ Status name_check(const char *name) {
         return fail(STATUS_BAD_NAME, "a name has 1 to %d bytes, and this one has %zu",
                     MAX_NAME_BYTES, length);
     for (size_t at = 0, step = 0; at < length; at += step) {
+        step = 1;
+        if (name[at] >= ' ' && name[at] <= '~') continue;
         step = utf8_character_length(name + at);
         if (step == 0) return fail(STATUS_BAD_NAME, "the name is not UTF-8 at byte %zu", at);
         if (is_control(name + at))

@@ -7,15 +7,27 @@
 
 enum { LEAST_BYTES_PER_MILLISECOND = 64 };
 
-void connections_add(Connections *connections, Connection *connection) {
+bool connections_add(Connections *connections, Connection *connection) {
     pthread_mutex_lock(&connections->mutex);
-    DL_APPEND(connections->list, connection);
+    const bool is_open = !connections->is_closed;
+    if (is_open) DL_APPEND(connections->list, connection);
     pthread_mutex_unlock(&connections->mutex);
+    return is_open;
 }
 
 void connections_remove(Connections *connections, Connection *connection) {
     pthread_mutex_lock(&connections->mutex);
     DL_DELETE(connections->list, connection);
+    if (!connections->list) pthread_cond_signal(&connections->emptied);
+    pthread_mutex_unlock(&connections->mutex);
+}
+
+void connections_close(Connections *connections) {
+    pthread_mutex_lock(&connections->mutex);
+    connections->is_closed = true;
+    for (const Connection *each = connections->list; each; each = each->next)
+        shutdown(each->socket, SHUT_RDWR);
+    while (connections->list) pthread_cond_wait(&connections->emptied, &connections->mutex);
     pthread_mutex_unlock(&connections->mutex);
 }
 

@@ -35,11 +35,16 @@ struct Connection {
 
 typedef struct {
     pthread_mutex_t mutex;
+    pthread_cond_t emptied;
     Connection *list;
+    bool is_closed;
 } Connections;
 
-void connections_add(Connections *connections, Connection *connection);
+// False once they are closed.
+bool connections_add(Connections *connections, Connection *connection);
 void connections_remove(Connections *connections, Connection *connection);
+// Cuts all of them off, and waits until they have been removed.
+void connections_close(Connections *connections);
 void connections_enforce_deadlines(Connections *connections);
 
 void connection_enter(Connection *connection, Stage stage, Nanoseconds deadline);

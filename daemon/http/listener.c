@@ -133,6 +133,12 @@ bool socket_is_closed(int socket) {
     return poll(&watched, 1, 0) > 0;
 }
 
+void socket_turn_away(int socket) {
+    char discarded[64 << 10];
+    shutdown(socket, SHUT_RDWR);
+    while (recv(socket, discarded, sizeof discarded, MSG_DONTWAIT) > 0) continue;
+}
+
 void socket_linger(int socket, bool is_shut) {
     char discarded[64 << 10];
     struct pollfd watched = {.fd = socket, .events = POLLIN};

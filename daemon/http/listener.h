@@ -20,6 +20,8 @@ bool socket_has_local_peer(int socket);
 
 // Whether the peer has stopped sending for good.
 bool socket_is_closed(int socket);
+// Shuts it, and leaves nothing in it to read.
+void socket_turn_away(int socket);
 
 // Closing a socket with unread data resets it, and the peer may lose our reply. This reads on, for
 // a few seconds at most, until the peer stops sending. Where reading has been shut down, that

@@ -32,26 +32,31 @@ static Nanoseconds header_deadline(const Connection *connection, const Options *
                                                                   : options->header_timeout);
 }
 
+static void free_connection(Service *service, Connection *connection) {
+    connection_assign(connection, NULL);
+    if (connection->admission <= ADMIT_REMOTE) service->connections--;
+    free(connection);
+}
+
 static Connection *open_connection(const Endpoint *endpoint, struct MHD_Connection *http) {
+    Server *server = endpoint->server;
     const int socket = MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     Connection *connection = malloc(sizeof *connection);
-    if (!connection) {
-        shutdown(socket, SHUT_RDWR);
-        return NULL;
+    if (connection) {
+        *connection = (Connection){http, socket, admit(endpoint, socket), !endpoint->listener.path};
+        connection_enter(connection, AWAITING_REQUEST,
+                         header_deadline(connection, server->service->options));
+        if (connections_add(&server->connections, connection)) return connection;
+        free_connection(server->service, connection);
     }
-    *connection = (Connection){http, socket, admit(endpoint, socket), !endpoint->listener.path};
-    connection_enter(connection, AWAITING_REQUEST,
-                     header_deadline(connection, endpoint->server->service->options));
-    connections_add(&endpoint->server->connections, connection);
-    return connection;
+    socket_turn_away(socket);
+    return NULL;
 }
 
 static void close_connection(Server *server, Connection *connection) {
     if (!connection) return;
     connections_remove(&server->connections, connection);
-    connection_assign(connection, NULL);
-    if (connection->admission <= ADMIT_REMOTE) server->service->connections--;
-    free(connection);
+    free_connection(server->service, connection);
 }
 
 static void on_connection(void *context, struct MHD_Connection *http, void **socket_context,
@@ -190,7 +195,8 @@ static void raise_file_limit(void) {
 
 Status server_start(Server *server, Service *service) {
     const Options *options = service->options;
-    *server = (Server){.service = service, .connections.mutex = PTHREAD_MUTEX_INITIALIZER};
+    *server = (Server){.service = service,
+                       .connections = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER}};
     if (options->tls_cert) {
         TRY(status_about(system_file_read(options->tls_cert, &server->certificate), "--tls-cert",
                          options->tls_cert));
@@ -209,6 +215,8 @@ Status server_start(Server *server, Service *service) {
 }
 
 void server_stop(Server *server) {
+    // libmicrohttpd 0.9.75 crashes if it reads a malformed request while it is stopping.
+    connections_close(&server->connections);
     for (size_t i = 0; i < server->count; i++) {
         if (server->endpoints[i].daemon) MHD_stop_daemon(server->endpoints[i].daemon);
         listener_close(&server->endpoints[i].listener);

@@ -90,13 +90,17 @@ bool daemon_is_running(Daemon *daemon) {
     return false;
 }
 
+void daemon_signal(const Daemon *daemon, int signal) {
+    if (daemon->pid > 0) kill(daemon->pid, signal);
+}
+
 int daemon_wait(Daemon *daemon) {
     for (int attempts = 0; daemon_is_running(daemon);)
-        if (!retry(&attempts)) kill(daemon->pid, SIGKILL);
+        if (!retry(&attempts)) daemon_signal(daemon, SIGKILL);
     return daemon->exit_status;
 }
 
 int daemon_stop(Daemon *daemon) {
-    if (daemon->pid) kill(daemon->pid, SIGTERM);
+    daemon_signal(daemon, SIGTERM);
     return daemon_wait(daemon);
 }

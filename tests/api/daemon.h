@@ -28,6 +28,9 @@ const char *daemon_output(const Daemon *daemon);
 
 bool daemon_is_running(Daemon *daemon);
 
+// Does nothing once it has ended, when kill() would reach the whole process group.
+void daemon_signal(const Daemon *daemon, int signal);
+
 // Each returns the exit status, which is 128 + the signal if one ended it.
 int daemon_wait(Daemon *daemon);
 int daemon_stop(Daemon *daemon);

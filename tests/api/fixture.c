@@ -24,7 +24,7 @@ void report_unmet(const char *pattern, ...) {
 
 int api_end(int signal) {
     client_close(&client);
-    if (tensord.pid && signal) kill(tensord.pid, signal);
+    if (signal) daemon_signal(&tensord, signal);
     running_options = NULL;
     return daemon_wait(&tensord);
 }

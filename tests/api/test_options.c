@@ -98,7 +98,7 @@ TEST(more_than_any_device_holds_is_507) {
 
 TEST(sigterm_lets_a_request_in_flight_finish) {
     const int socket = wire_start_upload(RAW_UPLOAD, "", 4);
-    kill(tensord.pid, SIGTERM);
+    daemon_signal(&tensord, SIGTERM);
     eventually("GET /v2/health/ready", NULL, "503 unavailable");
     wire_send(socket, "1234", 4);
     assert_int_equal(wire_status(socket), 200);
@@ -113,8 +113,23 @@ TEST(sigterm_cuts_off_a_stalled_request) {
     close(socket);
 }
 
+TEST(sigterm_may_meet_what_is_not_http) {
+    int sockets[200];
+    for (size_t i = 0; i < COUNT_OF(sockets); i++) {
+        sockets[i] = wire_request("GET /v2/health/live", "");
+        assert_int_equal(wire_status(sockets[i]), 200);
+    }
+    // All of its threads then wake together.
+    daemon_signal(&tensord, SIGSTOP);
+    daemon_signal(&tensord, SIGTERM);
+    for (size_t i = 0; i < COUNT_OF(sockets); i++) wire_send(sockets[i], "GET / NTTP\r\n", 12);
+    daemon_signal(&tensord, SIGCONT);
+    assert_int_equal(daemon_wait(&tensord), 0);
+    for (size_t i = 0; i < COUNT_OF(sockets); i++) close(sockets[i]);
+}
+
 TEST(sigint_stops_it_too) {
-    kill(tensord.pid, SIGINT);
+    daemon_signal(&tensord, SIGINT);
     assert_int_equal(daemon_wait(&tensord), 0);
 }
 
@@ -133,6 +148,7 @@ int main(void) {
         api_test_with(more_than_any_device_holds_is_507, "--memory-limit 1000000G"),
         api_test(sigterm_lets_a_request_in_flight_finish),
         api_test_with(sigterm_cuts_off_a_stalled_request, "--drain-timeout 1"),
+        api_test(sigterm_may_meet_what_is_not_http),
         api_test(sigint_stops_it_too),
     };
     return run_api_tests(tests);

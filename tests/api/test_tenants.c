@@ -35,7 +35,7 @@ static void start_two(const char *more_for_alice, const char *options) {
 
 static void reload(const char *outcome) {
     const size_t seen = strlen(daemon_output(&tensord));
-    kill(tensord.pid, SIGHUP);
+    daemon_signal(&tensord, SIGHUP);
     for (int attempts = 0; !strstr(daemon_output(&tensord) + seen, outcome);)
         assert_true(retry(&attempts));
 }

@@ -5,6 +5,7 @@ optimizer = tensord.torch.Adam(model.parameters(), lr=1e-3)
 
 import contextlib
 import os
+import secrets
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -23,7 +24,8 @@ class _Session:
     """What an optimizer has in the daemon. It is apart so that it can be cleared up afterwards."""
 
     def __init__(self, client: Client, name: str | None) -> None:
-        self.remote = client.optimizer(name or f"torch-{client._transport.unique_id()}")
+        # Each step's request repeats the name twice for each parameter, so it is short.
+        self.remote = client.optimizer(name or f"torch-{secrets.token_urlsafe(8)}")
         self.is_named = name is not None
         self.params: dict[str, Any] = {}
         self.link: HostLink | DeviceLink | None = None
