@@ -55,60 +55,82 @@ __global__ __launch_bounds__(BLOCK) void sum_terms(RowSum job) {
         [](size_t, double term) { return term; }));
 }
 
-// nll_loss. Each block takes a run of rows.
-struct Picking {
-    RowJob rows;
-    size_t block_rows;
-    bool zeroes; // its rows of the gradient, which are then contiguous
-    GridSum sum;
+struct Pick {
+    int64_t target;
+    size_t index; // of its score
 };
 
-DEVICE double pick_score(const RowJob &job, size_t row) {
-    const ClassTargets &targets = job.targets;
-    const int64_t target = targets.checked(targets.given_index(row), row);
-    if (target == NO_CLASS) return 0;
-    const size_t index = row_start(job.axis, row) + static_cast<size_t>(target) * job.axis.inner;
-    const auto weight = targets.weight<double>(target);
-    const double term = -weight * load_double(job.x, job.datatype, index);
-    if (job.result)
-        store_double(job.result, job.datatype, index, -weight * targets.term_slope<double>(row));
-    return term;
+DEVICE Pick pick_of(const RowJob &job, size_t row) {
+    const int64_t target = job.targets.checked(job.targets.given_index(row), row);
+    return {target, row_start(job.axis, row) + static_cast<size_t>(target) * job.axis.inner};
 }
 
-DEVICE void zero_rows(const RowJob &job, size_t first, size_t end) {
-    const size_t row_bytes = job.axis.length * datatype_size(job.datatype);
-    const Fill fill = {static_cast<char *>(job.result) + first * row_bytes,
-                       (end - first) * row_bytes, 0};
-    for (size_t pack = threadIdx.x; pack < fill.packs(); pack += BLOCK) fill.write(pack);
-    __syncthreads();
-}
+// nll_loss.
+struct Picking {
+    RowJob rows;
+    GridSum sum;
+};
 
 __global__ __launch_bounds__(BLOCK) void pick_scores(Picking job) {
     await_earlier_kernels();
     const ClassTargets &targets = job.rows.targets;
-    const size_t first = blockIdx.x * job.block_rows;
-    const size_t end = min_size(first + job.block_rows, job.rows.axis.outer * job.rows.axis.inner);
-    if (job.zeroes) zero_rows(job.rows, first, end);
     job.sum.divisor = targets.sum_divisor();
     double sum = 0;
-    for (size_t row = first + threadIdx.x; row < end; row += BLOCK) {
-        const double term = pick_score(job.rows, row);
+    FOR_GRID(row, job.rows.axis.outer * job.rows.axis.inner) {
+        const Pick pick = pick_of(job.rows, row);
+        const double term = pick.target == NO_CLASS
+                                ? 0
+                                : -targets.weight<double>(pick.target) *
+                                      load_double(job.rows.x, job.rows.datatype, pick.index);
         if (!targets.reduced) store_double(targets.terms, targets.term_datatype, row, term);
         sum += term;
     }
     if (targets.reduced) job.sum.add(sum);
 }
 
+// Its gradient. This reads no scores, since reads among its writes would slow the memory.
+struct Placing {
+    RowJob rows;
+    size_t block_rows; // at most one to a thread
+    bool zeroes;       // its rows, which are then contiguous
+};
+
+DEVICE void zero_rows(const RowJob &job, size_t first, size_t end) {
+    const size_t row_bytes = job.axis.length * datatype_size(job.datatype);
+    const Fill fill = {static_cast<char *>(job.result) + first * row_bytes,
+                       (end - first) * row_bytes, 0};
+    for (size_t pack = threadIdx.x; pack < fill.packs(); pack += BLOCK) fill.write(pack);
+}
+
+__global__ __launch_bounds__(BLOCK) void place_slopes(const Placing job) {
+    await_earlier_kernels();
+    const ClassTargets &targets = job.rows.targets;
+    const size_t first = blockIdx.x * job.block_rows;
+    const size_t end = min_size(first + job.block_rows, job.rows.axis.outer * job.rows.axis.inner);
+    const size_t row = first + threadIdx.x;
+    if (job.zeroes) zero_rows(job.rows, first, end);
+    const Pick pick = row < end ? pick_of(job.rows, row) : Pick{NO_CLASS};
+    const double slope = pick.target == NO_CLASS ? 0
+                                                 : -targets.weight<double>(pick.target) *
+                                                       targets.term_slope<double>(row);
+    __syncthreads();
+    if (pick.target != NO_CLASS)
+        store_double(job.rows.result, job.rows.datatype, pick.index, slope);
+}
+
 void launch_picking(Lane *lane, const ClassLoss *loss, const RowJob &job, size_t rows) {
     constexpr size_t ENOUGH_ROWS = 1024;
-    constexpr size_t BLOCK_ELEMENTS = 16384;
-    const bool has_runs = job.result && job.axis.inner == 1 && rows >= ENOUGH_ROWS;
-    const size_t least = has_runs ? divide_up(BLOCK_ELEMENTS, job.axis.length) : BLOCK;
-    const size_t block_rows = max_size(divide_up(rows, grid_for_sum(rows).blocks), least);
+    constexpr size_t BLOCK_BYTES = 8 << 10;
+    cuda_launch(lane, pick_scores, grid_for_sum(divide_up(rows, BLOCK)),
+                Picking{job, grid_sum(lane, &loss->loss, 1)});
+    if (!job.result) return;
+    const bool zeroes = job.axis.inner == 1 && rows >= ENOUGH_ROWS;
+    const size_t row_bytes = max_size(job.axis.length * datatype_size(job.datatype), 1);
+    const size_t block_rows = zeroes ? min_size(divide_up(BLOCK_BYTES, row_bytes), BLOCK) : BLOCK;
     const uint64_t zero = 0;
-    if (job.result && !has_runs) cuda_fill(lane, &loss->gradient, &zero);
-    cuda_launch(lane, pick_scores, grid_for_sum(divide_up(rows, block_rows)),
-                Picking{job, block_rows, has_runs, grid_sum(lane, &loss->loss, 1)});
+    if (!zeroes) cuda_fill(lane, &loss->gradient, &zero);
+    cuda_launch(lane, place_slopes, {divide_up(rows, block_rows)},
+                Placing{job, block_rows, zeroes});
 }
 
 ClassTargets targets_of(Lane *lane, const ClassLoss *loss, size_t rows) {
