@@ -8,7 +8,7 @@
 // Waking from a blocking wait takes longer than most requests do, and a third as long as a large
 // optimizer step. So every thread spins briefly, and one at a time spins on.
 constexpr std::chrono::microseconds SPIN_TIME{300};
-constexpr std::chrono::microseconds LONG_SPIN_TIME{3000};
+constexpr std::chrono::microseconds LONG_SPIN_TIME{10000};
 static std::atomic<bool> has_long_spinner;
 
 cudaStream_t cuda_stream(Lane *lane) {
