@@ -24,6 +24,7 @@ typedef void CpuFormula(const void *const *inputs, void *const *outputs, const v
 
 typedef struct {
     const void *packed[DATATYPE_END]; // kernels with 128-bit accesses, by storage type
+    const void *runs[DATATYPE_END];   // the same for long runs of one channel
     const void *strided;              // the kernel for any strides and types
 } CudaFormula;
 

@@ -93,77 +93,114 @@ static size_t channel_period(size_t repeat, size_t count, size_t pack) {
 
 // A band is taller for a sum, where each leaves a row of partial sums, and for half types, where a
 // thread's work on its channel's parameter is spread over fewer bytes.
-static ChannelLayout channel_layout(Axis axis, Datatype datatype, bool sums) {
+static BandLayout band_layout(Axis axis, Datatype datatype, bool sums) {
     constexpr size_t ENOUGH_BLOCKS = 2048;
     const size_t pack = pack_size(datatype);
     const size_t count = axis.outer * axis.length * axis.inner;
-    ChannelLayout layout = {axis.length, axis.length == 1 ? WARP * pack : axis.inner};
+    BandLayout layout = {axis.length, axis.length == 1 ? pack : axis.inner};
     layout.period = channel_period(layout.channels * layout.inner, count, pack);
-    layout.blocks_across = divide_up(layout.period, BLOCK * pack);
     const size_t rows = divide_up(count, layout.period);
-    const size_t tallest = (sums ? 4 : 1) * (datatype_is_half(datatype) ? 16UL : 6UL);
+    layout.layers = sums && rows >= 64 ? BLOCK / WARP : 1;
+    layout.blocks_across = divide_up(layout.period, BLOCK / layout.layers * pack);
+    const size_t tallest =
+        layout.layers * (sums ? 2 : 1) * (datatype_is_half(datatype) ? 16UL : 6UL);
     const size_t wanted = min_size(divide_up(rows * layout.blocks_across, ENOUGH_BLOCKS), tallest);
-    layout.band_rows = round_up(divide_up(rows, max_size(rows / wanted, 1)), 2);
+    layout.band_rows = round_up(divide_up(rows, divide_up(rows, wanted)), 2UL * layout.layers);
     layout.bands = divide_up(rows, layout.band_rows);
-    layout.folded = static_cast<unsigned>(layout.inner % pack != 0 ? 1 : pack);
-    if (layout.inner % (WARP * pack) == 0) layout.folded *= WARP;
+    layout.folded = layout.inner % pack == 0;
     return layout;
 }
 
-// The partial sums are [groups, channels, inner]. Summing each run of `inner` leaves doubles.
-struct ChannelScratch { // NOLINT(misc-use-internal-linkage): no other file has this name
-    size_t groups;
-    size_t inner;
-    size_t run_sums_offset;
-    size_t bytes;
-};
+static size_t run_tile(Datatype datatype) {
+    return WARP * pack_size(datatype) * RUN_PACKS;
+}
 
-static ChannelScratch channel_scratch(const ChannelLayout &layout, Datatype datatype) {
-    ChannelScratch scratch = {layout.bands * (layout.period / (layout.channels * layout.inner)),
-                              layout.inner / layout.folded};
-    const size_t runs = scratch.groups * layout.channels;
-    scratch.run_sums_offset = round_up(
-        runs * scratch.inner * datatype_size(datatype_computed(datatype)), DEVICE_ALIGNMENT);
-    scratch.bytes = scratch.run_sums_offset + (scratch.inner > 1 ? runs * sizeof(double) : 0);
-    return scratch;
+static size_t run_length(Axis axis) {
+    return axis.length == 1 ? axis.outer * axis.inner : axis.inner;
+}
+
+// Long enough that the tiles at a run's ends, which are part empty, cost little.
+static bool has_long_runs(Axis axis, Datatype datatype) {
+    return run_length(axis) >= 4 * run_tile(datatype);
+}
+
+// A piece is longer where a band is taller.
+static RunLayout run_layout(Axis axis, Datatype datatype, bool sums) {
+    const size_t tile = run_tile(datatype);
+    RunLayout layout = {axis.length, run_length(axis),
+                        axis.length == 1 ? 1 : axis.outer * axis.length};
+    const size_t lead = layout.inner % RUN_ALIGNMENT == 0 ? 0 : RUN_ALIGNMENT - 1;
+    const size_t tiles = divide_up(lead + layout.inner, tile);
+    layout.pieces = divide_up(tiles, (sums ? 2UL : 1UL) * (datatype_is_half(datatype) ? 2 : 1));
+    layout.piece_length = divide_up(tiles, layout.pieces) * tile;
+    return layout;
+}
+
+// The partial sums, as [outer, channels, inner].
+static Axis partial_sums_of(Axis channels, Datatype datatype) {
+    if (has_long_runs(channels, datatype)) {
+        const RunLayout layout = run_layout(channels, datatype, true);
+        return {layout.runs / layout.channels, layout.channels, layout.pieces};
+    }
+    const BandLayout layout = band_layout(channels, datatype, true);
+    return {layout.bands * (layout.period / (layout.channels * layout.inner)), layout.channels,
+            layout.folded ? layout.inner / pack_size(datatype) : layout.inner};
+}
+
+// Summing their inner dimension leaves doubles, which follow them in the scratch.
+static size_t partial_sums_bytes(Axis sums, Datatype datatype) {
+    return round_up(sums.outer * sums.length * sums.inner *
+                        datatype_size(datatype_computed(datatype)),
+                    DEVICE_ALIGNMENT);
 }
 
 size_t cuda_channel_sum_scratch(Axis channels, Datatype datatype) {
     if (channels.outer * channels.length * channels.inner == 0) return 0;
-    return channel_scratch(channel_layout(channels, datatype, true), datatype).bytes;
+    const Axis sums = partial_sums_of(channels, datatype);
+    return partial_sums_bytes(sums, datatype) +
+           (sums.inner > 1 ? sums.outer * sums.length * sizeof(double) : 0);
 }
 
-static void sum_channels(Lane *lane, const Map *map, const ChannelLayout &layout) {
-    const ChannelScratch scratch = channel_scratch(layout, map->datatype);
+static void sum_channels(Lane *lane, const Map *map) {
+    const Axis axis = partial_sums_of(map->channels, map->datatype);
     Tensor sums = {map->scratch, datatype_computed(map->datatype)};
     const double divisor = map->sum_divisor * term_weight(datatype_size(sums.datatype));
-    if (scratch.inner > 1) {
-        const Tensor run_sums = {static_cast<char *>(map->scratch) + scratch.run_sums_offset,
-                                 DATATYPE_FP64};
-        cuda_sum_axis(lane, &sums, {scratch.groups * layout.channels, scratch.inner, 1}, &run_sums,
-                      1);
-        sums = run_sums;
+    if (axis.inner > 1) {
+        const Tensor inner_sums = {static_cast<char *>(map->scratch) +
+                                       partial_sums_bytes(axis, map->datatype),
+                                   DATATYPE_FP64};
+        cuda_sum_axis(lane, &sums, {axis.outer * axis.length, axis.inner, 1}, &inner_sums, 1);
+        sums = inner_sums;
     }
-    cuda_sum_axis(lane, &sums, {1, scratch.groups, layout.channels}, &map->sum, divisor);
+    cuda_sum_axis(lane, &sums, {1, axis.outer, axis.length}, &map->sum, divisor);
 }
 
 static void launch_channels(Lane *lane, const Map *map) {
-    ChannelMap job = {without_operands(lane, map)};
-    if (job.map.count == 0) {
+    PackedMap packed = without_operands(lane, map);
+    const bool sums = map->sum.data != nullptr;
+    if (packed.count == 0) {
         const uint64_t zero = 0;
-        if (map->sum.data) cuda_fill(lane, &map->sum, &zero);
+        if (sums) cuda_fill(lane, &map->sum, &zero);
         return;
     }
     for (int k = 0; k < map->formula->input_count; k++)
-        if (k != CHANNEL_INPUT) pack_operand(map, &map->inputs[k], &job.map, &job.map.inputs[k]);
+        if (k != CHANNEL_INPUT) pack_operand(map, &map->inputs[k], &packed, &packed.inputs[k]);
     for (int k = 0; k < map->formula->output_count; k++)
-        pack_operand(map, &map->outputs[k], &job.map, &job.map.outputs[k]);
-    job.map.fixed[CHANNEL_INPUT] = fixed_input(&map->inputs[CHANNEL_INPUT]);
-    job.layout = channel_layout(map->channels, map->datatype, map->sum.data != nullptr);
-    job.partial_sums = map->sum.data ? map->scratch : nullptr;
-    cuda_launch_untyped(lane, kernels_for(map)->packed[map->datatype],
-                        {job.layout.bands * job.layout.blocks_across}, &job);
-    if (map->sum.data) sum_channels(lane, map, job.layout);
+        pack_operand(map, &map->outputs[k], &packed, &packed.outputs[k]);
+    packed.fixed[CHANNEL_INPUT] = fixed_input(&map->inputs[CHANNEL_INPUT]);
+    void *partial_sums = sums ? map->scratch : nullptr;
+    if (has_long_runs(map->channels, map->datatype)) {
+        const RunLayout layout = run_layout(map->channels, map->datatype, sums);
+        const ChannelMap<RunLayout> job = {packed, layout, partial_sums};
+        cuda_launch_untyped(lane, kernels_for(map)->runs[map->datatype],
+                            {divide_up(layout.runs * layout.pieces, BLOCK / WARP)}, &job);
+    } else {
+        const BandLayout layout = band_layout(map->channels, map->datatype, sums);
+        const ChannelMap<BandLayout> job = {packed, layout, partial_sums};
+        cuda_launch_untyped(lane, kernels_for(map)->packed[map->datatype],
+                            {layout.bands * layout.blocks_across}, &job);
+    }
+    if (sums) sum_channels(lane, map);
 }
 
 void cuda_map(Lane *lane, const Map *map) {

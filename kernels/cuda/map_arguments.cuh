@@ -45,21 +45,37 @@ HOST_DEVICE constexpr double term_weight(size_t real_size) {
 }
 
 // The tensor is seen as rows of `period` elements, after which the channels repeat. A thread takes
-// one pack of columns down a band of rows, so it looks its channels up once.
-struct ChannelLayout {
+// one pack of columns down a band of rows, so it looks its channels up once. For a sum, several
+// layers of a block's threads share those rows: blocks end soon, and still leave few partial sums.
+struct BandLayout {
     size_t channels;
     size_t inner;
     size_t period;
+    unsigned layers;
     size_t blocks_across;
     size_t band_rows;
     size_t bands;
-    unsigned folded; // how many neighbouring columns share one partial sum
+    bool folded; // a pack's columns share one partial sum, of [bands, period]
 };
 
+// For long runs of one channel. A warp takes a piece of a run, and leaves one partial sum. A run's
+// pieces start at the multiple of RUN_ALIGNMENT before it, so that loads do not straddle lines.
+struct RunLayout {
+    size_t channels;
+    size_t inner;
+    size_t runs;
+    size_t pieces; // to a run
+    size_t piece_length;
+};
+
+constexpr size_t RUN_ALIGNMENT = 32;
+constexpr int RUN_PACKS = 2;
+
+template <typename Layout>
 struct ChannelMap {
     PackedMap map;
-    ChannelLayout layout;
-    void *partial_sums; // [bands, period / folded] in the computed type; NULL if not wanted
+    Layout layout;
+    void *partial_sums; // in the computed type; NULL if not wanted
 };
 
 struct StridedMap {

@@ -24,15 +24,17 @@ struct Tile {
     const PackedMap &map;
     size_t first;
     size_t spacing; // between its packs
-    size_t end;     // elements from here on are not its own
+    size_t begin;   // elements before this are not its own,
+    size_t end;     // nor those from here on
     bool whole;
     size_t rows[PACKS];
     P inputs[F::INPUTS][PACKS];
 
     // Every load is issued before any is used.
-    DEVICE_MEMBER Tile(const PackedMap &map, size_t first, size_t spacing, size_t end)
-        : map(map), first(first), spacing(spacing), end(end),
-          whole(map.aligned && index(PACKS - 1) + P::SIZE <= end), rows{}, inputs{} {
+    DEVICE_MEMBER Tile(const PackedMap &map, size_t first, size_t spacing, size_t begin, size_t end)
+        : map(map), first(first), spacing(spacing), begin(begin), end(end),
+          whole(map.aligned && first >= begin && index(PACKS - 1) + P::SIZE <= end), rows{},
+          inputs{} {
         if (!HAS_CHANNELS && F::INPUTS > 1 && map.run != 0) {
 #pragma unroll
             for (int pack = 0; pack < PACKS; pack++) rows[pack] = index(pack) / map.run;
@@ -49,6 +51,10 @@ struct Tile {
 
     DEVICE_MEMBER size_t offset(const PackedOperand &operand, int pack) const {
         return index(pack) + rows[pack] * operand.gap;
+    }
+
+    DEVICE_MEMBER int lead(int pack) const {
+        return elements_before(begin, index(pack), P::SIZE);
     }
 
     DEVICE_MEMBER int length(int pack) const {
@@ -71,7 +77,8 @@ struct Tile {
                 if constexpr (WHOLE)
                     inputs[k][pack].load_once(input.data, offset(input, pack));
                 else
-                    inputs[k][pack].load_part(input.data, offset(input, pack), 0, length(pack));
+                    inputs[k][pack].load_part(input.data, offset(input, pack), lead(pack),
+                                              length(pack));
             }
         }
     }
@@ -81,7 +88,7 @@ struct Tile {
         if (whole)
             P::of(values).store(output.data, offset(output, pack));
         else
-            P::of(values).store_part(output.data, offset(output, pack), 0, length(pack));
+            P::of(values).store_part(output.data, offset(output, pack), lead(pack), length(pack));
     }
 
     // unloaded(k, i) stands in for element i of input k; add(i, term) gets each weighted output 0.
@@ -104,10 +111,11 @@ struct Tile {
 #pragma unroll
             for (int k = 0; k < F::OUTPUTS; k++)
                 if (map.outputs[k].data) store(map.outputs[k], pack, outputs[k]);
-            const int own = whole ? P::SIZE : length(pack);
+            const int own_from = whole ? 0 : lead(pack);
+            const int own_to = whole ? P::SIZE : length(pack);
 #pragma unroll
             for (int i = 0; i < P::SIZE; i++)
-                if (i < own) add(i, outputs[0][i] * TERM_WEIGHT);
+                if (i >= own_from && i < own_to) add(i, outputs[0][i] * TERM_WEIGHT);
         }
     }
 };

@@ -13,13 +13,14 @@ static void check_shapes(const Shape *shapes, size_t count, int type_count) {
 }
 
 TEST(small_channel_shapes) {
-    static const Shape shapes[] = {{2, {5, 3}},      {2, {67, 64}},
-                                   {2, {1, 1025}},   {3, {4, 1, 33}},
-                                   {3, {3, 5, 7}},   {3, {2, 3, 1024}},
-                                   {3, {9, 16, 2}},  {3, {1, 2, 4099}},
-                                   {3, {17, 24, 8}}, {4, {2, 6, 3, 12}},
-                                   {2, {0, 4}},      {3, {2, 3, 0}},
-                                   {3, {2, 0, 3}},   {0}};
+    static const Shape shapes[] = {{2, {5, 3}},       {2, {67, 64}},
+                                   {2, {1, 1025}},    {3, {4, 1, 33}},
+                                   {3, {3, 5, 7}},    {3, {2, 3, 1024}},
+                                   {3, {9, 16, 2}},   {3, {1, 2, 4099}},
+                                   {3, {17, 24, 8}},  {4, {2, 6, 3, 12}},
+                                   {2, {0, 4}},       {3, {2, 3, 0}},
+                                   {3, {2, 0, 3}},    {0},
+                                   {3, {3, 3, 2051}}, {3, {5, 1, 1027}}};
     for (device.misalignment = 0; device.misalignment < 2; device.misalignment++)
         check_shapes(shapes, COUNT_OF(shapes), small_run() ? 2 : FLOAT_TYPE_COUNT);
 }
@@ -28,7 +29,8 @@ TEST(large_channel_shapes) {
     skip_if_small();
     static const Shape shapes[] = {{2, {50021, 3}},   {2, {2, 70001}},    {2, {131, 1024}},
                                    {2, {129, 1031}},  {3, {2, 3, 32768}}, {3, {1, 2, 70001}},
-                                   {3, {61, 50, 49}}, {3, {2, 9001, 8}},  {3, {600, 4, 64}}};
+                                   {3, {61, 50, 49}}, {3, {2, 9001, 8}},  {3, {600, 4, 64}},
+                                   {3, {7, 5, 2303}}, {3, {33, 3, 2076}}, {3, {9, 7, 512}}};
     check_shapes(shapes, COUNT_OF(shapes), 2);
 }
 

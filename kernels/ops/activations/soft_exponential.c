@@ -25,8 +25,8 @@ FORMULA real value(real x, real alpha) {
     const real argument = x + at_most(alpha, 0);
     const real half_grown = real_expm1(rate * argument * REAL(0.5));
     const real shrunk = log_of_growth(rate, argument);
-    const real quotient = real_quotient(alpha > 0 ? half_grown : shrunk, rate);
-    const real y = alpha > 0 ? quotient * (half_grown + 2) + alpha : quotient;
+    const real quotient = real_quotient(alpha < 0 ? shrunk : half_grown, rate);
+    const real y = alpha < 0 ? quotient : quotient * (half_grown + 2) + alpha;
     // A NaN in x or alpha fails the comparison too.
     return real_abs(rate * argument) >= NEGLIGIBLE ? y : x + alpha;
 }
