@@ -1,9 +1,11 @@
 """One HTTP/1.1 connection. The standard library's parser alone takes longer than a small call."""
 
+import select
 import socket
 import ssl
 import struct
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -51,6 +53,15 @@ class Address:
 
 
 @dataclass(slots=True)
+class Request:
+    pieces: Sequence[Bytes]
+    reply_has_body: bool
+    into: memoryview | None  # takes the body of a success, if it has that size
+    timeout: float | None
+    spins: float  # seconds for which to await the reply without sleeping
+
+
+@dataclass(slots=True)
 class Response:
     status: int
     headers: Mapping[str, str]  # by lower-case name
@@ -74,7 +85,7 @@ class Connection:
         self._unread = b""
         self._timeout: float | None = -1
 
-    def set_timeout(self, seconds: float | None) -> None:
+    def _set_timeout(self, seconds: float | None) -> None:
         """When it passes, exchange() raises TimeoutError or BlockingIOError."""
         if seconds == self._timeout:
             return
@@ -89,22 +100,22 @@ class Connection:
         for option in socket.SO_RCVTIMEO, socket.SO_SNDTIMEO:
             self.socket.setsockopt(socket.SOL_SOCKET, option, limit)
 
-    def exchange(
-        self, pieces: Sequence[Bytes], has_body: bool, into: memoryview | None
-    ) -> Response:
-        """`into` takes the body of a success, if it has that size."""
+    def exchange(self, request: Request) -> Response:
+        self._set_timeout(request.timeout)
         try:
-            self._send(pieces)
+            self._send(request.pieces)
         except (BrokenPipeError, ConnectionResetError):
             self.is_reusable = False  # a refusal may have come before the end
+        if request.spins:
+            self._spin(request.spins)
         status, headers = _parse_head(self._read_until(b"\r\n\r\n"))
         if headers.get("connection", "").lower() == "close":
             self.is_reusable = False
-        if not has_body or status == 304:
+        if not request.reply_has_body or status == 304:
             return Response(status, headers, memoryview(b""))
         if "content-length" not in headers:
             return Response(status, headers, self._read_chunks())
-        size = int(headers["content-length"])
+        size, into = int(headers["content-length"]), request.into
         fits = into is not None and status < 300 and len(into) == size
         return Response(status, headers, self._read(size, into if fits else None))
 
@@ -122,6 +133,13 @@ class Connection:
                 rest = rest[self.socket.send(rest[: 1 << 24]) :]
         if small:
             self.socket.sendall(b"".join(small))
+
+    def _spin(self, seconds: float) -> None:
+        watcher = select.poll()
+        watcher.register(self.socket, select.POLLIN)
+        deadline = time.monotonic() + seconds
+        while not watcher.poll(0) and time.monotonic() < deadline:
+            pass
 
     def _read_until(self, end: bytes) -> bytes:
         while (position := self._unread.find(end)) < 0:

@@ -14,6 +14,9 @@ from ._cuda import ImportedBlock
 from ._transport import encode_json
 from .optimizer import Optimizer
 
+# PyTorch spins while it waits for the GPU, too. Waking can take half as long as a large step.
+STEP_SPIN_SECONDS = 0.01
+
 
 def tensor_from(raw: Raw) -> Any:
     if raw.datatype == "BF16":
@@ -105,9 +108,10 @@ class DeviceLink:
         if trained != self._trained:
             inputs = dict(compress(self._gradient_names.items(), trained))
             self._trained, self._inputs = trained, encode_json(inputs)
-        request = b'{"inputs":%b,"parameters":%b}' % (self._inputs, encode_json(parameters))
+        body = b'{"inputs":%b,"parameters":%b}' % (self._inputs, encode_json(parameters))
         torch.cuda.current_stream(self._device).synchronize()
-        _inference.send(self._remote.client._transport, self._remote._path("/step"), request, [])
+        transport = self._remote.client._transport
+        transport.request("POST", self._remote._path("/step"), [body], spins=STEP_SPIN_SECONDS)
 
     def _gather(self, gradients: list[Any]) -> None:
         apart = [

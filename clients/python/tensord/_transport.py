@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from ._http import Address, Bytes, Connection, Response
+from ._http import Address, Bytes, Connection, Request, Response
 from .errors import EpochChangedError, NoReplyError, TensordError
 
 FIRST_PAUSE = 0.1
@@ -102,6 +102,7 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         into: memoryview | None = None,
         waits: float = 0,
+        spins: float = 0,
     ) -> Response:
         """Whatever may change state carries a key, so any request can be sent again."""
         key = self.unique_id()
@@ -114,33 +115,27 @@ class Transport:
                 head += f"Idempotency-Key: {key}\r\n"
         for name, value in headers.items() if headers else ():
             head += header_line(name, value)
-        pieces = [f"{head}\r\n".encode(), *body]
         timeout = None if self.timeout is None else self.timeout + waits
+        request = Request([f"{head}\r\n".encode(), *body], method != "HEAD", into, timeout, spins)
         for attempt in range(self.attempts - 1):
             try:
-                response = self._attempt(pieces, method != "HEAD", into, timeout)
+                response = self._attempt(request)
                 if not 502 <= response.status <= 504:
                     return self._checked(response)
             except NoReplyError as error:
                 if error.code != "no_reply":
                     raise
             time.sleep(min(FIRST_PAUSE * 2**attempt, LONGEST_PAUSE))
-        return self._checked(self._attempt(pieces, method != "HEAD", into, timeout))
+        return self._checked(self._attempt(request))
 
-    def _attempt(
-        self,
-        pieces: Sequence[Bytes],
-        has_body: bool,
-        into: memoryview | None,
-        timeout: float | None,
-    ) -> Response:
+    def _attempt(self, request: Request) -> Response:
         try:
             # A kept connection may have been closed meanwhile, which is no failure.
             try:
-                return self._exchange(self._idle.pop(), pieces, has_body, into, timeout)
+                return self._exchange(self._idle.pop(), request)
             except (IndexError, ConnectionError, ssl.SSLEOFError):
                 fresh = Connection(self.address.connect(self._tls))
-            return self._exchange(fresh, pieces, has_body, into, timeout)
+            return self._exchange(fresh, request)
         except (TimeoutError, BlockingIOError) as error:
             raise NoReplyError(f"{self.url} was silent for too long", "timeout") from error
         except ssl.SSLCertVerificationError as error:
@@ -150,17 +145,9 @@ class Transport:
         except ValueError as error:
             raise NoReplyError(f"{self.url} does not speak HTTP", "bad_reply") from error
 
-    def _exchange(
-        self,
-        connection: Connection,
-        pieces: Sequence[Bytes],
-        has_body: bool,
-        into: memoryview | None,
-        timeout: float | None,
-    ) -> Response:
+    def _exchange(self, connection: Connection, request: Request) -> Response:
         try:
-            connection.set_timeout(timeout)
-            response = connection.exchange(pieces, has_body, into)
+            response = connection.exchange(request)
         except BaseException:
             connection.socket.close()
             raise

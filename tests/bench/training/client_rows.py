@@ -29,12 +29,22 @@ def torch_adam(daemon, options):
             param.grad = grad
         optimizer.step()
 
-    works = step_with_fresh_gradients, optimizer.step, fused.step
-    copied, in_place, theirs = seconds_each(options.seconds, *works)
+    def step_after_a_kernel():
+        """As after a backward pass, the GPU must then change from one process to the other."""
+        fresh[0][:1].neg_()
+        optimizer.step()
+
+    works = optimizer.step, step_after_a_kernel, step_with_fresh_gradients, fused.step
+    *ours, theirs = seconds_each(options.seconds, *works)
     optimizer.close()
-    work = f"`tensord.torch.Adam`, {PARAMETERS // options.shrink:,} parameters in {TENSORS} tensors"
-    yield compared(work, copied, "fused Adam", theirs, 0.67)
-    yield compared("the same, with `set_to_none=False`", in_place, "fused Adam", theirs, 0.67)
+    labels = (
+        f"`tensord.torch.Adam`, {PARAMETERS // options.shrink:,} parameters in {TENSORS} tensors, "
+        "gradients in place",
+        "the same, straight after a kernel of PyTorch's",
+        "the same, with fresh gradients to copy",
+    )
+    for label, seconds in zip(labels, ours, strict=True):
+        yield compared(label, seconds, "fused Adam", theirs, 0.67)
 
 
 def small_call(daemon, options):
