@@ -12,9 +12,16 @@ typedef struct {
     double sums[MAX_TASKS];
 } ClassJob;
 
-static double class_weight(const ClassLoss *loss, size_t target) {
+static inline double class_weight(const ClassLoss *loss, size_t target) {
     const Tensor *weights = &loss->weights;
     return tensor_is_present(weights) ? load_double(weights->data, weights->datatype, target) : 1;
+}
+
+static inline int64_t target_of(const ClassLoss *loss, size_t row) {
+    const Tensor *targets = &loss->targets;
+    return targets->datatype == DATATYPE_INT64
+               ? load_integer(targets->data, DATATYPE_INT64, row)
+               : load_integer(targets->data, targets->datatype, row);
 }
 
 // A UINT64 that only looks negative is out of range, not ignored.
@@ -29,7 +36,7 @@ ClassRow class_row(const ClassLoss *loss, size_t row, double divisor) {
     if (tensor_is_present(upstream))
         known.scale *= load_double(upstream->data, upstream->datatype, loss->reduced ? 0 : row);
     if (datatype_is_float(loss->targets.datatype)) return known;
-    const int64_t target = load_integer(loss->targets.data, loss->targets.datatype, row);
+    const int64_t target = target_of(loss, row);
     if (is_ignored(loss, target)) return (ClassRow){.ignored = true};
     known.target = (size_t)target;
     known.weight = class_weight(loss, known.target);
@@ -45,33 +52,48 @@ static double sum_of_tasks(ClassJob *job, Task *task) {
 
 static void weigh_targets(void *context, size_t task) {
     ClassJob *job = context;
-    const ClassLoss *loss = job->loss;
+    const ClassLoss loss = *job->loss;
+    const size_t end = task_end(&job->split, task);
     double sum = 0;
-    for (size_t row = task_start(&job->split, task); row < task_end(&job->split, task); row++) {
-        const int64_t target = load_integer(loss->targets.data, loss->targets.datatype, row);
-        if (is_ignored(loss, target)) continue;
-        if ((uint64_t)target >= loss->axis.length) {
+    for (size_t row = task_start(&job->split, task); row < end; row++) {
+        const int64_t target = target_of(&loss, row);
+        if (is_ignored(&loss, target)) continue;
+        if ((uint64_t)target >= loss.axis.length) {
             cpu_record_fault(job->lane, fault_word(job->lane->step, row, FAULT_BAD_INDEX));
             break;
         }
-        sum += class_weight(loss, (size_t)target);
+        sum += class_weight(&loss, (size_t)target);
     }
     job->sums[task] = sum;
 }
 
+static size_t score_index(const ClassLoss *loss, size_t row, size_t target) {
+    return row_start(loss->axis, row) + target * loss->axis.inner;
+}
+
 // The gradient is already 0 away from the targets.
-static void pick_targets(const ClassLoss *loss, double divisor, size_t first, size_t end) {
-    double *terms = loss->scratch;
-    const Datatype datatype = loss->scores.datatype;
+static void place_slopes(const ClassLoss *loss, double divisor, size_t first, size_t end) {
     for (size_t row = first; row < end; row++) {
         const ClassRow known = class_row(loss, row, divisor);
-        terms[row] = 0;
-        if (known.ignored) continue;
-        const size_t index = row_start(loss->axis, row) + known.target * loss->axis.inner;
-        terms[row] = -known.weight * load_double(loss->scores.data, datatype, index);
-        if (loss->gradient.data)
-            store_double(loss->gradient.data, datatype, index, -known.weight * known.scale);
+        if (!known.ignored)
+            store_double(loss->gradient.data, loss->scores.datatype,
+                         score_index(loss, row, known.target), -known.weight * known.scale);
     }
+}
+
+// Each score is a cache miss, and the shorter this loop is, the more of them overlap.
+static void pick_targets(const ClassLoss *given, double divisor, size_t first, size_t end) {
+    const ClassLoss loss = *given;
+    double *terms = loss.scratch;
+    for (size_t row = first; row < end; row++) {
+        const int64_t target = target_of(&loss, row);
+        terms[row] = is_ignored(&loss, target)
+                         ? 0
+                         : -class_weight(&loss, (size_t)target) *
+                               load_double(loss.scores.data, loss.scores.datatype,
+                                           score_index(&loss, row, (size_t)target));
+    }
+    if (loss.gradient.data) place_slopes(given, divisor, first, end);
 }
 
 static void score_rows(void *context, size_t task) {
