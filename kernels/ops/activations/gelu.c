@@ -7,7 +7,7 @@ enum { APPROXIMATE };
 
 // The normal distribution's density, over DENSITY_AT_ZERO.
 FORMULA real bell(real x) {
-    return real_exp(REAL(-0.5) * x * x);
+    return real_decay(REAL(-0.5) * x * x);
 }
 
 // The normal distribution's mass beyond |x|. The polynomial is a minimax fit to that over bell(x),
