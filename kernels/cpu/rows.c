@@ -23,8 +23,13 @@ static void softmax_task(void *context, size_t task) {
 }
 
 void cpu_softmax(Lane *lane, const Softmax *softmax) {
-    SoftmaxJob job = {softmax, CPU_PASS(SoftmaxLoop, cpu_softmax_rows, lane, softmax->x.datatype),
-                      split_rows(softmax->axis)};
+    const Axis axis = softmax->axis;
+    const Datatype datatype = softmax->x.datatype;
+    SoftmaxJob job = {softmax, CPU_PASS(SoftmaxLoop, cpu_softmax_rows, lane, datatype),
+                      split_rows(axis)};
+    if (!rows_run_side_by_side(axis) && axis.length <= LONGEST_SHORT_ROW &&
+        !tensor_is_present(&softmax->upstream))
+        job.loop = CPU_PASS(SoftmaxLoop, cpu_short_softmax_rows, lane, datatype);
     cpu_run(lane, softmax_task, &job, &job.split);
 }
 

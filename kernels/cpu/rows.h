@@ -34,6 +34,7 @@ typedef void ClassLossLoop(const ClassLoss *loss, double divisor, size_t first, 
 typedef void AdvantagesLoop(const Advantages *advantages, size_t first, size_t end);
 
 CPU_PASSES_DECLARE(SoftmaxLoop, cpu_softmax_rows);
+CPU_PASSES_DECLARE(SoftmaxLoop, cpu_short_softmax_rows);
 CPU_PASSES_DECLARE(ClassLossLoop, cpu_cross_entropy_rows);
 CPU_PASSES_DECLARE(AdvantagesLoop, cpu_advantage_columns);
 
@@ -41,5 +42,7 @@ CPU_PASSES_DECLARE(AdvantagesLoop, cpu_advantage_columns);
 static inline bool rows_run_side_by_side(Axis axis) {
     return axis.inner > 1 || axis.length < 24;
 }
+
+enum { LONGEST_SHORT_ROW = 256 };
 
 Split split_rows(Axis axis);

@@ -1,17 +1,5 @@
 #include "kernels/cpu/loops/logits.h"
 
-static void raise_peaks(real *restrict peaks, const real *scores, size_t count) {
-    FOR_CHUNK(start, lane, count)
-        peaks[lane] = scores[start + lane] > peaks[lane] ? scores[start + lane] : peaks[lane];
-}
-
-static void join_peaks(real *peaks) {
-    real peak = -REAL(INFINITY);
-#pragma omp simd reduction(max : peak)
-    for (size_t lane = 0; lane < VECTOR; lane++) peak = peaks[lane] > peak ? peaks[lane] : peak;
-    FOR_LANES(lane) peaks[lane] = peak;
-}
-
 void logits_open(Logits *logits, const Bundle *bundle, const Tensor *tensor) {
     logits->bundle = bundle;
     logits->tensor = tensor;
@@ -20,7 +8,7 @@ void logits_open(Logits *logits, const Bundle *bundle, const Tensor *tensor) {
     FOR_LANES(lane) logits->peaks[lane] = -REAL(INFINITY);
     FOR_CHUNKS(first, bundle)
         raise_peaks(logits->peaks, logits_scores(logits, first), chunk_count(bundle, first));
-    if (!bundle->side_by_side) join_peaks(logits->peaks);
+    if (!bundle->side_by_side) set_lanes(logits->peaks, 0, highest_peak(logits->peaks));
 }
 
 // The exponentials keep the processor busy and the memory idle, so they fetch what comes next: the
@@ -54,7 +42,7 @@ FORMULA void exponentiate(Logits *logits, size_t first, double *restrict totals)
         real sums[VECTOR] = {0};
         for (size_t start = block; start < min_size(count, block + BLOCK); start += VECTOR) {
             for (size_t k = 0; totals && k < COUNT_OF(ahead.starts); k++)
-                __builtin_prefetch(ahead.starts[k] + start * ahead.element_size, 0, 2);
+                fetch(ahead.starts[k], start * ahead.element_size);
             FOR_LANES(lane) {
                 const real exponential = real_decay(scores[start + lane] - logits->peaks[lane]);
                 values[start + lane] = exponential;

@@ -25,6 +25,24 @@ const real *logits_exponentials(Logits *logits, size_t first);
 __attribute__((nonnull)) const real *logits_add_exponentials(Logits *logits, size_t first,
                                                              double *totals);
 
+// Starts a line on its way to the cache. It may lie beyond the data, so the sum is of integers.
+static inline void fetch(const void *data, size_t offset) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch((const void *)((uintptr_t)data + offset), 0, 2);
+}
+
+static inline void raise_peaks(real *restrict peaks, const real *scores, size_t count) {
+    FOR_CHUNK(start, lane, count)
+        peaks[lane] = scores[start + lane] > peaks[lane] ? scores[start + lane] : peaks[lane];
+}
+
+static inline real highest_peak(const real *peaks) {
+    real peak = -REAL(INFINITY);
+#pragma omp simd reduction(max : peak)
+    for (size_t lane = 0; lane < VECTOR; lane++) peak = peaks[lane] > peak ? peaks[lane] : peak;
+    return peak;
+}
+
 static inline const real *logits_scores(Logits *logits, size_t first) {
     return window_read(&logits->scores, logits->bundle, logits->tensor, first, -REAL(INFINITY));
 }
