@@ -10,6 +10,12 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size)
+#endif
+
 enum { HUGE_PAGE = 2 << 20, MALLOC_POOL_LIMIT = 32 << 20 };
 
 #define TARGET_NAME(unused, target) #target,
@@ -48,11 +54,18 @@ static bool has_failed(Backend *backend) {
     return false;
 }
 
+// Before 2.38, glibc's memalign leaves crumbs around a block, and the next of that size no longer
+// fits where it was. So this aligns by itself, and keeps malloc's address just below the data.
 static Status allocate(Backend *backend, size_t bytes, void **memory) {
     (void)backend;
     const bool large = bytes >= MALLOC_POOL_LIMIT;
-    if (posix_memalign(memory, large ? HUGE_PAGE : DEVICE_ALIGNMENT, max_size(bytes, 1)) != 0)
-        return fail(STATUS_OUT_OF_MEMORY, "the host has no room for %zu more bytes", bytes);
+    const size_t alignment = large ? HUGE_PAGE : DEVICE_ALIGNMENT;
+    char *block = bytes < SIZE_MAX / 2 ? malloc(bytes + alignment) : NULL;
+    if (!block) return fail(STATUS_OUT_OF_MEMORY, "the host has no room for %zu more bytes", bytes);
+    const size_t lead = alignment - (uintptr_t)block % alignment;
+    *memory = block + lead;
+    ((void **)*memory)[-1] = block;
+    ASAN_POISON_MEMORY_REGION(block + lead + bytes, alignment - lead);
     // These come fresh from the kernel each time, and faulting them in is most of their cost.
     if (large) madvise(*memory, bytes, MADV_HUGEPAGE);
     return STATUS_OK;
@@ -60,7 +73,7 @@ static Status allocate(Backend *backend, size_t bytes, void **memory) {
 
 static void release(Backend *backend, void *memory) {
     (void)backend;
-    free(memory);
+    if (memory) free(((void **)memory)[-1]);
 }
 
 static void trim(Backend *backend) {

@@ -19,6 +19,22 @@ TEST(copies_reach_any_alignment) {
     }
 }
 
+TEST(freed_memory_is_used_again) {
+    skip_if_small(); // a sanitizer holds it back
+    enum { BYTES = 8 << 20 };
+    uintptr_t lowest = UINTPTR_MAX;
+    uintptr_t highest = 0;
+    for (int round = 0; round < 20; round++) {
+        void *memory = NULL;
+        assert_int_equal(device.backend->allocate(device.backend, BYTES, &memory), STATUS_OK);
+        assert_int_equal((uintptr_t)memory % DEVICE_ALIGNMENT, 0);
+        lowest = min_size(lowest, (uintptr_t)memory);
+        highest = max_size(highest, (uintptr_t)memory);
+        device.backend->release(device.backend, memory);
+    }
+    assert_true(highest - lowest < BYTES);
+}
+
 static void check_fill(Datatype datatype, size_t length) {
     static const char element[MAX_ELEMENT_SIZE] = {1, 2, 3, 4, 5, 6, 7, 8};
     describe_case("fill");
@@ -179,6 +195,7 @@ TEST(lanes_keep_their_results_and_faults_apart) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copies_reach_any_alignment),
+        cmocka_unit_test(freed_memory_is_used_again),
         cmocka_unit_test(fill_writes_each_element),
         cmocka_unit_test(sums_along_any_axis),
         cmocka_unit_test(maps_follow_strides),
