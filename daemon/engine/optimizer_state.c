@@ -174,6 +174,7 @@ static Status read_step(const Job *job, int64_t *step) {
 static Status replace_state(Job *job) {
     Definition *definition = &job->optimizer->definition;
     const SafetensorsHeader *header = &job->intake->header;
+    // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): an optimizer has a parameter
     Trainee *fresh = job->fresh.trainees = calloc(definition->trainee_count, sizeof *fresh);
     if (!fresh) return fail_out_of_host_memory();
     job->fresh.trainee_count = definition->trainee_count;

@@ -108,6 +108,7 @@ Status body_reader_next(BodyReader *reader, const char **bytes, size_t *count) {
         const bool is_last = reader->splice == body->splice_count;
         const size_t stop = is_last ? body->text.size : body->splices[reader->splice].position;
         *count = stop - reader->position;
+        // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): a text with bytes has data
         if (*count > 0) *bytes = body->text.data + reader->position;
         reader->position = stop;
         if (is_last) break;

@@ -46,6 +46,7 @@ static void add_port(PortList *list, const char *name, const char *datatype, con
 
 // The protocol has no way to say "any float type" or "any rank".
 static void add_built_in_ports(PortList *list, const ModelPorts *ports) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a model is stored or built in
     for (int i = 0; i < ports->count; i++) {
         const Port *port = &ports->items[i].port;
         const bool is_index = port->kind == PORT_INDEX || port->kind == PORT_TARGET;

@@ -103,7 +103,7 @@ static BandLayout band_layout(Axis axis, Datatype datatype, bool sums) {
     layout.layers = sums && rows >= 64 ? BLOCK / WARP : 1;
     layout.blocks_across = divide_up(layout.period, BLOCK / layout.layers * pack);
     const size_t tallest =
-        layout.layers * (sums ? 2 : 1) * (datatype_is_half(datatype) ? 16UL : 6UL);
+        layout.layers * (sums ? 2UL : 1UL) * (datatype_is_half(datatype) ? 16UL : 6UL);
     const size_t wanted = min_size(divide_up(rows * layout.blocks_across, ENOUGH_BLOCKS), tallest);
     layout.band_rows = round_up(divide_up(rows, divide_up(rows, wanted)), 2UL * layout.layers);
     layout.bands = divide_up(rows, layout.band_rows);

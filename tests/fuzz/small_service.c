@@ -3,7 +3,7 @@
 #include "protocol/json_memory.h"
 #include "tests/fuzz/fuzz.h"
 
-Status small_service_open(Service *service, char *state_dir) {
+Status small_service_open(Service *service, const char *state_dir) {
     static Options options;
     static Backend *backend;
     if (!backend) {

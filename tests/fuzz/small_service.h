@@ -4,4 +4,4 @@
 #include "daemon/http/service.h"
 
 // `state_dir` may be NULL. Close the service whatever the result.
-Status small_service_open(Service *service, char *state_dir);
+Status small_service_open(Service *service, const char *state_dir);

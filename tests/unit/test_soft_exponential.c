@@ -25,6 +25,12 @@ TEST(small_channel_shapes) {
         check_shapes(shapes, COUNT_OF(shapes), small_run() ? 2 : FLOAT_TYPE_COUNT);
 }
 
+// A GPU sums such columns within its blocks.
+TEST(many_rows_of_channels) {
+    static const Shape shapes[] = {{2, {259, 1024}}, {2, {140009, 3}}, {3, {1101, 5, 64}}};
+    check_shapes(shapes, small_run() ? 1 : COUNT_OF(shapes), small_run() ? 1 : FLOAT_TYPE_COUNT);
+}
+
 TEST(large_channel_shapes) {
     skip_if_small();
     static const Shape shapes[] = {{2, {50021, 3}},   {2, {2, 70001}},    {2, {131, 1024}},
@@ -94,6 +100,7 @@ TEST(the_parameter_stands_in_for_alpha) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(small_channel_shapes),
+        cmocka_unit_test(many_rows_of_channels),
         cmocka_unit_test(large_channel_shapes),
         cmocka_unit_test(either_gradient_alone),
         cmocka_unit_test(nothing_cancels_near_zero),
