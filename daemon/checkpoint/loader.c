@@ -110,7 +110,7 @@ static Status read_entries(Loader *loader, uint64_t number) {
     for (const SafetensorsEntry *entry = header->entries; entry < header->entries + header->count;
          entry++) {
         Loaded *item = find(loader->items, entry->name);
-        if (item && item->file == number)
+        if (item && item->file == number && !item->is_read)
             TRY(status_about(read_item(loader, item, entry), "item", entry->name));
     }
     return note_file(&loader->archive->files,

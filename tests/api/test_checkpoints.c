@@ -160,6 +160,7 @@ TEST(a_directory_that_cannot_be_used_stops_the_start_untouched) {
          "checksum is wrong"},
         {"truncate -s -1 data*", "ends too soon"},
         {"rm data*", "missing"},
+        {"sed -i s,tensor/small,tensor/smell, data*", "missing"},
         {"rm manifest.jsonl", "missing"},
         {"sed -i s/large/lurge/ manifest.jsonl", "damaged"},
         {"truncate -s 0 manifest.jsonl", "damaged"},
@@ -167,6 +168,7 @@ TEST(a_directory_that_cannot_be_used_stops_the_start_untouched) {
     };
     api_start(with_state(""));
     expect("PUT /v2/tensors/large?shape=1000000&fill=1");
+    expect("PUT /v2/tensors/small?shape=1&fill=1");
     expect(CHECKPOINT);
     expect_refusal("", "another daemon");
     api_stop();

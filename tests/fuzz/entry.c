@@ -1,6 +1,8 @@
 #include "tests/fuzz/fuzz.h"
 
+#include <errno.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 static Status count_bytes(void *context, const void *bytes, size_t count) {
@@ -26,4 +28,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz(text, size);
     free(text);
     return 0;
+}
+
+void give_up(const char *wanted) {
+    printf("not true: %s\nerrno: %d\nlast status: %s\n", wanted, errno, status_message());
+    fflush(stdout);
+    abort();
 }

@@ -16,6 +16,6 @@ char *head_of(const char *text, size_t size);
 // Reads every byte, and adds their number to `*count`.
 Sink counting_sink(size_t *count);
 
-static inline void require(bool holds) {
-    if (!holds) abort();
-}
+// Says what failed on standard output, since the daemon's log on standard error is dropped.
+#define require(holds) ((holds) ? (void)0 : give_up(#holds))
+_Noreturn void give_up(const char *wanted);
