@@ -79,10 +79,29 @@ def test_an_optimizer_steps_and_hands_over_its_state(td):
     np.testing.assert_allclose(result.params["w"], [-0.5, 0.5, 0], atol=1e-6)
     state = optimizer.state()
     optimizer.reset()
-    optimizer.load_state(state, step=1)
+    optimizer.load_state(state)
     np.testing.assert_allclose(optimizer.state()["w.exp_avg"], [0.1, -0.2, 0], rtol=1e-6)
     with pytest.raises(TimeoutError, match="at step 1, not 2"):
         optimizer.wait(2, timeout=0.01)
+
+
+def test_a_state_keeps_the_optimizers_own_step(td):
+    optimizer = td.adam("turns", [td.full("first", 1), td.full("second", 1)])
+    for name in "first", "second":
+        optimizer.step({name: [1]})
+    state = optimizer.state()
+    optimizer.reset()
+    optimizer.load_state(state)
+    assert optimizer.info()["step"] == 2
+
+
+def test_one_name_needs_no_list(td):
+    lone = td.full("lone", 1)
+    for params in "lone", lone, {"params": "lone"}:
+        optimizer = td.sgd("alone", params, lr=1)
+        assert optimizer.step({lone: [0]}, outputs="lone").params == {"lone": 0}
+        optimizer.delete()
+    assert td.squared_hinge_loss_grad([0.0], [1.0], outputs="loss") == 1
 
 
 def test_a_program_trains_and_is_served(td):

@@ -1,4 +1,5 @@
 import copy
+import gc
 
 import pytest
 import torch
@@ -79,3 +80,55 @@ def test_a_named_optimizer_outlasts_its_process(td):
     assert_same(first, second)
     assert optimizer.state_dict()["state"][0]["step"] == 10
     optimizer.close()
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_named_optimizer_that_failed_to_start_leaves_no_zeros(td, monkeypatch, interrupted):
+    model, name = new_model(), f"retried-{interrupted}"
+    with monkeypatch.context() as patch:
+        if interrupted:
+            patch.setattr(tensord.torch._Session, "_device_link", None)
+        with pytest.raises(TypeError if interrupted else tensord.TensordError):
+            betas = (0.9, 0.9 if interrupted else 1)
+            tensord.torch.Adam(model.parameters(), betas=betas, name=name, client=td)
+    optimizer = tensord.torch.Adam(model[0].parameters(), name=name, client=td)
+    optimizer.add_param_group({"params": model[2].parameters()})
+    optimizer.close()
+    assert_same(model, new_model())
+    assert len(td.tensors(f"{name}.")) == 4
+
+
+def test_an_unnamed_one_leaves_nothing(td):
+    with pytest.raises(tensord.TensordError):
+        tensord.torch.Adam(new_model().parameters(), betas=(0.9, 1), client=td)
+    gc.collect()
+    assert td.tensors("torch-") == []
+
+
+def assign_data(model, optimizer):
+    model[0].weight.data = torch.full_like(model[0].weight, 0.25)
+
+
+def write_and_add_a_group(model, optimizer):
+    model.load_state_dict(new_model().state_dict())
+    optimizer.add_param_group({"params": model[2].parameters()})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model, _: model[0].weight.data.clamp_(-0.01, 0.01),
+        lambda _, optimizer: optimizer.param_groups[0].update(maximize=True),
+        assign_data,
+        write_and_add_a_group,
+    ],
+)
+def test_a_change_between_steps_counts(td, change):
+    ours, theirs = new_model(), new_model()
+    optimizer = tensord.torch.Adam(ours[0].parameters(), client=td)
+    for model, stepper in (ours, optimizer), (theirs, torch.optim.Adam(theirs[0].parameters())):
+        train(model, stepper)
+        change(model, stepper)
+        train(model, stepper)
+    optimizer.close()
+    assert_same(ours, theirs)

@@ -27,31 +27,31 @@ def tensor_from(raw: Raw) -> Any:
 class HostLink:
     """Gradients go up and parameters come down with each step."""
 
-    def __init__(self, remote: Optimizer, params: Mapping[str, Any], fresh: list[str]) -> None:
+    def __init__(self, remote: Optimizer, params: Mapping[str, Any], fresh: Container[str]) -> None:
         """The parameters named in `fresh` go to the daemon, and the others come from it."""
         self._remote = remote
         self._params = params
-        self._versions = {}
         for name, param in params.items():
             if name in fresh:
                 remote.client.put(name, param)
             else:
                 param.copy_(tensor_from(remote.client._transfers.get(name)))
-            self._versions[name] = param._version
+        # Only a comparison shows a write through `data`, which leaves no version behind.
+        self._in_daemon = {name: param.clone() for name, param in params.items()}
 
     def step(self, parameters: Mapping[str, object]) -> None:
         client = self._remote.client
         gradients = {name: p.grad for name, p in self._params.items() if p.grad is not None}
         for name in gradients:
-            # It was written here, as load_state_dict() does.
-            if self._params[name]._version != self._versions[name]:
+            if not torch.equal(self._params[name], self._in_daemon[name]):
                 client.put(name, self._params[name])
+                self._in_daemon[name].copy_(self._params[name])
         path = self._remote._path("/step")
         outputs, _ = _inference.infer(
             client._transport, client._shared, path, gradients, parameters, outputs=list(gradients)
         )
         for name, raw in outputs.items():
-            self._versions[name] = self._params[name].copy_(tensor_from(raw))._version
+            self._params[name].copy_(self._in_daemon[name].copy_(tensor_from(raw)))
 
     def close(self) -> None:
         pass
@@ -63,7 +63,7 @@ class DeviceLink:
     An optimizer that never steps holds the gradients, so that they are exported as one block.
     """
 
-    def __init__(self, remote: Optimizer, params: Mapping[str, Any], fresh: list[str]) -> None:
+    def __init__(self, remote: Optimizer, params: Mapping[str, Any], fresh: Container[str]) -> None:
         """OSError if the daemon's memory is not on the parameters' GPU."""
         client = remote.client
         self._remote = remote

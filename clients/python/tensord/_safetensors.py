@@ -24,14 +24,15 @@ def encode(tensors: Mapping[str, Raw], metadata: Mapping[str, str] | None = None
     return [len(text).to_bytes(8, "little"), text, *(raw.data for raw in tensors.values())]
 
 
-def decode(file: memoryview) -> dict[str, Raw]:
+def decode(file: memoryview) -> tuple[dict[str, Raw], dict[str, str]]:
+    """The tensors, and the metadata."""
     start = 8 + int.from_bytes(file[:8], "little")
     header = decode_json(file[8:start])
-    header.pop("__metadata__", None)
+    metadata = header.pop("__metadata__", {})
     data = file[start:]
     return {
         name: Raw(
             _NAMES[entry["dtype"]], tuple(entry["shape"]), data[slice(*entry["data_offsets"])]
         )
         for name, entry in header.items()
-    }
+    }, metadata

@@ -46,6 +46,7 @@ def decode_json(body: memoryview) -> Any:
     return json.loads(str(body, "utf-8"))
 
 
+@lru_cache(maxsize=256)
 def header_line(name: str, value: str) -> str:
     if not (name + value).isprintable():
         raise ValueError(f"the header {name!r} has a control character")

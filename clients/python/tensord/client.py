@@ -1,6 +1,6 @@
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,12 +11,11 @@ from ._signatures import Signature, names_in, op_signatures
 from ._transfers import Transfers, dims_text
 from ._transport import Transport, decode_json, encode_json, path_of, with_query
 from .errors import TensordError
-from .optimizer import Optimizer, definition_of
+from .optimizer import Optimizer, Params, definition_of
 from .outputs import one_or_all
 from .program import Model, Program
-from .tensor import Tensor, TensorInfo, name_of
+from .tensor import Tensor, TensorInfo, name_of, one_or_many
 
-Params = Iterable[Tensor | str] | Iterable[Mapping[str, Any]]
 Store = Tensor | str | Mapping[str, Tensor | str] | None
 
 
@@ -165,7 +164,7 @@ class Client:
 
     def _get_all(self, prefix: str) -> dict[str, Raw]:
         path = with_query("/v2/tensors", prefix=prefix, format="safetensors")
-        return _safetensors.decode(self._transport.request("GET", path).body)
+        return _safetensors.decode(self._transport.request("GET", path).body)[0]
 
     def adam(self, name: str, params: Params, **settings: object) -> Optimizer:
         """`params` are tensors, or groups as in PyTorch. Repeating a definition keeps the state."""
@@ -236,7 +235,7 @@ class Client:
             stored[port] = self.tensor(name_of(name))
             parameters[f"store.{port}"] = stored[port].name
         path = path_of("models", signature.name, "/infer")
-        listed = {"outputs": list(outputs)} if outputs else {}
+        listed = {"outputs": one_or_many(outputs)} if outputs else {}
         results: dict[str, Any] = self._infer(path, inputs, parameters, **listed)[0]
         if stored and not outputs:
             both = {**stored, **results}

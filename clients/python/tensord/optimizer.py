@@ -2,17 +2,23 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from . import _safetensors
 from ._arrays import Array, Raw, to_raw
 from ._transport import decode_json, path_of, with_query
-from .tensor import Tensor, name_of
+from .tensor import Tensor, name_of, one_or_many
 
 if TYPE_CHECKING:
     from .client import Client
 
 
-def definition_of(params: Iterable[Any]) -> dict[str, object]:
-    listed = list(params)
+Names = Tensor | Iterable[Tensor | str]
+Params = Names | Mapping[str, Any] | Iterable[Mapping[str, Any]]
+
+
+def definition_of(params: Params) -> dict[str, object]:
+    listed = one_or_many(params)
     if listed and isinstance(listed[0], Mapping):
         return {"groups": [{**group, **definition_of(group["params"])} for group in listed]}
     return {"params": [name_of(tensor) for tensor in listed]}
@@ -40,7 +46,7 @@ class Optimizer:
         self,
         gradients: Mapping[Any, object],
         *,
-        outputs: Iterable[Tensor | str] = (),
+        outputs: Names = (),
         **parameters: object,
     ) -> StepResult:
         """`gradients` are by Tensor or name. `parameters` are such as lr and expected_step."""
@@ -48,7 +54,7 @@ class Optimizer:
             "/step", {name_of(key): value for key, value in gradients.items()}, outputs, parameters
         )
 
-    def flush(self, *, outputs: Iterable[Tensor | str] = (), **parameters: object) -> StepResult:
+    def flush(self, *, outputs: Names = (), **parameters: object) -> StepResult:
         """Applies a partial round of `accumulate`."""
         return self._submit("/flush", {}, outputs, parameters)
 
@@ -56,12 +62,12 @@ class Optimizer:
         self,
         route: str,
         inputs: Mapping[str, object],
-        outputs: Iterable[Tensor | str],
+        outputs: Names,
         parameters: Mapping[str, object],
     ) -> StepResult:
         given = {key: value for key, value in parameters.items() if value is not None}
         params, outcome = self.client._infer(
-            self._path(route), inputs, given, outputs=list(map(name_of, outputs))
+            self._path(route), inputs, given, outputs=list(map(name_of, one_or_many(outputs)))
         )
         norm = outcome.get("grad_norm")
         return StepResult(
@@ -84,7 +90,7 @@ class Optimizer:
             )
         return reached
 
-    def change(self, params: Iterable[Any] | None = None, **settings: object) -> None:
+    def change(self, params: Params | None = None, **settings: object) -> None:
         self.client.request(
             "PATCH", self._path(), {**settings, **(definition_of(params) if params else {})}
         )
@@ -97,15 +103,19 @@ class Optimizer:
         self.client.request("DELETE", self._path())
 
     def state(self) -> dict[str, Array]:
-        """`P.step`, `P.exp_avg` and so on, for each parameter P."""
-        return {key: raw.numpy() for key, raw in self._raw_state().items()}
+        """`P.step`, `P.exp_avg` and so on, for each parameter P, and its own `step`."""
+        tensors, metadata = self._raw_state()
+        arrays = {key: raw.numpy() for key, raw in tensors.items()}
+        return {**arrays, "step": np.array(int(metadata["step"]))}
 
-    def _raw_state(self) -> dict[str, Raw]:
+    def _raw_state(self) -> tuple[dict[str, Raw], dict[str, str]]:
         return _safetensors.decode(self.client._transport.request("GET", self._path("/state")).body)
 
-    def load_state(self, state: Mapping[str, Any], step: int | None = None) -> None:
-        metadata = None if step is None else {"step": str(step)}
-        file = _safetensors.encode({key: to_raw(array) for key, array in state.items()}, metadata)
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Without a `step`, that becomes the highest of the parameters' counts."""
+        metadata = {"step": str(int(state["step"]))} if "step" in state else None
+        tensors = {key: to_raw(array) for key, array in state.items() if key != "step"}
+        file = _safetensors.encode(tensors, metadata)
         self.client._transport.request("PUT", self._path("/state"), file)
 
     def export(self) -> dict[str, Any]:

@@ -1,3 +1,4 @@
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -76,3 +77,8 @@ class Tensor:
 
 def name_of(tensor: Tensor | str) -> str:
     return tensor if isinstance(tensor, str) else tensor.name
+
+
+def one_or_many(given: Tensor | Iterable[Any]) -> list[Any]:
+    """A name, a Tensor or a group may stand alone, though the first and last are iterable."""
+    return [given] if isinstance(given, str | Tensor | Mapping) else list(given)

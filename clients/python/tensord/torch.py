@@ -7,7 +7,7 @@ import contextlib
 import os
 import secrets
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -27,36 +27,56 @@ class _Session:
         # Each step's request repeats the name twice for each parameter, so it is short.
         self.remote = client.optimizer(name or f"torch-{secrets.token_urlsafe(8)}")
         self.is_named = name is not None
+        self._prefix = f"{self.remote.name}."
         self.params: dict[str, Any] = {}
         self.link: HostLink | DeviceLink | None = None
         self._process = os.getpid()
 
     def connect(self, groups: list[dict[str, Any]], settings: Mapping[str, object]) -> None:
-        client, prefix = self.remote.client, f"{self.remote.name}."
+        client = self.remote.client
+        linked = set(self.params) if self.link else set()
         self.unlink()
         self.params, definition = {}, []
         for group in groups:
-            names = [f"{prefix}{len(self.params) + i}" for i in range(len(group["params"]))]
+            names = [f"{self._prefix}{len(self.params) + i}" for i in range(len(group["params"]))]
             self.params.update(zip(names, group["params"], strict=True))
             if names:
                 definition.append({"params": names, **{key: group[key] for key in GROUP_SETTINGS}})
-        present = {info.name: info.shape for info in client.tensors(prefix)}
-        fresh = [name for name in self.params if name not in present]
+        with self._made_in_daemon() as unfilled, torch.no_grad():
+            if any(each["name"] == self.remote.name for each in client.optimizers()):
+                self.remote.change(definition, **settings)
+            else:
+                client._create_optimizer(self.remote.name, definition, settings)
+            fresh = linked | unfilled
+            self.link = self._device_link(fresh) or HostLink(self.remote, self.params, fresh)
+
+    @contextlib.contextmanager
+    def _made_in_daemon(self) -> Iterator[set[str]]:
+        """Makes the missing tensors, and gives the names of those that await their values.
+
+        Until they have them a tensor lists them, so that after a failure nobody resumes from zeros.
+        """
+        client = self.remote.client
+        listing = client.tensor(f"{self._prefix}unfilled")
+        present = {info.name: info.shape for info in client.tensors(self._prefix)}
+        indices = set(listing.numpy().tolist()) if listing.name in present else set()
+        indices.update(i for i, name in enumerate(self.params) if name not in present)
+        unfilled = {name for i, name in enumerate(self.params) if i in indices}
         for name, param in self.params.items():
-            if name in fresh:
-                client.full(name, param.shape, dtype=param.dtype)
-            elif present[name] != tuple(param.shape):
+            if name not in unfilled and present[name] != tuple(param.shape):
                 raise ValueError(
                     f"the daemon's {name!r} has the shape {present[name]}: it is another model's"
                 )
-        if any(each["name"] == self.remote.name for each in client.optimizers()):
-            self.remote.change(definition, **settings)
+        client.put(listing, torch.tensor(sorted(indices), dtype=torch.int64))
+        for name in unfilled:
+            client.full(name, self.params[name].shape, dtype=self.params[name].dtype)
+        yield unfilled
+        if others := [i for i in indices if i >= len(self.params)]:
+            client.put(listing, torch.tensor(others))
         else:
-            client._create_optimizer(self.remote.name, definition, settings)
-        with torch.no_grad():
-            self.link = self._device_link(fresh) or HostLink(self.remote, self.params, fresh)
+            listing.delete()
 
-    def _device_link(self, fresh: list[str]) -> DeviceLink | None:
+    def _device_link(self, fresh: set[str]) -> DeviceLink | None:
         devices = {param.device for param in self.params.values()}
         is_on_one_gpu = len(devices) == 1 and devices.pop().type == "cuda"
         if is_on_one_gpu and "cuda_shared_memory" in self.remote.client.info()["extensions"]:
@@ -74,10 +94,13 @@ class _Session:
             return
         with contextlib.suppress(TensordError):
             self.unlink()
-            if not self.is_named:
-                self.remote.delete()
-                for name in self.params:
-                    self.remote.client.tensor(name).delete()
+        if self.is_named:
+            return
+        with contextlib.suppress(TensordError):
+            self.remote.delete()
+        with contextlib.suppress(TensordError):
+            for info in self.remote.client.tensors(self._prefix):
+                self.remote.client.tensor(info.name).delete()
 
 
 class Adam(torch.optim.Optimizer):
@@ -118,7 +141,19 @@ class Adam(torch.optim.Optimizer):
             zip(GROUP_SETTINGS, (lr, betas, eps, weight_decay, amsgrad, maximize), strict=True)
         )
         super().__init__(params, {**defaults, "decoupled_weight_decay": self._algorithm == "adamw"})
+        self._connect()
+
+    def _connect(self) -> None:
         self._session.connect(self.param_groups, self._settings)
+        self._sent_switches = self._switches()
+
+    def _switches(self) -> list[dict[str, bool]]:
+        """The settings that a step's request cannot carry."""
+        return [
+            {"amsgrad": group["amsgrad"], "maximize": group["maximize"]}
+            for group in self.param_groups
+            if group["params"]
+        ]
 
     @property
     def shares_memory(self) -> bool:
@@ -132,7 +167,7 @@ class Adam(torch.optim.Optimizer):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
         if self._session.link:
-            self._session.connect(self.param_groups, self._settings)
+            self._connect()
 
     def _step_parameters(self) -> dict[str, object]:
         parameters: dict[str, object] = {}
@@ -149,12 +184,14 @@ class Adam(torch.optim.Optimizer):
             raise RuntimeError("this optimizer is closed")
         with torch.enable_grad():
             loss = closure() if closure else None
+        if self._switches() != self._sent_switches:
+            self._send_settings()
         with torch.no_grad():
             self._session.link.step(self._step_parameters())
         return loss
 
     def state_dict(self) -> dict[str, Any]:
-        saved = self._session.remote._raw_state()
+        saved, _ = self._session.remote._raw_state()
         for name, param in self._session.params.items():
             if steps := int(saved[f"{name}.step"].bits()):
                 moments = {
@@ -189,12 +226,16 @@ class Adam(torch.optim.Optimizer):
                 )
         self._session.remote.load_state(state)
         super().load_state_dict({**state_dict, "state": {}})
+        self._send_settings()
+
+    def _send_settings(self) -> None:
         settings = [
             {key: group[key] for key in GROUP_SETTINGS}
             for group in self.param_groups
             if group["params"]
         ]
         self._session.remote.change(groups=settings)
+        self._sent_switches = self._switches()
 
 
 class AdamW(Adam):
