@@ -4,6 +4,7 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/small_service.h"
 
+#include <errno.h>
 #include <microhttpd.h>
 #include <poll.h>
 #include <string.h>
@@ -40,7 +41,9 @@ static int connect_to(const Server *server) {
     const int client = socket(AF_INET, SOCK_STREAM, 0);
     // A reset leaves no port waiting.
     setsockopt(client, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
-    require(connect(client, (struct sockaddr *)&address, length) == 0);
+    // libFuzzer's timer may interrupt it.
+    while (connect(client, (struct sockaddr *)&address, length) != 0 && errno != EISCONN)
+        require(errno == EINTR);
     return client;
 }
 
