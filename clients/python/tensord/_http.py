@@ -87,8 +87,6 @@ class Connection:
 
     def _set_timeout(self, seconds: float | None) -> None:
         """When it passes, exchange() raises TimeoutError or BlockingIOError."""
-        if seconds == self._timeout:
-            return
         self._timeout = seconds
         if isinstance(self.socket, ssl.SSLSocket) or sys.platform != "linux":
             self.socket.settimeout(seconds)
@@ -101,7 +99,8 @@ class Connection:
             self.socket.setsockopt(socket.SOL_SOCKET, option, limit)
 
     def exchange(self, request: Request) -> Response:
-        self._set_timeout(request.timeout)
+        if request.timeout != self._timeout:
+            self._set_timeout(request.timeout)
         try:
             self._send(request.pieces)
         except (BrokenPipeError, ConnectionResetError):
@@ -120,6 +119,9 @@ class Connection:
         return Response(status, headers, self._read(size, into if fits else None))
 
     def _send(self, pieces: Sequence[Bytes]) -> None:
+        if sum(map(len, pieces)) <= LARGEST_JOINED:
+            self.socket.sendall(b"".join(pieces))
+            return
         small: list[Bytes] = []
         for piece in pieces:
             if len(piece) <= LARGEST_JOINED:

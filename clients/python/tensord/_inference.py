@@ -5,10 +5,11 @@ Calls in a loop repeat their names and shapes, so the JSON for those is cached.
 
 import json
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from ._arrays import Raw, to_raw
+from ._shared_memory import SMALLEST as SMALLEST_SHARED
 from ._shared_memory import SharedMemory
 from ._transport import Transport, encode_json
 from .tensor import Tensor
@@ -16,6 +17,8 @@ from .tensor import Tensor
 ALIGNMENT = 256
 JSON_LENGTH = "Inference-Header-Content-Length"
 LONGEST_CACHED_REPLY = 4096
+REQUEST = b'{"inputs":{%b},%b'
+PLAIN_TYPES = frozenset((int, float, bool, list, tuple))
 
 Reply = tuple[dict[str, Raw], Mapping[str, Any]]  # the outputs, and the parameters
 
@@ -64,6 +67,23 @@ def send(transport: Transport, path: str, text: bytes, data: list[memoryview]) -
     return outputs, reply.get("parameters", {})
 
 
+def _send_shared(
+    transport: Transport,
+    path: str,
+    members: list[bytes],
+    arrays: list[tuple[int, str, Raw]],
+    ending: bytes,
+    region: str,
+    memory: memoryview,
+) -> Reply:
+    described, offset = members.copy(), 0
+    for position, name, raw in arrays:
+        memory[offset : offset + len(raw.data)] = raw.data
+        described[position] = _shared(name, raw, region, offset)
+        offset += -(-len(raw.data) // ALIGNMENT) * ALIGNMENT
+    return send(transport, path, REQUEST % (b",".join(described), ending), [])
+
+
 def infer(
     transport: Transport,
     shared: SharedMemory,
@@ -75,32 +95,28 @@ def infer(
     """An input is a resident tensor or its name, an array, or numbers whose type the op settles."""
     members: list[bytes] = []
     arrays: list[tuple[int, str, Raw]] = []
+    data: list[memoryview] = []
     size = 0
     for name, value in inputs.items():
         if isinstance(value, Tensor):
             members.append(_resident(name, value.name))
         elif type(value) is str:
             members.append(_resident(name, value))
-        elif type(value) in (int, float, bool, list, tuple):
+        elif type(value) in PLAIN_TYPES:
             members.append(_member(name, value))
         else:
             raw = to_raw(value)
+            length = len(raw.data)
             arrays.append((len(members), name, raw))
-            members.append(_binary(name, raw.datatype, raw.shape, len(raw.data)))
-            size += len(raw.data) + ALIGNMENT
+            members.append(_binary(name, raw.datatype, raw.shape, length))
+            data.append(raw.data)
+            size += length + ALIGNMENT
     ending = b'"parameters":{"binary_data_output":true}}'
     if parameters or rest:
         ending = encode_json({"parameters": {"binary_data_output": True, **parameters}, **rest})[1:]
 
-    def send_with(described: list[bytes], data: list[memoryview]) -> Reply:
-        return send(transport, path, b'{"inputs":{%b},%b' % (b",".join(described), ending), data)
-
-    def send_shared(region: str, memory: memoryview) -> Reply:
-        described, offset = members.copy(), 0
-        for position, name, raw in arrays:
-            memory[offset : offset + len(raw.data)] = raw.data
-            described[position] = _shared(name, raw, region, offset)
-            offset += -(-len(raw.data) // ALIGNMENT) * ALIGNMENT
-        return send_with(described, [])
-
-    return shared.use(size, send_shared) or send_with(members, [raw.data for _, _, raw in arrays])
+    if size >= SMALLEST_SHARED:
+        action = partial(_send_shared, transport, path, members, arrays, ending)
+        if reply := shared.use(size, action):
+            return reply
+    return send(transport, path, REQUEST % (b",".join(members), ending), data)
