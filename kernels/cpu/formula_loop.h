@@ -14,7 +14,7 @@ typedef struct {
 } LoopParameters;
 
 // Cheap formulas would spend most of their time on converting BF16 in passes of its own.
-#define HAS_PAIRED_LOOP(loop) (REAL_BITS == 32 && (loop) == LOOP_MAP)
+#define HAS_PAIRED_LOOP(loop) (REAL_BITS == 32 && ((loop) == LOOP_MAP || (loop) == LOOP_CHANNELS))
 
 // Two BF16 in a word become two floats with a shift and a mask, without leaving their lane.
 typedef uint32_t __attribute__((aligned(2), may_alias)) Pair;

@@ -54,23 +54,36 @@ static const real *map_block(const MapJob *job, Streams *streams, size_t first, 
     return outputs[0];
 }
 
-static bool lies_in_runs(const Map *map, const Operand *operand) {
-    return operand->data && operand->datatype == map->datatype &&
-           operand->strides[map->shape.rank - 1] == 1;
+static size_t last_stride(const Map *map, const Operand *operand) {
+    return operand->strides[map->shape.rank - 1];
+}
+
+static bool has_own_type(const Map *map, const Operand *operand) {
+    return operand->data && operand->datatype == map->datatype;
 }
 
 static bool is_direct(const Map *map) {
     const Formula *formula = map->formula;
     const bool can_pair = map->datatype == DATATYPE_BF16 && HAS_PAIRED_LOOP(formula->loop);
     bool direct = !map->sum.data && (can_pair || map->datatype == REAL_DATATYPE);
-    for (int k = 0; k < formula->input_count; k++) direct &= lies_in_runs(map, &map->inputs[k]);
-    for (int k = 0; k < formula->output_count; k++) direct &= lies_in_runs(map, &map->outputs[k]);
+    for (int k = 0; k < formula->input_count; k++)
+        direct &= has_own_type(map, &map->inputs[k]) && last_stride(map, &map->inputs[k]) <= 1;
+    for (int k = 0; k < formula->output_count; k++)
+        direct &= has_own_type(map, &map->outputs[k]) && last_stride(map, &map->outputs[k]) == 1;
     return direct;
 }
 
 static void *address_of(const Operand *operand, const Shape *shape, size_t index) {
     return (char *)operand->data +
            operand_offset(operand, shape, index) * datatype_size(operand->datatype);
+}
+
+// Fills that many lanes of the block with the element, unconverted.
+static const void *spread(Block *block, const void *element, size_t size, size_t lanes) {
+    real lane = 0;
+    for (size_t at = 0; at < sizeof lane; at += size) memcpy((char *)&lane + at, element, size);
+    FOR_VECTORS(i, lanes) block->values[i] = lane;
+    return block->values;
 }
 
 // Takes the whole vectors from `first` along the last dimension, and returns how many elements.
@@ -82,13 +95,28 @@ static size_t map_directly(const MapJob *job, size_t first, size_t end) {
     const size_t per_lane = parameters.paired ? 2 : 1;
     const size_t lanes =
         min_size(end - first, length - first % length) / per_lane / VECTOR * VECTOR;
+    const Formula *formula = map->formula;
     const void *inputs[MAX_MAP_INPUTS];
     void *outputs[MAX_MAP_OUTPUTS];
-    for (int k = 0; k < map->formula->input_count; k++)
+    Block repeated[MAX_MAP_INPUTS];
+    size_t piece = lanes;
+    for (int k = 0; k < formula->input_count; k++) {
         inputs[k] = address_of(&map->inputs[k], &map->shape, first);
-    for (int k = 0; k < map->formula->output_count; k++)
+        if (last_stride(map, &map->inputs[k]) == 1) continue;
+        piece = min_size(lanes, BLOCK);
+        inputs[k] = spread(&repeated[k], inputs[k], sizeof(real) / per_lane, piece);
+    }
+    for (int k = 0; k < formula->output_count; k++)
         outputs[k] = address_of(&map->outputs[k], &map->shape, first);
-    job->loop(inputs, outputs, &parameters, lanes);
+    for (size_t done = 0; done < lanes; done += piece) {
+        piece = min_size(piece, lanes - done);
+        job->loop(inputs, outputs, &parameters, piece);
+        for (int k = 0; k < formula->input_count; k++)
+            inputs[k] =
+                (const char *)inputs[k] + piece * sizeof(real) * last_stride(map, &map->inputs[k]);
+        for (int k = 0; k < formula->output_count; k++)
+            outputs[k] = (char *)outputs[k] + piece * sizeof(real);
+    }
     return lanes * per_lane;
 }
 
