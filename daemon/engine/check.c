@@ -189,7 +189,7 @@ static Status check_store(const Store *store, bool is_locked) {
                      : STATUS_OK;
 }
 
-Status program_check(Program *program, bool is_locked) {
+static Status check(Program *program, bool is_locked) {
     if (program->loss) program_drop_backward(program);
     const bool needs_mutex = !is_locked && program->claims.count > 0;
     if (needs_mutex) registry_lock(&program->tenant->tensors);
@@ -202,4 +202,20 @@ Status program_check(Program *program, bool is_locked) {
     for (size_t i = 0; i < program->store_count; i++)
         TRY(check_store(&program->stores[i], is_locked));
     return STATUS_OK;
+}
+
+Status program_check_locked(Program *program) {
+    return check(program, true);
+}
+
+// An optimizer may go or change after it was found, so only its lock makes a refusal final.
+Status program_check_ahead(Program *program) {
+    Optimizer *optimizer = program->training.optimizer;
+    Status status = check(program, false);
+    if (status == STATUS_OK || !optimizer) return status;
+    slot_lock(&optimizer->slot, ACCESS_READ);
+    status = program_about_step(program, optimizer_check_exists(optimizer), program->minimize_step);
+    if (status == STATUS_OK) status = check(program, false);
+    slot_unlock(&optimizer->slot);
+    return status;
 }

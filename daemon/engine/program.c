@@ -14,7 +14,7 @@ static bool has_incoming_data(const Program *program) {
 
 Status program_open(Program *program, const Invocation *invocation, InferRequest *request) {
     TRY(program_decode(program, invocation, request));
-    if (has_incoming_data(program)) TRY(program_check(program, false));
+    if (has_incoming_data(program)) TRY(program_check_ahead(program));
     return program_open_intake(program, invocation->binary_bytes);
 }
 
@@ -44,7 +44,7 @@ static void commit_training(Program *program) {
 
 static Status run_locked(Program *program, Nanoseconds start) {
     Training *training = &program->training;
-    TRY(program_check(program, true));
+    TRY(program_check_locked(program));
     if (training->optimizer) TRY(training_prepare(training));
     const Workspace workspace = device_lease(program->tenant->device);
     program->queued += clock_now() - start;

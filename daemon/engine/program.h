@@ -130,7 +130,9 @@ void program_close(Program *program);
 
 // The stages, for the engine's own use.
 Status program_decode(Program *program, const Invocation *invocation, InferRequest *request);
-Status program_check(Program *program, bool is_locked);
+// With none of the program's locks held, and then with all of them.
+Status program_check_ahead(Program *program);
+Status program_check_locked(Program *program);
 // Forgets the last backward pass, and makes one for the values as they are now described.
 void program_drop_backward(Program *program);
 Status program_add_backward(Program *program);

@@ -55,7 +55,7 @@ static Status decode(Trial *trial, size_t length) {
 
 static Status check(Trial *trial, size_t length) {
     TRY(decode(trial, length));
-    return program_check(&trial->program, false);
+    return program_check_ahead(&trial->program);
 }
 
 // A missing tensor is left for the check, which knows the step that names it.

@@ -98,12 +98,17 @@ static void comparer(Worker *worker) {
         note_fault(worker, "mse_loss", "it saw half of a step");
 }
 
-static void administrator(Worker *worker) {
-    succeed(worker, (Request){"PATCH /v2/optimizers/opt",
-                              worker->round % 2 ? "{'params':['b','w']}" : "{'params':['w','b']}"});
+// Whenever this optimizer exists, it has its parameter.
+static void recreator(Worker *worker) {
     succeed(worker, (Request){"PUT /v2/optimizers/brief", "{'params':['spare']}"});
     attempt(worker, (Request){"POST /v2/optimizers/brief/step", "{'inputs':{'spare':[1]}}"}, 404);
     attempt(worker, (Request){"DELETE /v2/optimizers/brief"}, 404);
+}
+
+static void administrator(Worker *worker) {
+    succeed(worker, (Request){"PATCH /v2/optimizers/opt",
+                              worker->round % 2 ? "{'params':['b','w']}" : "{'params':['w','b']}"});
+    recreator(worker);
     succeed(worker, (Request){"GET /metrics"});
 }
 
@@ -165,6 +170,11 @@ TEST(no_value_is_torn_and_no_step_is_lost) {
     expect_steps(2 * CLIENTS / (int)COUNT_OF(roles) * ROUNDS);
 }
 
+TEST(a_step_finds_its_optimizer_whole_or_not_at_all) {
+    put_tensor("spare", "[0]");
+    for (int i = 0; i < 10; i++) run_clients((Role *[]){recreator}, 1);
+}
+
 TEST(one_of_many_gets_an_expected_step) {
     create_counters(1);
     run_clients((Role *[]){racer}, 1);
@@ -184,6 +194,7 @@ TEST(all_that_memory_is_given_back) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test(no_value_is_torn_and_no_step_is_lost),
+        api_test(a_step_finds_its_optimizer_whole_or_not_at_all),
         api_test(one_of_many_gets_an_expected_step),
         api_test(workers_train_in_lockstep),
         api_test(all_that_memory_is_given_back),
