@@ -1,6 +1,6 @@
 """NVIDIA's load tool, unmodified. It reads each model's metadata, config and statistics."""
 
-import re
+import subprocess
 
 import pytest
 from harness import DEVICE, find_program
@@ -16,13 +16,25 @@ MODELS = {
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs TENSORD_TEST_DEVICE=cuda")
 
 
-def measure(daemon, model, options=""):
-    """Returns the successes that the tool reports from the server's statistics."""
-    # With --request-count, the tool waits for ever if replies come before it starts to count.
-    windows = "--measurement-interval 300 --stability-percentage 100000"
-    command = f"-m {model} -u {daemon.address} {windows} {options}"
-    printed = daemon.run(PROGRAM, *command.split(), timeout=60)
-    return int(re.search(r"Successful request count: (\d+)", printed)[1])
+def send_requests(daemon, model, count, options="", tries=3):
+    """Checks that the daemon counts just that many successes, and returns what the tool printed."""
+
+    def statistics():
+        return daemon.call("GET", f"/v2/models/{model}/stats")["model_stats"][0]["inference_stats"]
+
+    before = statistics()
+    command = f"-m {model} -u {daemon.address} --request-count {count} {options}"
+    try:
+        printed = daemon.run(PROGRAM, *command.split(), timeout=30)
+    except subprocess.TimeoutExpired:
+        # The tool waits for ever if replies come before it starts to count. All must still succeed.
+        if tries == 1:
+            raise
+        printed = None
+    after = statistics()
+    assert after["success"]["count"] == before["success"]["count"] + count
+    assert after["fail"] == before["fail"]
+    return printed or send_requests(daemon, model, count, options, tries - 1)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -37,14 +49,10 @@ def measure(daemon, model, options=""):
     ],
 )
 def test_a_run_completes_with_the_servers_statistics(daemon, model, transport):
-    def statistics():
-        return daemon.call("GET", f"/v2/models/{model}/stats")["model_stats"][0]["inference_stats"]
-
-    before = statistics()
-    reported = measure(daemon, model, f"--concurrency-range 2 {MODELS[model]} {transport}")
-    after = statistics()
-    assert 0 < reported <= after["success"]["count"] - before["success"]["count"]
-    assert after["fail"] == before["fail"]
+    options = f"--concurrency-range 2 {MODELS[model]} {transport}"
+    printed = send_requests(daemon, model, 200, options)
+    assert "Request count: 200" in printed
+    assert "Successful request count" in printed
 
 
 def test_a_stored_program_is_a_model_like_any_other(daemon):
@@ -53,6 +61,5 @@ def test_a_stored_program_is_a_model_like_any_other(daemon):
         "steps": [{"op": "relu", "inputs": {"x": "x"}}, {"op": "softmax", "inputs": {"x": "y"}}],
     }
     daemon.call("PUT", "/v2/models/stored", definition)
-    reported = measure(daemon, "stored")
-    statistics = daemon.call("GET", "/v2/models/stored/stats")["model_stats"][0]
-    assert 0 < reported <= statistics["inference_count"]
+    assert "throughput" in send_requests(daemon, "stored", 20)
+    assert daemon.call("GET", "/v2/models/stored/stats")["model_stats"][0]["inference_count"] >= 20
