@@ -147,13 +147,12 @@ class Adam(torch.optim.Optimizer):
         self._session.connect(self.param_groups, self._settings)
         self._sent_switches = self._switches()
 
+    def _group_settings(self, keys: tuple[str, ...]) -> list[dict[str, Any]]:
+        return [{key: group[key] for key in keys} for group in self.param_groups if group["params"]]
+
     def _switches(self) -> list[dict[str, bool]]:
         """The settings that a step's request cannot carry."""
-        return [
-            {"amsgrad": group["amsgrad"], "maximize": group["maximize"]}
-            for group in self.param_groups
-            if group["params"]
-        ]
+        return self._group_settings(("amsgrad", "maximize"))
 
     @property
     def shares_memory(self) -> bool:
@@ -229,12 +228,7 @@ class Adam(torch.optim.Optimizer):
         self._send_settings()
 
     def _send_settings(self) -> None:
-        settings = [
-            {key: group[key] for key in GROUP_SETTINGS}
-            for group in self.param_groups
-            if group["params"]
-        ]
-        self._session.remote.change(groups=settings)
+        self._session.remote.change(groups=self._group_settings(GROUP_SETTINGS))
         self._sent_switches = self._switches()
 
 
