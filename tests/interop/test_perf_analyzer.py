@@ -1,9 +1,8 @@
 """NVIDIA's load tool, unmodified. It reads each model's metadata, config and statistics."""
 
-import subprocess
-
 import pytest
 from harness import DEVICE, find_program
+from measuring_gate import measuring_gate
 
 PROGRAM = find_program("perf_analyzer")
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="perf_analyzer is not installed")
@@ -16,25 +15,22 @@ MODELS = {
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs TENSORD_TEST_DEVICE=cuda")
 
 
-def send_requests(daemon, model, count, options="", tries=3):
-    """Checks that the daemon counts just that many successes, and returns what the tool printed."""
+def send_requests(daemon, model, count, options=""):
+    """Checks that the tool and the daemon count just that many, and returns what was printed."""
 
     def statistics():
         return daemon.call("GET", f"/v2/models/{model}/stats")["model_stats"][0]["inference_stats"]
 
     before = statistics()
-    command = f"-m {model} -u {daemon.address} --request-count {count} {options}"
-    try:
-        printed = daemon.run(PROGRAM, *command.split(), timeout=30)
-    except subprocess.TimeoutExpired:
-        # The tool waits for ever if replies come before it starts to count. All must still succeed.
-        if tries == 1:
-            raise
-        printed = None
+    with measuring_gate(daemon) as gate:
+        command = f"-m {model} -u {gate.address} --request-count {count} {options}"
+        printed = daemon.run(PROGRAM, *command.split(), timeout=60)
     after = statistics()
     assert after["success"]["count"] == before["success"]["count"] + count
     assert after["fail"] == before["fail"]
-    return printed or send_requests(daemon, model, count, options, tries - 1)
+    assert f"Request count: {count}\n" in printed
+    assert f"Successful request count: {count}\n" in printed
+    return printed
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -49,10 +45,7 @@ def send_requests(daemon, model, count, options="", tries=3):
     ],
 )
 def test_a_run_completes_with_the_servers_statistics(daemon, model, transport):
-    options = f"--concurrency-range 2 {MODELS[model]} {transport}"
-    printed = send_requests(daemon, model, 200, options)
-    assert "Request count: 200" in printed
-    assert "Successful request count" in printed
+    send_requests(daemon, model, 200, f"--concurrency-range 2 {MODELS[model]} {transport}")
 
 
 def test_a_stored_program_is_a_model_like_any_other(daemon):
@@ -62,4 +55,4 @@ def test_a_stored_program_is_a_model_like_any_other(daemon):
     }
     daemon.call("PUT", "/v2/models/stored", definition)
     assert "throughput" in send_requests(daemon, "stored", 20)
-    assert daemon.call("GET", "/v2/models/stored/stats")["model_stats"][0]["inference_count"] >= 20
+    assert daemon.call("GET", "/v2/models/stored/stats")["model_stats"][0]["inference_count"] == 20
