@@ -155,7 +155,9 @@ static Status parse_envelope(Scanner *scanner) {
     char *near = strstr(error.text, " near '");
     if (near && starts_number(near[strlen(" near '")])) *near = '\0';
     const size_t last_read = error.position > 0 ? (size_t)error.position - 1 : 0;
-    return fail_at(scanner, original_position(scanner, last_read), error.text);
+    const bool has_nul = json_error_code(&error) == json_error_null_character;
+    return fail_at(scanner, original_position(scanner, last_read),
+                   has_nul ? "a string cannot hold \\u0000" : error.text);
 }
 
 // Names the files that people send by mistake.

@@ -112,11 +112,12 @@ static Status fill_optimizer(const Restorer *restorer, Optimizer *optimizer, jso
     const char *text = NULL;
     json_int_t step = 0;
     json_int_t pending = 0;
+    const char *options = "";
     json_t *workers = NULL;
     json_t *counts = NULL;
-    if (json_unpack(record, "{ss ss sI sI so so}", "created_as", &created_as, "definition", &text,
-                    "step", &step, "pending", &pending, "workers", &workers, "counts",
-                    &counts) != 0)
+    if (json_unpack(record, "{ss ss sI sI s?s so so}", "created_as", &created_as, "definition",
+                    &text, "step", &step, "pending", &pending, "round_options", &options, "workers",
+                    &workers, "counts", &counts) != 0)
         return fail_damaged("it is malformed");
     Definition *definition = &optimizer->definition;
     optimizer->slot.exists = true;
@@ -130,7 +131,10 @@ static Status fill_optimizer(const Restorer *restorer, Optimizer *optimizer, jso
                             json_array_get(counts, i)));
     definition_place_sums(definition);
     definition_set_owner(definition, optimizer);
-    return pending > 0 ? restore_round(restorer, optimizer, workers) : STATUS_OK;
+    if (pending <= 0) return STATUS_OK;
+    text_append_string(&optimizer->round.options, options);
+    TRY(text_status(&optimizer->round.options));
+    return restore_round(restorer, optimizer, workers);
 }
 
 static const char *name_in(const json_t *record) {

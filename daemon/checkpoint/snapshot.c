@@ -115,6 +115,10 @@ static Status take_optimizer(const Taker *taker, const Slot *slot) {
     if (printed == STATUS_OK) text_append_quoted(text, given.data);
     text_free(&given);
     TRY(printed);
+    if (optimizer->round.options.size > 0) {
+        text_append_string(text, ",\"round_options\":");
+        text_append_quoted(text, optimizer->round.options.data);
+    }
     text_printf(text, ",\"step\":%" PRId64 ",\"pending\":%zu,\"workers\":[", optimizer->step,
                 optimizer->round.submissions);
     for (void *worker = json_object_iter(optimizer->round.workers); worker;

@@ -100,6 +100,8 @@ Status check_one_unbound(const NameList *unbound, int count) {
 }
 
 static Status name_raw_input(InferRequest *request, const Model *model) {
+    if (!model->op)
+        return fail(STATUS_BAD_REQUEST, "a step takes no raw body: JSON must name its gradients");
     RequestInput *raw = &request->inputs[0];
     NameList unbound = {0};
     const char *name = NULL;

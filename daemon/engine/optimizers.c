@@ -148,9 +148,11 @@ static bool setting_differs(const Definition *a, const Definition *b, Setting se
 }
 
 static bool params_differ(const Definition *a, const Definition *b) {
-    if (a->trainee_count != b->trainee_count) return true;
+    if (a->trainee_count != b->trainee_count || a->group_count != b->group_count) return true;
     for (size_t i = 0; i < a->trainee_count; i++)
-        if (a->trainees[i].tensor != b->trainees[i].tensor) return true;
+        if (a->trainees[i].tensor != b->trainees[i].tensor ||
+            a->trainees[i].group != b->trainees[i].group)
+            return true;
     return false;
 }
 

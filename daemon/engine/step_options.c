@@ -14,7 +14,6 @@ typedef struct {
     const OptionSources *sources;
     const JsonDocument *document; // of the layer being read
     size_t group_count;
-    Settings *overrides; // each group's, and then those for all groups
 } Reader;
 
 // A name, or a number such as a rank.
@@ -38,7 +37,21 @@ static Status fail_unknown_option(const char *key) {
     return fail_unknown(STATUS_BAD_PARAMETER, "parameter", key, &known);
 }
 
-// "lr" or "lr.0".
+// "lr" or "lr.0". STEP_SETTING_COUNT if it is none.
+static int find_setting(const char *key) {
+    const size_t length = strcspn(key, ".");
+    int i = 0;
+    while (i < STEP_SETTING_COUNT && (strlen(setting_parameters[i].name) != length ||
+                                      strncmp(setting_parameters[i].name, key, length) != 0))
+        i++;
+    return i;
+}
+
+bool step_options_include(const char *key) {
+    return find_setting(key) < STEP_SETTING_COUNT || strcmp(key, grad_scale.name) == 0 ||
+           strcmp(key, expected_step.name) == 0 || strcmp(key, "worker") == 0;
+}
+
 static Status read_override(const Reader *reader, const char *key, const json_t *node) {
     const size_t length = strcspn(key, ".");
     const char *end = key + strlen(key);
@@ -48,13 +61,10 @@ static Status read_override(const Reader *reader, const char *key, const json_t 
     if (key[length] && group >= reader->group_count)
         return fail(STATUS_BAD_PARAMETER, "parameter \"%.64s\": the optimizer's last group is %zu",
                     key, reader->group_count - 1);
-    for (int i = 0; i < STEP_SETTING_COUNT; i++) {
-        const Parameter *setting = &setting_parameters[i];
-        if (strlen(setting->name) == length && strncmp(setting->name, key, length) == 0)
-            return parameter_read(setting, "parameter", reader->document, node,
-                                  &reader->overrides[group].values[i]);
-    }
-    return fail_unknown_option(key);
+    const int setting = find_setting(key);
+    if (setting == STEP_SETTING_COUNT) return fail_unknown_option(key);
+    return parameter_read(&setting_parameters[setting], "parameter", reader->document, node,
+                          &reader->options->overrides[group].values[setting]);
 }
 
 static Status read_option(const Reader *reader, const char *key, const json_t *node) {
@@ -73,7 +83,8 @@ static Status read_option(const Reader *reader, const char *key, const json_t *n
 }
 
 static Status read_all(Reader *reader, const Definition *definition) {
-    for (size_t i = 0; i <= reader->group_count; i++) reader->overrides[i] = settings_unset();
+    Settings *overrides = reader->options->overrides;
+    for (size_t i = 0; i <= reader->group_count; i++) overrides[i] = settings_unset();
     const char *key = NULL;
     json_t *node = NULL;
     for (int layer = 0; layer < LAYER_COUNT; layer++) {
@@ -83,8 +94,8 @@ static Status read_all(Reader *reader, const Definition *definition) {
     }
     for (size_t i = 0; i < reader->group_count; i++) {
         Settings settings = definition_settings(definition, i);
-        settings = settings_resolve(&settings, &reader->overrides[reader->group_count]);
-        settings = settings_resolve(&settings, &reader->overrides[i]);
+        settings = settings_resolve(&settings, &overrides[reader->group_count]);
+        settings = settings_resolve(&settings, &overrides[i]);
         TRY(settings_check(&settings));
         reader->options->groups[i] = settings_for_update(&settings);
     }
@@ -94,16 +105,37 @@ static Status read_all(Reader *reader, const Definition *definition) {
 Status step_options_read(StepOptions *options, const Definition *definition,
                          const OptionSources *sources) {
     const size_t count = definition->group_count;
-    *options = (StepOptions){
-        .grad_scale = 1, .expected_step = NAN, .groups = calloc(count, sizeof *options->groups)};
-    Reader reader = {options, sources, NULL, count, calloc(count + 1, sizeof(Settings))};
-    const Status status = options->groups && reader.overrides ? read_all(&reader, definition)
-                                                              : fail_out_of_host_memory();
-    free(reader.overrides);
-    return status;
+    *options = (StepOptions){.grad_scale = 1,
+                             .expected_step = NAN,
+                             .groups = calloc(count, sizeof *options->groups),
+                             .overrides = calloc(count + 1, sizeof *options->overrides)};
+    if (!options->groups || !options->overrides) return fail_out_of_host_memory();
+    return read_all(&(Reader){options, sources, NULL, count}, definition);
+}
+
+static void print_option(Text *text, const char *name, const char *suffix, double value) {
+    char number[MAX_NUMBER_TEXT + 1];
+    *number_print_double(number, value) = '\0';
+    text_printf(text, "%c\"%s%s\":%s", text->size > 0 ? ',' : '{', name, suffix, number);
+}
+
+Status step_options_print(Text *text, const StepOptions *options, const Definition *definition) {
+    if (options->grad_scale != 1) print_option(text, grad_scale.name, "", options->grad_scale);
+    for (size_t group = 0; group <= definition->group_count; group++) {
+        char suffix[MAX_NUMBER_TEXT + 2] = ".";
+        *(group < definition->group_count ? number_print_uint64(suffix + 1, group) : suffix) = '\0';
+        for (int i = 0; i < STEP_SETTING_COUNT; i++) {
+            const double value = options->overrides[group].values[i];
+            if (!isnan(value)) print_option(text, setting_parameters[i].name, suffix, value);
+        }
+    }
+    if (text->size > 0) text_append_string(text, "}");
+    return text_status(text);
 }
 
 void step_options_free(StepOptions *options) {
     free(options->groups);
+    free(options->overrides);
     options->groups = NULL;
+    options->overrides = NULL;
 }

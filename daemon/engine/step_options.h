@@ -10,6 +10,7 @@ typedef struct {
     double expected_step;            // NaN: any
     char worker[MAX_NAME_BYTES + 1]; // empty: not named
     UpdateSettings *groups;          // each group's, for this step
+    Settings *overrides;             // as given: each group's, and then those for all groups
 } StepOptions;
 
 // Each overrides those before it.
@@ -24,4 +25,8 @@ typedef struct {
 // Free the options whatever the result.
 Status step_options_read(StepOptions *options, const Definition *definition,
                          const OptionSources *sources);
+// As parameters that give the same update again. It appends nothing if none are needed.
+Status step_options_print(Text *text, const StepOptions *options, const Definition *definition);
+// Whether a step takes a parameter of that name.
+bool step_options_include(const char *key);
 void step_options_free(StepOptions *options);

@@ -14,7 +14,7 @@ typedef struct {
     StoredProgram *stored;
     Invocation invocation;
     InferRequest request;
-    bool has_free_dimensions;
+    size_t free_dimensions;
     Program program;
 } Trial;
 
@@ -23,7 +23,7 @@ static Status stand_in(Trial *trial, const RequestInput *declared, size_t length
     *input = (RequestInput){declared->name, SOURCE_BINARY, {declared->tensor.datatype, true}};
     for (int i = 0; i < declared->tensor.shape.rank; i++) {
         const size_t dimension = declared->tensor.shape.dims[i];
-        trial->has_free_dimensions |= dimension == FREE_DIMENSION;
+        trial->free_dimensions += dimension == FREE_DIMENSION;
         TRY(shape_append(&input->tensor.shape,
                          (int64_t)(dimension == FREE_DIMENSION ? length : dimension)));
     }
@@ -42,7 +42,7 @@ static bool is_declared(const InferRequest *definition, const char *name) {
 static Status decode(Trial *trial, size_t length) {
     const InferRequest *definition = &trial->stored->definition;
     program_close(&trial->program);
-    trial->request.input_count = 0;
+    trial->request.input_count = trial->free_dimensions = 0;
     for (const RequestInput *input = definition->inputs;
          input < definition->inputs + definition->input_count; input++) {
         if (input->source == SOURCE_DECLARED)
@@ -89,7 +89,7 @@ static size_t list_lengths(const Program *program, size_t lengths[MAX_LENGTHS]) 
 static Status find_length(Trial *trial, size_t *length) {
     size_t lengths[MAX_LENGTHS] = {*length, 1 << 10};
     const Status status = check(trial, *length);
-    if (status == STATUS_OK || !trial->has_free_dimensions) return status;
+    if (status == STATUS_OK || trial->free_dimensions == 0) return status;
     if (status != STATUS_SHAPE_MISMATCH && status != STATUS_BAD_SHAPE) return status;
     const size_t count = list_lengths(&trial->program, lengths);
     for (size_t i = 1; i < count; i++) {
@@ -135,6 +135,14 @@ static void mark_free_dimensions(const Program *program, json_t *outputs) {
     }
 }
 
+static void mark_all_free(json_t *outputs) {
+    for (size_t i = 0; i < json_array_size(outputs); i++) {
+        const json_t *shape = json_object_get(json_array_get(outputs, i), "shape");
+        for (size_t d = 0; d < json_array_size(shape); d++)
+            json_integer_set(json_array_get(shape, d), -1);
+    }
+}
+
 static Status examine(Trial *trial) {
     StoredProgram *stored = trial->stored;
     const Program *program = &trial->program;
@@ -147,9 +155,14 @@ static Status examine(Trial *trial) {
     TRY(find_length(trial, &length));
     stored->outputs = json_array();
     TRY(list_outputs(program, stored->outputs));
-    if (!trial->has_free_dimensions) return STATUS_OK;
+    if (trial->free_dimensions == 0) return STATUS_OK;
+    // If no other length fits, some dimension is not free after all, but the rest may be.
+    const bool has_one_way = trial->free_dimensions == 1 && length > 1;
     const Status other = check(trial, 2 * length);
-    if (other == STATUS_OK) mark_free_dimensions(program, stored->outputs);
+    if (other == STATUS_OK)
+        mark_free_dimensions(program, stored->outputs);
+    else if (!has_one_way)
+        mark_all_free(stored->outputs);
     return other == STATUS_OUT_OF_MEMORY ? other : STATUS_OK;
 }
 

@@ -10,18 +10,26 @@ bool etag_is_listed(const ETag *etag, const char *list) {
     return strcmp(list, "*") == 0 || strstr(list, etag->text) != NULL;
 }
 
-static bool matches(const Resident *resident, const char *list) {
+// If-Match does not accept a tag that is marked as weak.
+static bool etag_is_listed_strongly(const ETag *etag, const char *list) {
+    for (const char *at = strstr(list, etag->text); at; at = strstr(at + 1, etag->text))
+        if (at == list || at[-1] != '/') return true;
+    return strcmp(list, "*") == 0;
+}
+
+static bool matches(const Resident *resident, bool (*is_listed)(const ETag *, const char *),
+                    const char *list) {
     if (!resident->slot.exists) return false;
     const ETag etag = resident_etag(resident);
-    return etag_is_listed(&etag, list);
+    return is_listed(&etag, list);
 }
 
 static Status check_condition(const Resident *resident, const Condition *condition) {
     const char *name = resident->slot.name;
-    if (condition->if_match && !matches(resident, condition->if_match))
+    if (condition->if_match && !matches(resident, etag_is_listed_strongly, condition->if_match))
         return fail(STATUS_PRECONDITION_FAILED, "tensor \"%s\" %s, so If-Match fails", name,
                     resident->slot.exists ? "has changed" : "does not exist");
-    if (condition->if_none_match && matches(resident, condition->if_none_match))
+    if (condition->if_none_match && matches(resident, etag_is_listed, condition->if_none_match))
         return fail(STATUS_PRECONDITION_FAILED, "tensor \"%s\" exists, so If-None-Match fails",
                     name);
     return STATUS_OK;

@@ -94,12 +94,28 @@ static Status check_turn(const Training *training) {
     return STATUS_OK;
 }
 
+// A flush stands in for the last submission, whose parameters are therefore its defaults.
+static Status read_options(Training *training) {
+    const Optimizer *optimizer = training->optimizer;
+    const Text *kept = &optimizer->round.options;
+    if (!training->is_flush || kept->size == 0)
+        return step_options_read(&training->options, &optimizer->definition, &training->sources);
+    JsonDocument document;
+    Status status = json_document_parse(&document, kept->data, kept->size);
+    OptionSources sources = training->sources;
+    sources.layers[LAYER_DEFAULTS] = (Parameters){&document, document.root};
+    if (status == STATUS_OK)
+        status = step_options_read(&training->options, &optimizer->definition, &sources);
+    json_document_free(&document);
+    return status;
+}
+
 Status training_lock(Training *training, Claims *claims) {
     Optimizer *optimizer = training->optimizer;
     const Definition *definition = &optimizer->definition;
     slot_lock(&optimizer->slot, ACCESS_WRITE);
     TRY(optimizer_check_exists(optimizer));
-    TRY(step_options_read(&training->options, definition, &training->sources));
+    TRY(read_options(training));
     if (training->sources.in_program) claims_write_parameters(claims, optimizer);
     TRY(check_turn(training));
     const double needed = training->is_flush ? 1 : shared_setting(training, SETTING_ACCUMULATE);
@@ -184,8 +200,10 @@ Status training_prepare(Training *training) {
     TRY(prepare_sums(training));
     TRY(launch_open(&training->sum, training->gradient_count,
                     shared_setting(training, SETTING_CHECK_FINITE) != 0));
-    const bool stays = !training->applied && training->options.worker[0];
-    return stays ? enrol_worker(training) : STATUS_OK;
+    if (training->applied) return STATUS_OK;
+    TRY(step_options_print(&training->round_options, &training->options,
+                           &training->optimizer->definition));
+    return training->options.worker[0] ? enrol_worker(training) : STATUS_OK;
 }
 
 static Tensor sum_of(const Training *training, const Trainee *trainee) {
@@ -255,6 +273,9 @@ static void extend_round(Training *training) {
     for (size_t i = 0; i < training->sum.update.tensor_count; i++)
         training->sum.trainees[i]->in_round = true;
     if (!round->sums) round->sums = buffer_retain(training->sums);
+    text_free(&round->options);
+    round->options = training->round_options;
+    training->round_options = (Text){0};
     round->submissions++;
     training->is_enrolled = false;
 }
@@ -289,6 +310,7 @@ void training_unlock(Training *training) {
     launch_close(&training->sum);
     launch_close(&training->step);
     step_options_free(&training->options);
+    text_free(&training->round_options);
 }
 
 Status training_explain_fault(const Launch *launch, Fault fault) {

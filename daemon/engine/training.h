@@ -30,6 +30,7 @@ typedef struct {
 
     // These last while the optimizer is locked.
     StepOptions options;
+    Text round_options; // what the round will keep of them
     Buffer *sums;
     Launch sum;
     Launch step;

@@ -31,6 +31,33 @@ static bool is_raw(const Exchange *exchange) {
     return read_json_bytes(exchange, &json_bytes) == STATUS_OK && json_bytes == 0;
 }
 
+static bool is_parameter(const Inference *inference, const char *key) {
+    const Model *model = inference->invocation.model;
+    if (strstr(key, "store.") == key || strstr(key, "input.") == key ||
+        strcmp(key, "datatype") == 0 || strcmp(key, "shape") == 0 ||
+        strcmp(key, "binary_data_output") == 0)
+        return true;
+    if (!model || !model->op)
+        return step_options_include(key) || strcmp(key, "optimizer") == 0 ||
+               strcmp(key, "repeat") == 0;
+    for (int i = 0; model->op->parameters[i].name; i++)
+        if (strcmp(key, model->op->parameters[i].name) == 0) return true;
+    return false;
+}
+
+// Triton's clients may send any query. But one that was meant for us must not be lost in silence.
+static Status check_query_is_foreign(const Exchange *exchange, const Inference *inference) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(exchange->query, key, value) {
+        if (is_parameter(inference, key))
+            return fail(STATUS_BAD_PARAMETER,
+                        "query parameter \"%.255s\" serves a raw body only; give it in the JSON",
+                        key);
+    }
+    return STATUS_OK;
+}
+
 static Status parse_request(Exchange *exchange, Inference *inference) {
     const Text *json = &exchange->json.text;
     const bool has_steps = !inference->invocation.model && !inference->stored;
@@ -39,6 +66,7 @@ static Status parse_request(Exchange *exchange, Inference *inference) {
     if (inference->json_bytes == 0)
         return infer_request_from_query(&inference->request, json_incref(exchange->query),
                                         exchange->body_bytes);
+    TRY(check_query_is_foreign(exchange, inference));
     if (json->size == 0 && (inference->invocation.is_flush || inference->stored)) return STATUS_OK;
     return infer_request_parse(&inference->request, has_steps ? REQUEST_PROGRAM : REQUEST_CALL,
                                json->data, json->size);

@@ -63,6 +63,7 @@ Round optimizer_restart(Optimizer *optimizer, int64_t step) {
 void round_free(Round *round) {
     buffer_release(round->sums);
     json_decref(round->workers);
+    text_free(&round->options);
     *round = (Round){0};
 }
 

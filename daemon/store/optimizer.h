@@ -5,6 +5,7 @@
 
 #include "daemon/store/resident.h"
 #include "daemon/store/settings.h"
+#include "protocol/text.h"
 
 #include <jansson.h>
 
@@ -34,6 +35,7 @@ typedef struct {
     size_t submissions;
     Buffer *sums;    // of each trainee's gradients
     json_t *workers; // an object, used as a set
+    Text options;    // the last one's parameters as JSON, for a flush; empty if there are none
 } Round;
 
 enum { KEPT_LOSSES = 64 };

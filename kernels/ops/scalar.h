@@ -71,6 +71,7 @@ SCALAR int64_t load_integer(const void *data, Datatype datatype, size_t index) {
     case DATATYPE_INT16: return ((const int16_t *)data)[index];
     case DATATYPE_UINT16: return ((const uint16_t *)data)[index];
     case DATATYPE_INT8: return ((const int8_t *)data)[index];
+    case DATATYPE_BOOL: return ((const uint8_t *)data)[index] != 0;
     default: return ((const uint8_t *)data)[index];
     }
 }

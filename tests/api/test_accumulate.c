@@ -57,11 +57,28 @@ TEST(flush_applies_a_partial_round) {
     expect_tensor("b", "[-1.5]");
 }
 
+TEST(flush_takes_the_last_submissions_parameters_as_defaults) {
+    const char *scaled = "{'inputs':{'b':[1024]},'parameters':{'grad_scale':1024,'lr':0.5}}";
+    create(4);
+    expect(STEP, scaled);
+    expect(STEP, "{'inputs':{'b':[NaN]},'parameters':{'lr':9}}", "422");
+    expect("POST " OPT "/flush");
+    expect_tensor("b", "[-0.5]");
+    expect(STEP, scaled);
+    expect("POST " OPT "/flush", "{'parameters':{'lr':2}}");
+    expect_tensor("b", "[-2.5]");
+    expect(STEP, scaled);
+    expect(STEP, "{'inputs':{'b':[0]}}");
+    expect("POST " OPT "/flush");
+    expect_tensor("b", "[-514.5]");
+}
+
 TEST(a_round_blocks_changes_until_reset_drops_it) {
     create(2);
     expect(STEP, "{'inputs':{'b':[100]}}");
     expect("PATCH " OPT, "{'accumulate':3}", "409 conflict");
     expect("PATCH " OPT, "{'params':['b']}", "409 conflict");
+    expect("PATCH " OPT, "{'groups':[{'params':['w']},{'params':['b']}]}", "409 conflict");
     expect("PATCH " OPT, "{'lr':2}");
     expect("POST " OPT "/reset");
     expect("PATCH " OPT, "{'accumulate':1}");
@@ -113,6 +130,7 @@ int main(void) {
         api_test(a_worker_counts_once_in_a_round),
         api_test(an_unusable_submission_does_not_spoil_the_round),
         api_test(flush_applies_a_partial_round),
+        api_test(flush_takes_the_last_submissions_parameters_as_defaults),
         api_test(a_round_blocks_changes_until_reset_drops_it),
         api_test(wait_step_ends_with_a_step_a_reset_or_a_delete),
         api_test(optimizer_step_is_the_same_call),

@@ -89,6 +89,17 @@ static double bytes_checkpointed(void) {
     return metric("checkpoint_written_bytes_total") - before;
 }
 
+TEST(a_round_keeps_its_parameters_for_a_flush) {
+    api_start(with_state(""));
+    put_tensor("w", "[0]");
+    expect("PUT /v2/optimizers/o", "{'params':['w'],'algorithm':'sgd','accumulate':2}");
+    expect("POST /v2/optimizers/o/step",
+           "{'inputs':{'w':[8]},'parameters':{'grad_scale':4,'lr':9,'lr.0':0.25}}");
+    api_start(with_state(""));
+    expect("POST /v2/optimizers/o/flush");
+    expect_tensor("w", "[-0.5]");
+}
+
 TEST(only_what_changed_is_written_and_waste_is_dropped) {
     api_start(with_state(""));
     expect("PUT /v2/tensors/large?shape=1000000&fill=1");
@@ -241,6 +252,7 @@ int main(void) {
         api_test_alone(the_first_format_still_opens),
         api_test_alone(the_interval_saves_what_has_changed),
         api_test_alone(a_ttl_survives),
+        api_test_alone(a_round_keeps_its_parameters_for_a_flush),
         api_test_alone(only_what_changed_is_written_and_waste_is_dropped),
         api_test_alone(training_resumes_to_the_same_bits),
         api_test_alone(a_directory_that_cannot_be_used_stops_the_start_untouched),

@@ -99,6 +99,7 @@ static const Request changes[] = {
     {"PATCH /v2/optimizers/adam", "{'params':['b'],'lr':2}"},
     {"PUT /v2/optimizers/new", "{'params':['empty']}"},
     {"POST /v2/optimizers/adam/reset"},
+    {"POST /v2/optimizers/opt/flush"},
     {RUN, "{'steps':[" SHRINK "],'parameters':{'store.squares':'new'}}"},
     {"PUT /v2/models/new", "{'steps':[" SHRINK "]}"},
 };

@@ -135,6 +135,27 @@ TEST(a_raw_body_is_the_one_unbound_input) {
     expect(IDENTITY, NULL, "400", floats, 7, {RAW_INPUT});
 }
 
+TEST(a_query_beside_json_may_hold_anything_but_parameters) {
+    const char *x = "{'inputs':{'x':[1]}}";
+    expect(IDENTITY "?trace=1", x);
+    expect(IDENTITY "?alpha=1", x, "400 bad_parameter: 'alpha'");
+    expect(IDENTITY "?store.y=kept", x, "400 bad_parameter: 'store.y'");
+    expect(INFER("optimizer_step") "?expected_step=7", x, "400 bad_parameter: 'expected_step'");
+}
+
+TEST(a_step_takes_no_raw_body) {
+    expect("POST /v2/optimizers/o/step", NULL, "400 bad_request: no raw body", BYTES(floats),
+           {RAW_INPUT});
+}
+
+TEST(any_byte_but_zero_is_true) {
+    expect("PUT /v2/tensors/flags?datatype=BOOL&format=raw", NULL, NULL, "\2\1\0", 3);
+    for (const char *const *type = (const char *[]){"FP32", "INT32", NULL}; *type; type++)
+        expect(INFER("cast"),
+               format("{'inputs':{'x':'flags'},'parameters':{'datatype':'%s'}}", *type),
+               "{'outputs':[{'data':[1,1,0]}]}");
+}
+
 TEST(a_large_raw_body_comes_back_whole) {
     enum { COUNT = (3 << 20) + 1 };
     static float values[COUNT];
@@ -203,6 +224,7 @@ TEST(bad_values_are_refused_by_name) {
 TEST(bad_requests_are_refused_by_name) {
     static const char *const requests[][2] = {
         {"", "400 bad_json: empty"},
+        {"{'id':'\\u0000'}", "400 bad_json: cannot hold"},
         {"{'inputs':\n{'y_pred':1,}}", "400 bad_json: line 2"},
         {"{'inputs':{'y_pred':1,'y_pred':1}}", "400 bad_json: duplicate"},
         {"[1,2]", "400 bad_request: inputs"},
@@ -238,6 +260,9 @@ int main(void) {
         api_test(binary_data_output_covers_only_outputs_that_are_not_listed),
         api_test(binary_data_must_have_its_stated_size),
         api_test(a_raw_body_is_the_one_unbound_input),
+        api_test(a_query_beside_json_may_hold_anything_but_parameters),
+        api_test(a_step_takes_no_raw_body),
+        api_test(any_byte_but_zero_is_true),
         api_test(a_large_raw_body_comes_back_whole),
         api_test(resident_inputs_and_stored_outputs),
         api_test(outputs_may_be_stored_over_the_inputs),

@@ -89,6 +89,15 @@ TEST(a_free_dimension_may_have_only_one_length_that_fits) {
            "{'outputs':[{'shape':[11]}]}");
 }
 
+TEST(one_dimension_that_cannot_vary_does_not_fix_the_others) {
+    put_tensor("w", "[1,1]");
+    expect("PUT " NET,
+           "{'inputs':[{'name':'x','datatype':'FP32','shape':[-1]},"
+           "{'name':'z','datatype':'FP32','shape':[-1]}],"
+           "'steps':[" UNARY("relu", "z", "a") "," BINARY("add", "x", "w", "b") "]}",
+           "{'outputs':[{'name':'a','shape':[-1]},{'name':'b'}]}");
+}
+
 TEST(a_bad_definition_leaves_the_last) {
     store_classifier();
     expect("PUT /v2/models/relu", CLASSIFIER, "409 conflict: built-in");
@@ -114,6 +123,7 @@ int main(void) {
         api_test(it_holds_its_tensors_and_follows_their_values),
         api_test(parameters_are_defaults),
         api_test(a_free_dimension_may_have_only_one_length_that_fits),
+        api_test(one_dimension_that_cannot_vary_does_not_fix_the_others),
         api_test(a_bad_definition_leaves_the_last),
     };
     return run_api_tests(tests);

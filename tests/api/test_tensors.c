@@ -149,6 +149,8 @@ TEST(preconditions) {
     char etag[64];
     read_etag(etag);
     expect("GET " W, .headers = {format("If-Match: \"other\", %s", etag)});
+    expect("PUT " W, "[3]", "412", .headers = {format("If-Match: W/%s", etag)});
+    expect("PUT " W, "[3]", "412", .headers = {format("If-None-Match: W/%s", etag)});
     expect("PUT " W, "[3]", .headers = {format("If-Match: %s", etag)});
     expect("PUT " W, "[4]", "412", .headers = {format("If-Match: %s", etag)});
     expect("GET " W, NULL, "412", .headers = {format("If-Match: %s", etag)});
