@@ -116,19 +116,22 @@ static CURLcode perform_with_retries(Connection *connection, Message *message, c
     }
 }
 
-static Status fail_without_reply(Connection *connection, CURLcode result) {
+static Status fail_without_reply(Connection *connection, const Message *message, CURLcode result) {
     const Tensord *client = connection->client;
     const char *address =
         client->socket_path.data ? client->socket_path.data : client->base_url.data;
-    const char *cause =
-        connection->curl_error[0] ? connection->curl_error : curl_easy_strerror(result);
+    // libcurl's own words for a Unix socket that is not there name port 80.
+    const bool is_explained =
+        connection->curl_error[0] && !(client->socket_path.data && result == CURLE_COULDNT_CONNECT);
+    const char *cause = is_explained ? connection->curl_error : curl_easy_strerror(result);
     switch (result) {
     case CURLE_OUT_OF_MEMORY: return fail_out_of_host_memory();
     case CURLE_URL_MALFORMAT: return fail(STATUS_BAD_REQUEST, "the URL is not valid: %s", cause);
     case CURLE_WRITE_ERROR:
         return connection_check_reply(connection, fail(STATUS_BAD_DATA, "it has the wrong size"));
     case CURLE_ABORTED_BY_CALLBACK:
-        status_set_message("%s was silent for %g seconds", address, client->options.timeout);
+        status_set_message("%s was silent for %g seconds", address,
+                           message_patience(connection, message));
         return connection_fail(connection, TENSORD_NO_REPLY, 0, "timeout");
     default:
         status_set_message("no reply from %s: %s", address, cause);
@@ -189,7 +192,7 @@ Status message_send(Connection *connection, Message *message) {
     if (status == STATUS_OK) {
         const CURLcode result = perform_with_retries(connection, message, url.data, headers);
         status = result == CURLE_OK ? read_verdict(connection, message)
-                                    : fail_without_reply(connection, result);
+                                    : fail_without_reply(connection, message, result);
     }
     curl_slist_free_all(headers);
     text_free(&url);

@@ -43,3 +43,5 @@ CURLcode transport_perform(Connection *connection, Message *message, const char 
 // Of the last reply; "" if it has none. Valid until the next call.
 const char *transport_header(const Connection *connection, const char *name);
 size_t message_body_size(const Message *message);
+// The seconds of silence after which it is given up.
+double message_patience(const Connection *connection, const Message *message);

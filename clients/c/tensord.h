@@ -127,6 +127,7 @@ typedef struct {
     const char *json;           // the body,
     const void *bytes;          // or this
     size_t size;
+    double waits; // seconds for which the reply may be held, as by wait_step; adds to the timeout
 } TensordRequest;
 
 // Reaches every other route.

@@ -40,6 +40,10 @@ size_t message_body_size(const Message *message) {
     return size;
 }
 
+double message_patience(const Connection *connection, const Message *message) {
+    return connection->client->options.timeout + fmax(message->request.waits, 0);
+}
+
 static size_t send_pieces(char *buffer, size_t size, size_t count, void *context) {
     Attempt *attempt = context;
     size_t filled = 0;
@@ -121,7 +125,8 @@ static int watch(void *context, curl_off_t to_receive, curl_off_t received, curl
     const size_t moved =
         shared ? payload_moved(attempt->message, sent, received) : (size_t)(sent + received);
     if (moved == attempt->moved)
-        return now() - attempt->last_movement > attempt->connection->client->options.timeout;
+        return now() - attempt->last_movement >
+               message_patience(attempt->connection, attempt->message);
     if (shared) shared->done += moved - attempt->moved;
     attempt->moved = moved;
     report_progress(attempt, moved, received > to_receive ? 0 : (size_t)(to_send + to_receive));

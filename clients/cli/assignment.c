@@ -3,12 +3,16 @@
 #include <stdio.h>
 #include <string.h>
 
-Status split_assignment(char *word, char **value) {
+Status split_assignment(char **words, size_t index, char **value) {
+    char *word = words[index];
     char *equals = strchr(word, '=');
     if (!equals || equals == word)
         return fail(STATUS_BAD_PARAMETER, "\"%s\" is not NAME=VALUE", word);
     *equals = '\0';
     *value = equals + 1;
+    for (size_t i = 0; i < index; i++)
+        if (strcmp(words[i], word) == 0)
+            return fail(STATUS_BAD_PARAMETER, "\"%s\" is given twice", word);
     return STATUS_OK;
 }
 

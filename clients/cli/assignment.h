@@ -3,8 +3,8 @@
 
 #include "protocol/text.h"
 
-// Cuts the word in two.
-Status split_assignment(char *word, char **value);
+// Cuts a word in two, after those before it. Its name must differ from theirs.
+Status split_assignment(char **words, size_t index, char **value);
 
 bool is_json_text(const char *value);
 

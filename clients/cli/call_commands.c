@@ -11,7 +11,11 @@
 
 typedef struct {
     Invocation *invocation;
-    json_t *model;         // its metadata, if it has any
+    json_t *input_names;   // as keys
+    bool has_other_inputs; // which only their values' form tells from parameters
+    bool takes_no_inputs;
+    bool has_own_outputs;  // which it returns when the words name none
+    size_t output_count;   // of those that the words name
     JsonDocument program;  // what the words add to, if anything
     TensordTensor *inputs; // those from binary files, and resident ones
     size_t input_count;
@@ -26,13 +30,15 @@ static bool is_file(const char *value) {
            strstr(value, SAFETENSORS) || strncmp(value, "/dev/", strlen("/dev/")) == 0;
 }
 
-// A model says which names are inputs. Otherwise the value's form does.
+static void add_input_name(Builder *builder, const json_t *name) {
+    if (!builder->input_names) builder->input_names = json_object();
+    json_object_set(builder->input_names, json_string_value(name), json_true());
+}
+
 static bool is_input(const Builder *builder, const char *name, const char *value) {
-    const json_t *ports = json_object_get(builder->model, "inputs");
-    for (size_t i = 0; i < json_array_size(ports); i++)
-        if (strcmp(string_at(json_array_get(ports, i), "name"), name) == 0) return true;
+    if (json_object_get(builder->input_names, name)) return true;
     if (strncmp(name, "store.", strlen("store.")) == 0) return false;
-    return *value == '@' || is_file(value) || (!ports && is_json_text(value));
+    return *value == '@' || is_file(value) || (builder->has_other_inputs && is_json_text(value));
 }
 
 static Status add_json(Text *object, const char *name, const char *text, size_t size) {
@@ -64,6 +70,7 @@ static Status add_file(Builder *builder, const char *name, char *path, Text *fil
 }
 
 static Status add_input(Builder *builder, const char *name, char *value, Text *file) {
+    if (builder->takes_no_inputs) return fail(STATUS_BAD_PARAMETER, "this command takes none");
     json_object_del(json_object_get(builder->program.root, "inputs"), name);
     if (*value == '@') {
         builder->inputs[builder->input_count++] = (TensordTensor){name, .resident = value + 1};
@@ -76,15 +83,15 @@ static Status add_input(Builder *builder, const char *name, char *value, Text *f
     return add_file(builder, name, value, file);
 }
 
-static Status add_word(Builder *builder, char *word, Text *file) {
-    char *value = NULL;
-    TRY(split_assignment(word, &value));
+static Status add_word(Builder *builder, const char *word, char *value, Text *file) {
     if (is_input(builder, word, value))
         return status_about(add_input(builder, word, value, file), "input", word);
     if (strcmp(word, "outputs") == 0) {
         json_object_del(builder->program.root, word);
         json_print_key(&builder->request, word);
         append_list(&builder->request, value, true);
+        for (const char *at = value; at; at = strchr(at + (*at != '\0'), ','))
+            builder->output_count++;
         return STATUS_OK;
     }
     json_object_del(json_object_get(builder->program.root, "parameters"), word);
@@ -111,8 +118,11 @@ static Status build(Builder *builder) {
     builder->files = calloc(invocation->word_count, sizeof *builder->files);
     if (!builder->inputs || !builder->files) return fail_out_of_host_memory();
     text_append_string(&builder->request, "{");
-    for (size_t i = 1; i < invocation->word_count; i++)
-        TRY(add_word(builder, invocation->words[i], &builder->files[i]));
+    for (size_t i = 1; i < invocation->word_count; i++) {
+        char *value = NULL;
+        TRY(split_assignment(invocation->words + 1, i - 1, &value));
+        TRY(add_word(builder, invocation->words[i], value, &builder->files[i]));
+    }
     TRY(add_member(builder, "inputs", &builder->json_inputs));
     TRY(add_member(builder, "parameters", &builder->parameters));
     TRY(json_print_members(&builder->request, &builder->program, builder->program.root));
@@ -129,10 +139,15 @@ static Status infer(Builder *builder, Status prepared, Sender *send) {
     TensordReply *reply = NULL;
     Status status = prepared == STATUS_OK ? result_format(invocation, &format) : prepared;
     if (status == STATUS_OK) status = build(builder);
+    if (status == STATUS_OK && (builder->output_count > 0 || !builder->has_own_outputs))
+        status = check_result_count(format, builder->output_count);
     if (status == STATUS_OK)
         status = checked(invocation, send(invocation->client, invocation->words[0], builder->inputs,
                                           builder->input_count, builder->request.data, &reply));
-    if (status == STATUS_OK) status = write_results(invocation, format, reply);
+    if (status == STATUS_OK) {
+        status = write_results(invocation, format, reply);
+        if (status != STATUS_OK) status_prefix_message("the request was carried out, but ");
+    }
     tensord_free(reply);
     for (size_t i = 0; builder->files && i < invocation->word_count; i++)
         text_free(&builder->files[i]);
@@ -141,19 +156,20 @@ static Status infer(Builder *builder, Status prepared, Sender *send) {
     text_free(&builder->json_inputs);
     text_free(&builder->parameters);
     text_free(&builder->request);
-    json_decref(builder->model);
+    json_decref(builder->input_names);
     json_document_free(&builder->program);
     return status;
 }
 
 Status call_model(Invocation *invocation) {
-    TensordReply *metadata = NULL;
-    TRY(checked(invocation,
-                tensord_request(invocation->client,
-                                &(TensordRequest){"GET", "/v2/models/{name}", invocation->words[0]},
-                                &metadata)));
-    Builder builder = {invocation, json_loadb(metadata->body, metadata->size, 0, NULL)};
-    tensord_free(metadata);
+    json_t *model = NULL;
+    TRY(fetch_json(invocation, &(TensordRequest){"GET", "/v2/models/{name}", invocation->words[0]},
+                   &model));
+    Builder builder = {invocation, .has_own_outputs = true};
+    const json_t *ports = json_object_get(model, "inputs");
+    for (size_t i = 0; i < json_array_size(ports); i++)
+        add_input_name(&builder, json_object_get(json_array_get(ports, i), "name"));
+    json_decref(model);
     return infer(&builder, STATUS_OK, tensord_call);
 }
 
@@ -163,20 +179,46 @@ static TensordStatus send_program(Tensord *client, const char *file, const Tenso
     return tensord_run(client, inputs, count, json, reply);
 }
 
+static void add_names_read(Builder *builder, const json_t *steps) {
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        const char *port = NULL;
+        json_t *operand = NULL;
+        json_object_foreach(json_object_get(json_array_get(steps, i), "inputs"), port, operand)
+            add_input_name(builder, operand);
+    }
+}
+
 Status run_program(Invocation *invocation) {
-    Builder builder = {invocation};
+    Builder builder = {invocation, .has_other_inputs = true, .has_own_outputs = true};
     Text file = {0};
     Status status = read_file(invocation->words[0], &file);
     if (status == STATUS_OK)
         status = status_about(json_document_parse(&builder.program, file.data, file.size), "file",
                               invocation->words[0]);
+    add_names_read(&builder, json_object_get(builder.program.root, "steps"));
     status = infer(&builder, status, send_program);
     text_free(&file);
     return status;
 }
 
+static void add_params(Builder *builder, const json_t *owner) {
+    const json_t *params = json_object_get(owner, "params");
+    for (size_t i = 0; i < json_array_size(params); i++)
+        add_input_name(builder, json_array_get(params, i));
+}
+
 Status step_optimizer(Invocation *invocation) {
-    return infer(&(Builder){invocation}, STATUS_OK, tensord_step);
+    json_t *optimizer = NULL;
+    TRY(fetch_json(invocation,
+                   &(TensordRequest){"GET", "/v2/optimizers/{name}", invocation->words[0]},
+                   &optimizer));
+    Builder builder = {invocation, .has_other_inputs = true};
+    const json_t *groups = json_object_get(optimizer, "groups");
+    add_params(&builder, optimizer);
+    for (size_t i = 0; i < json_array_size(groups); i++)
+        add_params(&builder, json_array_get(groups, i));
+    json_decref(optimizer);
+    return infer(&builder, STATUS_OK, tensord_step);
 }
 
 static TensordStatus send_flush(Tensord *client, const char *name, const TensordTensor *inputs,
@@ -187,5 +229,5 @@ static TensordStatus send_flush(Tensord *client, const char *name, const Tensord
 }
 
 Status flush_optimizer(Invocation *invocation) {
-    return infer(&(Builder){invocation}, STATUS_OK, send_flush);
+    return infer(&(Builder){invocation, .takes_no_inputs = true}, STATUS_OK, send_flush);
 }

@@ -1,6 +1,7 @@
 #include "clients/cli/command.h"
 
 #include "clients/cli/files.h"
+#include "clients/cli/output_file.h"
 #include "clients/cli/progress.h"
 
 #include <stdint.h>
@@ -22,8 +23,7 @@ const Command commands[] = {
     {"put", "[NAME] FILE", 1, 2, put_tensor,
      "store a .npy, JSON or raw file, or all of a .safetensors",
      "--datatype --shape --format --ttl --if-absent --prefix",
-     "FILE may be - for standard input. Raw bytes need --format raw. A .safetensors takes no "
-     "NAME.\n"},
+     "FILE may be - for standard input. A .safetensors of several tensors takes no NAME.\n"},
     {"get", "[NAME]", 0, 1, get_tensor, "show or save a tensor, or save all with a prefix",
      WRITES " --prefix",
      "Without NAME, -o FILE.safetensors takes every tensor whose name starts with --prefix.\n"},
@@ -83,8 +83,17 @@ Status ask(Invocation *invocation, const TensordRequest *request,
     return STATUS_OK;
 }
 
+Status fetch_json(Invocation *invocation, const TensordRequest *request, json_t **parsed) {
+    TensordReply *reply = NULL;
+    TRY(checked(invocation, tensord_request(invocation->client, request, &reply)));
+    *parsed = json_loadb(reply->body, reply->size, 0, NULL);
+    tensord_free(reply);
+    return STATUS_OK;
+}
+
 Status download(Invocation *invocation, const TensordRequest *request) {
     TensordReply *reply = NULL;
+    TRY(check_writable(invocation->output));
     TRY(checked(invocation, tensord_request(invocation->client, request, &reply)));
     const Status status = write_file(invocation->output, &(Piece){reply->body, reply->size}, 1);
     tensord_free(reply);

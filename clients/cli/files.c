@@ -8,7 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
-static Status fail_system(const char *action, const char *path) {
+Status fail_system(const char *action, const char *path) {
     char cause[128];
     return fail(STATUS_STORAGE_FAILED, "cannot %s \"%s\": %s", action, path,
                 strerror_r(errno, cause, sizeof cause));
@@ -27,17 +27,6 @@ Status read_file(const char *path, Text *text) {
     const Status status = ferror(file) ? fail_system("read", path) : text_status(text);
     if (!is_standard) fclose(file);
     return status;
-}
-
-Status write_file(const char *path, const Piece *pieces, size_t count) {
-    const bool is_standard = !path || strcmp(path, "-") == 0;
-    FILE *file = is_standard ? stdout : fopen(path, "we");
-    if (!file) return fail_system("write", path);
-    bool is_whole = true;
-    for (size_t i = 0; is_whole && i < count; i++)
-        is_whole = pieces[i].size == 0 || fwrite(pieces[i].bytes, pieces[i].size, 1, file) == 1;
-    is_whole &= (is_standard ? fflush : fclose)(file) == 0;
-    return is_whole ? STATUS_OK : fail_system("write", is_standard ? "-" : path);
 }
 
 bool has_suffix(const char *path, const char *suffix) {

@@ -1,17 +1,13 @@
-// Files of tensors. The path "-" is standard input or output.
+// Files of tensors. The path "-" is standard input.
 #pragma once
 
 #include "clients/cli/command.h"
 #include "protocol/shape.h"
 
-typedef struct {
-    const void *bytes;
-    size_t size;
-} Piece;
+// Says that `action` on that path failed, and errno's cause.
+Status fail_system(const char *action, const char *path);
 
 Status read_file(const char *path, Text *text);
-// With no path, to standard output.
-Status write_file(const char *path, const Piece *pieces, size_t count);
 
 bool has_suffix(const char *path, const char *suffix);
 bool is_npy(const Text *file);

@@ -69,6 +69,8 @@ static Status read_arguments(Invocation *invocation, char **words) {
         } else {
             TRY(find_option(word, &option));
             const char *value = strchr(word, '=') ? strchr(word, '=') + 1 : NULL;
+            if (value && !option->argument)
+                return fail(STATUS_BAD_PARAMETER, "%s takes no value", option->name);
             if (!value) value = option->argument ? *++words : word;
             if (!value)
                 return fail(STATUS_BAD_PARAMETER, "%s needs a value: %s", word, option->argument);

@@ -42,7 +42,7 @@ static Status append_settings(const Invocation *invocation, Text *json) {
     for (size_t i = 1; i < invocation->word_count; i++) {
         char *name = invocation->words[i];
         char *value = NULL;
-        TRY(split_assignment(name, &value));
+        TRY(split_assignment(invocation->words + 1, i - 1, &value));
         json_print_key(json, name);
         if (is_json_text(value))
             text_append_string(json, value);
@@ -76,12 +76,12 @@ Status change_optimizer(Invocation *invocation) {
 
 Status wait_for_optimizer(Invocation *invocation) {
     char **words = invocation->words;
-    const char *query[] = {"wait_step", words[1], "timeout",
-                           invocation->word_count > 2 ? words[2] : NULL, NULL};
+    const char *seconds = invocation->word_count > 2 ? words[2] : "30";
+    const char *query[] = {"wait_step", words[1], "timeout", seconds, NULL};
+    const TensordRequest request = {"GET", OPTIMIZER, words[0], query,
+                                    .waits = strtod(seconds, NULL)};
     TensordReply *reply = NULL;
-    TRY(checked(invocation,
-                tensord_request(invocation->client,
-                                &(TensordRequest){"GET", OPTIMIZER, words[0], query}, &reply)));
+    TRY(checked(invocation, tensord_request(invocation->client, &request, &reply)));
     json_t *optimizer = json_loadb(reply->body, reply->size, 0, NULL);
     const json_int_t step = json_integer_value(json_object_get(optimizer, "step"));
     if (invocation->json) puts(reply->body);

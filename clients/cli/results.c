@@ -1,6 +1,7 @@
 #include "clients/cli/results.h"
 
 #include "clients/cli/files.h"
+#include "clients/cli/output_file.h"
 #include "clients/cli/table.h"
 #include "protocol/element.h"
 #include "protocol/npy.h"
@@ -18,6 +19,7 @@ Status result_format(const Invocation *invocation, ResultFormat *format) {
                                            [AS_SAFETENSORS] = ".safetensors",
                                            [AS_RAW] = ".raw"};
     const char *output = invocation->output;
+    TRY(check_writable(output));
     for (*format = AS_JSON; *format <= AS_RAW; ++*format) {
         const char *suffix = suffixes[*format];
         if (invocation->format ? strcmp(invocation->format, suffix + 1) == 0
@@ -78,12 +80,21 @@ static void append_json(Text *text, const TensordReply *reply, const json_t *par
     text_append_string(text, is_inference ? "]}\n" : "\n");
 }
 
-static Status append_head(Text *text, ResultFormat format, const TensordReply *reply) {
-    if (format != AS_SAFETENSORS && reply->count != 1)
+Status check_result_count(ResultFormat format, size_t count) {
+    if (format <= AS_JSON) return STATUS_OK;
+    if (count == 0)
+        return fail(STATUS_BAD_PARAMETER,
+                    "there is no tensor to write: name one with outputs=NAME");
+    if (count > 1 && format != AS_SAFETENSORS)
         return fail(STATUS_BAD_PARAMETER,
                     "that file holds one tensor, and there are %zu: choose with outputs=NAME, or "
                     "write .safetensors",
-                    reply->count);
+                    count);
+    return STATUS_OK;
+}
+
+static Status append_head(Text *text, ResultFormat format, const TensordReply *reply) {
+    TRY(check_result_count(format, reply->count));
     SafetensorsWriter writer =
         format == AS_SAFETENSORS ? safetensors_begin(text, NULL) : (SafetensorsWriter){0};
     for (const TensordTensor *tensor = reply->tensors; tensor < reply->tensors + reply->count;

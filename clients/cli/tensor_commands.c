@@ -38,9 +38,11 @@ static Status put_file(Invocation *invocation, Text *file) {
     TensordPutOptions options = {.if_absent = invocation->if_absent != NULL};
     TRY(read_file(invocation->words[1], file));
     TRY(describe_file(invocation, file, &tensor));
-    if (invocation->ttl)
+    if (invocation->ttl) {
         TRY(status_about(element_parse_string(invocation->ttl, DATATYPE_FP64, &options.ttl),
                          "option", "--ttl"));
+        if (options.ttl == 0) return fail(STATUS_BAD_PARAMETER, "--ttl must be above 0");
+    }
     if (tensor.datatype)
         return checked(invocation, tensord_put(invocation->client, &tensor, &options));
     const char *query[] = {"format", invocation->format, "datatype", invocation->datatype,
@@ -55,17 +57,33 @@ static Status put_file(Invocation *invocation, Text *file) {
 
 Status put_tensor(Invocation *invocation) {
     if (invocation->word_count == 1) {
-        if (invocation->ttl || invocation->if_absent || invocation->datatype || invocation->shape)
-            return fail(STATUS_BAD_PARAMETER, "without a NAME, put takes only --prefix");
+        if (invocation->ttl || invocation->if_absent || invocation->datatype || invocation->shape ||
+            (invocation->format && strcmp(invocation->format, "safetensors") != 0))
+            return fail(STATUS_BAD_PARAMETER,
+                        "without a NAME, put takes only safetensors and --prefix");
         const char *query[] = {"prefix", invocation->prefix, NULL};
         return upload(invocation, (TensordRequest){"POST", "/v2/tensors", .query = query},
                       invocation->words[0], show_tensors);
     }
     if (invocation->prefix) return fail(STATUS_BAD_PARAMETER, "give either a NAME or --prefix");
+    if (!invocation->format && has_suffix(invocation->words[1], ".raw")) invocation->format = "raw";
     Text file = {0};
     const Status status = put_file(invocation, &file);
     text_free(&file);
     return status;
+}
+
+// A mistyped prefix must not replace a good file with an empty one.
+static Status check_prefix_matches(Invocation *invocation) {
+    const char *prefix = invocation->prefix ? invocation->prefix : "";
+    const char *query[] = {"prefix", prefix, NULL};
+    json_t *list = NULL;
+    TRY(fetch_json(invocation, &(TensordRequest){"GET", "/v2/tensors", .query = query}, &list));
+    const size_t count = json_array_size(json_object_get(list, "tensors"));
+    json_decref(list);
+    if (count > 0) return STATUS_OK;
+    invocation->failure = TENSORD_REFUSED;
+    return fail(STATUS_NOT_FOUND, "no tensor's name starts with \"%s\"", prefix);
 }
 
 Status get_tensor(Invocation *invocation) {
@@ -75,9 +93,11 @@ Status get_tensor(Invocation *invocation) {
         if (format != AS_SAFETENSORS)
             return fail(STATUS_BAD_PARAMETER,
                         "give a NAME, or -o FILE.safetensors for many tensors");
+        TRY(check_prefix_matches(invocation));
         const char *query[] = {"format", "safetensors", "prefix", invocation->prefix, NULL};
         return download(invocation, &(TensordRequest){"GET", "/v2/tensors", .query = query});
     }
+    if (invocation->prefix) return fail(STATUS_BAD_PARAMETER, "give either a NAME or --prefix");
     TensordReply *reply = NULL;
     TRY(checked(invocation, tensord_get(invocation->client, invocation->words[0], &reply)));
     const Status status = write_results(invocation, format, reply);

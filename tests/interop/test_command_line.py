@@ -1,7 +1,10 @@
 import json
 import os
 import pty
+import resource
+import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,6 +55,70 @@ def test_an_optimizer_and_a_program(ctl, daemon, tmp_path):
     np.testing.assert_array_equal(np.load("y.npy"), X.clip(0))
 
 
+def test_a_number_is_an_input_where_one_has_that_name(ctl):
+    ctl("put scalar -", input="0")
+    ctl("optimizer create plain params=scalar algorithm=sgd")
+    ctl("optimizer step plain scalar=0.5 lr=2 outputs=scalar -o y.npy")
+    assert np.load("y.npy") == -1
+    Path("p.json").write_text('{"steps": [{"op": "relu", "inputs": {"x": "x"}}]}')
+    ctl("run p.json x=3 -o y.npy")
+    assert np.load("y.npy") == 3
+
+
+def test_a_step_whose_result_could_not_be_written_is_not_sent(ctl, daemon):
+    ctl("put once -", input="[0]")
+    ctl("optimizer create once params=once")
+    for ending in "-o w.npy", "outputs=once,once -o w.npy", "outputs=once -o absent/w.npy":
+        ctl(f"optimizer step once once=[1] {ending}", status=2)
+    assert daemon.call("GET", "/v2/optimizers/once")["step"] == 0
+
+
+def test_a_failure_leaves_the_output_file_as_it_was(ctl):
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))
+
+    (kept := Path("kept.safetensors")).write_text("good")
+    ctl("put x data.npy")
+    assert "too large" in ctl(f"get x -o {kept}", status=2, preexec_fn=limit_files)
+    assert "typo" in ctl(f"get --prefix typo -o {kept}", status=1)
+    assert "carried out" in ctl(f"call relu x=@x store.y=y -o {kept}", status=2)
+    assert kept.read_text() == "good"
+    assert sorted(file.name for file in Path().iterdir()) == ["data.npy", kept.name]
+
+
+def test_an_output_keeps_its_links_and_mode(ctl):
+    (private := Path("private.raw")).touch(0o600)
+    Path("link.raw").symlink_to(private)
+    ctl("put x data.npy")
+    ctl("get x -o link.raw")
+    assert (private.read_bytes(), private.stat().st_mode & 0o777) == (X.tobytes(), 0o600)
+    ctl("put x link.raw --shape 4,3")
+    assert json.loads(ctl("get x --json -o /dev/stdout"))["shape"] == [4, 3]
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("optimizer flush o w=@w", "takes none"),
+        ("get x --prefix p -o x.safetensors", "--prefix"),
+        ("put data.npy --format npy", "safetensors"),
+        ("put x data.npy --ttl 0", "--ttl"),
+        ("ls --json=false", "no value"),
+        ("call relu x=[1] x=[2]", "twice"),
+        ("optimizer set o lr=1 lr=2", "twice"),
+    ],
+)
+def test_no_argument_is_ignored(ctl, line, named):
+    assert named in ctl(line, status=2)
+
+
+def test_a_wait_may_outlast_the_timeout(ctl):
+    ctl("put idle -", input="[0]")
+    ctl("optimizer create idle params=idle")
+    assert "time is up" in ctl("--timeout 1 optimizer wait idle 1 3", status=1)
+
+
 def test_status_and_ops(ctl, daemon):
     assert daemon.call("GET", "/v2")["device"] in ctl("status")
     assert "trpo_loss" in ctl("ops")
@@ -63,6 +130,7 @@ def test_exit_codes_tell_failures_apart(ctl):
     assert "missing.npy" in ctl("put x missing.npy", status=2)
     assert "frobnicate" in ctl("frobnicate", status=2)
     ctl(f"status --url http://127.0.0.1:{free_port()}", status=3)
+    assert "port 80" not in ctl("status --url unix:absent", status=3)
     assert "Usage" in ctl("call --help")
 
 
