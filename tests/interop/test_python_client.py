@@ -1,3 +1,4 @@
+import operator
 import os
 import pickle
 import shutil
@@ -30,6 +31,26 @@ def test_arrays_come_back_as_they_went(td, dtype, index):
     back = td.put("a", array).numpy()
     assert (back.shape, back.dtype) == (array.shape, array.dtype.newbyteorder("="))
     np.testing.assert_array_equal(back, array)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_subclasses_and_views_go_in_by_their_bytes(td):
+    for given in np.matrix(X), np.ma.array(X):
+        np.testing.assert_array_equal(td.put("a", given).numpy(), X)
+    td.request("PUT", "/v2/tensors/a?format=raw&shape=3,4", (X + 1).data)
+    np.testing.assert_array_equal(td.get("a"), X + 1)
+    assert td.full("a", np.array([2, 3])).shape == (2, 3)
+
+
+def test_mistaken_arguments_are_named(td):
+    with pytest.raises(TypeError, match="masks"):
+        td.put("a", np.ma.array([1, 2], mask=[0, 1]))
+    with pytest.raises(TypeError, match=r"from put\(\)"):
+        td.adam("mistake", [X])
+    with pytest.raises(TypeError, match='"params"'):
+        td.adam("mistake", {"w": "w"})
+    with pytest.raises(ValueError, match="Port"):
+        tensord.connect("http://127.0.0.1:80x")
 
 
 def test_pytorch_and_dlpack_arrays_go_in(td):
@@ -115,6 +136,29 @@ def test_a_program_trains_and_is_served(td):
     np.testing.assert_allclose(p.save("line")(X), 2 * y, atol=0.01)
 
 
+@pytest.mark.parametrize("operation", [operator.add, operator.sub, operator.mul])
+def test_values_combine_with_any_operand_on_either_side(td, operation):
+    x, other = np.array([1, 2], "f4"), np.array([3, 10], "f4")
+    for operand in other, other.tolist(), td.put("other", other):
+        p = td.program()
+        value = p.input("x")
+        p.output(left=operation(value, operand), right=operation(operand, value))
+        np.testing.assert_array_equal(list(p.run(x)), [operation(x, other), operation(other, x)])
+
+
+def test_a_program_stores_a_resident_tensor_and_no_foreign_value(td):
+    p = td.program()
+    y = p.relu(p.input("x"))
+    p.store(td.full("source", 1, 3), "copy")
+    p.run(x=[7])
+    assert td.get("copy") == 3
+    p.output(source=y)
+    with pytest.raises(ValueError, match="names two things"):
+        p.run(x=[7])
+    with pytest.raises(ValueError, match="another program"):
+        td.program().store(y, "copy")
+
+
 def test_errors_carry_the_daemons_sentence_and_code(td):
     with pytest.raises(tensord.TensordError, match="absent") as caught:
         td.get("absent")
@@ -173,6 +217,17 @@ def test_a_crash_is_reported_and_a_clean_restart_is_not(tmp_path):
         with pytest.raises(tensord.EpochChangedError):
             td.put("kept", X + 1)
         np.testing.assert_array_equal(td.get("kept"), X)
+
+
+def test_clearing_up_does_not_swallow_a_restart():
+    port = free_port()
+    with Daemon("--allow-shared-memory", port=port) as daemon:
+        td = tensord.connect(daemon.url)
+        td.put("large", np.ones(2 << 20, "f4"))
+    with Daemon("--allow-shared-memory", port=port):
+        td.close()
+        with pytest.raises(tensord.EpochChangedError):
+            td.info()
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -27,7 +27,32 @@ def test_shards_match_one_daemon_and_take_a_step_once(daemon):
                 optimizer.step(gradients(step), step)
         np.testing.assert_equal(sharded.parameters(), whole.parameters())
         assert sharded.steps() == [5, 5]
-        assert sum(t["bytes"] for t in other.call("GET", "/v2/tensors")["tensors"]) == 9 * 4
+        assert tensord.connect(other.url).tensor("sharded/w").shape == (9,)
+
+
+def test_another_arrangement_is_refused_and_leaves_nothing(daemon):
+    start = {"w": np.arange(4, dtype="f4")}
+    with Daemon() as other:
+        urls = [daemon.url, other.url]
+        with pytest.raises(ValueError, match="each once"):
+            tensord.ShardedOptimizer([other.url, other.url], "ordered", start)
+        tensord.ShardedOptimizer(urls, "ordered", start)
+        with pytest.raises(ValueError, match="has shard 1 of 2, not 0 of 2"):
+            tensord.ShardedOptimizer(urls[::-1], "ordered", start)
+        with pytest.raises(ValueError, match="other parameters"):
+            tensord.ShardedOptimizer(urls, "ordered", {"w": start["w"].reshape(2, 2)})
+        np.testing.assert_equal(
+            tensord.ShardedOptimizer(urls, "ordered", start).parameters()[1], start
+        )
+
+
+def test_a_step_that_one_shard_refuses_can_be_finished(daemon):
+    with Daemon() as other:
+        optimizer = tensord.ShardedOptimizer([daemon.url, other.url], "half", {"w": np.zeros(2)})
+        with pytest.raises(tensord.TensordError, match=f"{other.url}.*may have taken step 0"):
+            optimizer.step({"w": np.array([1, np.nan])}, 0)
+        optimizer.step({"w": np.ones(2)}, 0)
+        assert optimizer.steps() == [1, 1]
 
 
 def test_a_global_norm_is_refused(daemon):

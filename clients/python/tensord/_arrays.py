@@ -67,7 +67,9 @@ def datatype_of(dtype: Any) -> str:
 
 
 def _on_host(array: Any) -> Array:
-    if not hasattr(array, "__dlpack__"):
+    if np.ma.is_masked(array):
+        raise TypeError("tensord has no masks: pass the array's filled()")
+    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
         return np.asarray(array)
     if array.__dlpack_device__()[0] == 1:
         return np.from_dlpack(array)
@@ -84,7 +86,7 @@ def to_raw(array: Any) -> Raw:
         flat = array.detach().resolve_neg().cpu().reshape(-1).contiguous()
         bits = flat.as_strided([flat.numel()], [1]).view(torch.uint8).numpy()
         return Raw(datatype_of(array.dtype), tuple(array.shape), bits.data)
-    host = array if isinstance(array, np.ndarray) else _on_host(array)
+    host = _on_host(array)
     datatype = datatype_of(host.dtype)
     if datatype != "BF16":
         host = host.astype(DTYPES[datatype], copy=False)

@@ -23,6 +23,7 @@ CONNECT_SECONDS = 10
 @dataclass(frozen=True)
 class Address:
     authority: str
+    endpoint: tuple[str, int] = ("", 0)
     prefix: str = ""
     socket_path: str = ""
     uses_tls: bool = False
@@ -34,7 +35,9 @@ class Address:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError(f"the URL {url!r} does not start with http://, https:// or unix:")
-        return Address(parts.netloc, parts.path.rstrip("/"), uses_tls=parts.scheme == "https")
+        uses_tls = parts.scheme == "https"
+        endpoint = parts.hostname, parts.port or (443 if uses_tls else 80)
+        return Address(parts.netloc, endpoint, parts.path.rstrip("/"), uses_tls=uses_tls)
 
     def connect(self, tls: ssl.SSLContext | None) -> socket.socket:
         if self.socket_path:
@@ -45,11 +48,9 @@ class Address:
                 local.close()
                 raise
             return local
-        parts = urlsplit(f"//{self.authority}")
-        port = parts.port or (443 if self.uses_tls else 80)
-        plain = socket.create_connection((parts.hostname, port), CONNECT_SECONDS)
+        plain = socket.create_connection(self.endpoint, CONNECT_SECONDS)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return tls.wrap_socket(plain, server_hostname=parts.hostname) if tls else plain
+        return tls.wrap_socket(plain, server_hostname=self.endpoint[0]) if tls else plain
 
 
 @dataclass(slots=True)

@@ -6,7 +6,6 @@ from ._arrays import DATATYPES, Raw
 from ._http import Bytes
 from ._transport import decode_json, encode_json
 
-CONTENT = {"Content-Type": "application/octet-stream"}
 _NAMES = {code: name for name, (_, code) in DATATYPES.items()}
 
 

@@ -92,7 +92,7 @@ class Transfers:
             self.transport.json("POST", path_of("tensors", staging, "/move"), {"to": name})
         except TensordError as error:
             if error.status:
-                with contextlib.suppress(TensordError):
+                with self.transport.clearing_up():
                     self.transport.request("DELETE", path_of("tensors", staging))
             raise
 

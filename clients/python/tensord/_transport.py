@@ -7,7 +7,7 @@ import os
 import secrets
 import ssl
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -89,6 +89,14 @@ class Transport:
     def __del__(self) -> None:
         if hasattr(self, "_idle"):
             self.close()
+
+    @contextlib.contextmanager
+    def clearing_up(self) -> Iterator[None]:
+        """Hides errors, but leaves a restart for the next request to report."""
+        epoch = self.epoch
+        with contextlib.suppress(TensordError):
+            yield
+        self.epoch = epoch or self.epoch
 
     def json(self, method: str, path: str, body: object = None) -> Any:
         return decode_json(

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from . import _inference, _safetensors
 from ._arrays import Array, Raw, datatype_of, to_raw
 from ._shared_memory import SharedMemory
@@ -78,7 +80,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        with contextlib.suppress(TensordError):
+        with self._transport.clearing_up():
             self._shared.close()
         self._transport.close()
 
@@ -97,6 +99,8 @@ class Client:
         """Reaches any route. Bytes go and come as they are, and all else as JSON."""
         if body is not None and not isinstance(body, bytes | bytearray | memoryview):
             body = encode_json(body)
+        elif isinstance(body, memoryview) and len(body) != body.nbytes:
+            body = body.tobytes()
         response = self._transport.request(method, path, [body] if body else [], headers)
         is_json = response.body and response.headers.get("content-type") == "application/json"
         return decode_json(response.body) if is_json else bytes(response.body)
@@ -128,7 +132,7 @@ class Client:
         if_absent: bool = False,
     ) -> Tensor:
         """As `put` of `np.full`, with nothing sent."""
-        dims = dims_text(tuple(shape) if isinstance(shape, Sequence) else (shape,))
+        dims = dims_text(tuple(np.ravel(shape).tolist()))
         path = with_query(
             path_of("tensors", name),
             shape=dims,

@@ -17,7 +17,7 @@ class NoReplyError(TensordError):
 
 
 class EpochChangedError(TensordError):
-    """The daemon restarted, and may have lost state. It is raised once for each restart."""
+    """The daemon restarted, and may have lost state. Requests begun after this go through."""
 
 
 class ShardBehindError(TensordError):

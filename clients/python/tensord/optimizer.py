@@ -20,6 +20,8 @@ Params = Names | Mapping[str, Any] | Iterable[Mapping[str, Any]]
 def definition_of(params: Params) -> dict[str, object]:
     listed = one_or_many(params)
     if listed and isinstance(listed[0], Mapping):
+        if not all("params" in group for group in listed):
+            raise TypeError('pass a list of tensors, or groups that each have "params"')
         return {"groups": [{**group, **definition_of(group["params"])} for group in listed]}
     return {"params": [name_of(tensor) for tensor in listed]}
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ._arrays import datatype_of, to_raw
 from ._signatures import Signature
 from ._transport import path_of
@@ -22,6 +24,8 @@ class Value:
 
     program: "Program"
     name: str
+
+    __array_ufunc__ = None  # or `array * value` would make a step of each element
 
     def __add__(self, other: object) -> "Value":
         result: Value = self.program.add(self, other)
@@ -41,8 +45,15 @@ class Value:
     def __neg__(self) -> "Value":
         return self * -1
 
-    def __sub__(self, other: "Value") -> "Value":
-        return self + -other
+    def __sub__(self, other: Any) -> "Value":
+        if isinstance(other, Tensor | str):
+            negated: object = self.program.scale(other, factor=-1)
+        else:
+            negated = np.negative(other).tolist() if isinstance(other, list | tuple) else -other
+        return self + negated
+
+    def __rsub__(self, other: object) -> "Value":
+        return -self + other
 
 
 class Program:
@@ -103,16 +114,23 @@ class Program:
         raw = to_raw(given)
         return {"datatype": raw.datatype, "shape": raw.shape, "data": raw.numpy().ravel().tolist()}
 
+    def _value(self, given: Value | Tensor) -> Value:
+        operand = self._operand(given)
+        value: Value = operand if isinstance(operand, Value) else self.detach(given)
+        return value
+
     def output(self, **values: Value | Tensor) -> None:
         """Names what a run returns. By default that is the loss, or what no step reads."""
         for name, given in values.items():
-            is_unnamed = isinstance(given, Value) and given.name.startswith("%")
-            value = given if is_unnamed and isinstance(given, Value) else self.detach(given)
+            value = self._value(given)
+            if not value.name.startswith("%"):
+                value = self.detach(value)
             value.name = name
             self._outputs.append(value)
 
-    def store(self, value: Value, tensor: Tensor | str) -> None:
+    def store(self, value: Value | Tensor, tensor: Tensor | str) -> None:
         """Each run keeps `value` as that tensor, and the next one sees it."""
+        value = self._value(value)
         is_free = value.name not in self._inputs and all(
             value is not each for each, _ in self._stores
         )
@@ -120,7 +138,7 @@ class Program:
 
     def minimize(self, loss: Value, optimizer: Optimizer | str, **parameters: object) -> None:
         name = optimizer if isinstance(optimizer, str) else optimizer.name
-        self._minimize = [(loss, {"optimizer": name, **parameters})]
+        self._minimize = [(self._value(loss), {"optimizer": name, **parameters})]
 
     def _definition(self, parameters: Mapping[str, object]) -> dict[str, Any]:
         names = [*self._inputs, *(value.name for value in self._outputs)]

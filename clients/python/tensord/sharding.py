@@ -1,5 +1,7 @@
 """An optimizer whose parameters and state are spread over several daemons."""
 
+import contextlib
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -8,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ._arrays import DTYPES, Array, Raw, to_raw
+from ._transport import encode_json
 from .client import Client
 from .errors import ShardBehindError, TensordError
 from .optimizer import Optimizer
@@ -71,16 +74,35 @@ class ShardedOptimizer:
             for i, client in enumerate(clients)
         ]
 
+        self._label_shards()
+
         def create(shard: _Shard) -> None:
             client, pieces = shard.optimizer.client, shard.pieces(tensors)
             for key, raw in pieces.items():
                 if client.put(key, raw, if_absent=True).shape != raw.shape:
-                    raise ValueError(
-                        f"{key!r} at {client.url} was cut for other parameters or daemons"
-                    )
+                    raise ValueError(f"{key!r} at {client.url} is no piece of these parameters")
             client._create_optimizer(name, list(pieces), settings)
 
         self._on_each(create)
+
+    def _label_shards(self) -> None:
+        """Pieces of one length look alike, so each daemon keeps a record of which it has."""
+        layout = zlib.crc32(encode_json(sorted(self._shapes.items())))
+        with contextlib.ExitStack() as undo:
+            for index, shard in enumerate(self._shards):
+                client, place = shard.optimizer.client, [index, len(self._shards), layout]
+                label = client.tensor(f"{shard.prefix}.shard")
+                if not client.tensors(label.name):
+                    undo.callback(label.delete)
+                held = client.put(label, place, if_absent=True).numpy().tolist()
+                if held[:2] != place[:2]:
+                    raise ValueError(
+                        f"{client.url} has shard {held[0]} of {held[1]}, not {index} of "
+                        f"{place[1]}: list the same daemons in the same order, each once"
+                    )
+                if held != place:
+                    raise ValueError(f"the shard at {client.url} was cut from other parameters")
+            undo.pop_all()
 
     def _on_each(self, action: Callable[[_Shard], Result]) -> list[Result]:
         with ThreadPoolExecutor(len(self._shards)) as pool:
@@ -105,6 +127,10 @@ class ShardedOptimizer:
                 shard.optimizer.step(shard.pieces(tensors), expected_step=step, **parameters)  # type: ignore[arg-type]
             except TensordError as error:
                 if error.code not in ("already_applied", "step_mismatch"):
+                    error.message = (
+                        f"on the shard at {shard.optimizer.client.url}, {error.message}; "
+                        f"any other may have taken step {step}, and repeating it is safe"
+                    )
                     raise
                 if (reached := shard.optimizer.info()["step"]) < step:
                     raise shard.behind(reached, step) from error

@@ -76,7 +76,11 @@ class Tensor:
 
 
 def name_of(tensor: Tensor | str) -> str:
-    return tensor if isinstance(tensor, str) else tensor.name
+    if isinstance(tensor, str):
+        return tensor
+    if isinstance(tensor, Tensor):
+        return tensor.name
+    raise TypeError(f"a Tensor from put(), or its name, is needed here: {type(tensor).__name__}")
 
 
 def one_or_many(given: Tensor | Iterable[Any]) -> list[Any]:

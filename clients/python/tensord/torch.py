@@ -92,13 +92,13 @@ class _Session:
     def close(self) -> None:
         if self._process != os.getpid():
             return
-        with contextlib.suppress(TensordError):
-            self.unlink()
-        if self.is_named:
-            return
-        with contextlib.suppress(TensordError):
-            self.remote.delete()
-        with contextlib.suppress(TensordError):
+        with self.remote.client._transport.clearing_up():
+            with contextlib.suppress(TensordError):
+                self.unlink()
+            if self.is_named:
+                return
+            with contextlib.suppress(TensordError):
+                self.remote.delete()
             for info in self.remote.client.tensors(self._prefix):
                 self.remote.client.tensor(info.name).delete()
 
