@@ -35,10 +35,13 @@ static void add_input_name(Builder *builder, const json_t *name) {
     json_object_set(builder->input_names, json_string_value(name), json_true());
 }
 
+static bool looks_like_input(const Builder *builder, const char *value) {
+    return *value == '@' || is_file(value) || (builder->has_other_inputs && is_json_text(value));
+}
+
 static bool is_input(const Builder *builder, const char *name, const char *value) {
     if (json_object_get(builder->input_names, name)) return true;
-    if (strncmp(name, "store.", strlen("store.")) == 0) return false;
-    return *value == '@' || is_file(value) || (builder->has_other_inputs && is_json_text(value));
+    return strncmp(name, "store.", strlen("store.")) != 0 && looks_like_input(builder, value);
 }
 
 static Status add_json(Text *object, const char *name, const char *text, size_t size) {
@@ -207,18 +210,29 @@ static void add_params(Builder *builder, const json_t *owner) {
         add_input_name(builder, json_array_get(params, i));
 }
 
-Status step_optimizer(Invocation *invocation) {
+static Status fetch_params(Builder *builder) {
+    Invocation *invocation = builder->invocation;
     json_t *optimizer = NULL;
     TRY(fetch_json(invocation,
                    &(TensordRequest){"GET", "/v2/optimizers/{name}", invocation->words[0]},
                    &optimizer));
-    Builder builder = {invocation, .has_other_inputs = true};
     const json_t *groups = json_object_get(optimizer, "groups");
-    add_params(&builder, optimizer);
+    add_params(builder, optimizer);
     for (size_t i = 0; i < json_array_size(groups); i++)
-        add_params(&builder, json_array_get(groups, i));
+        add_params(builder, json_array_get(groups, i));
     json_decref(optimizer);
-    return infer(&builder, STATUS_OK, tensord_step);
+    return STATUS_OK;
+}
+
+// Only the optimizer knows whether "w=0.5" is a gradient, so such a word costs a request.
+Status step_optimizer(Invocation *invocation) {
+    Builder builder = {invocation, .has_other_inputs = true};
+    bool is_in_doubt = false;
+    for (size_t i = 1; i < invocation->word_count; i++) {
+        const char *equals = strchr(invocation->words[i], '=');
+        is_in_doubt |= equals && !looks_like_input(&builder, equals + 1);
+    }
+    return infer(&builder, is_in_doubt ? fetch_params(&builder) : STATUS_OK, tensord_step);
 }
 
 static TensordStatus send_flush(Tensord *client, const char *name, const TensordTensor *inputs,

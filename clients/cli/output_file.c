@@ -3,7 +3,6 @@
 #include "clients/cli/files.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,8 +15,10 @@ static bool is_standard(const char *path) {
 }
 
 static const char *folder_of(const char *path, char room[PATH_MAX]) {
-    snprintf(room, PATH_MAX, "%s", path);
-    return dirname(room);
+    const char *slash = strrchr(path, '/');
+    if (!slash) return ".";
+    snprintf(room, PATH_MAX, "%.*s", (int)(slash + 1 - path), path);
+    return room;
 }
 
 Status check_writable(const char *path) {

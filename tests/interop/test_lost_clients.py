@@ -13,9 +13,11 @@ import tensord
 def relay_one_request(listener, daemon, loses_reply):
     client, _ = listener.accept()
     with client, socket.create_connection(("127.0.0.1", daemon.port)) as server:
+        client.settimeout(30)
         request = b""
         while not request.endswith(b"}"):
-            request += client.recv(1 << 16)
+            assert (more := client.recv(1 << 16))
+            request += more
         server.sendall(request.replace(b"\r\n", b"\r\nConnection: close\r\n", 1))
         reply = server.makefile("rb").read()
         if not loses_reply:
@@ -35,7 +37,9 @@ def test_a_step_whose_reply_is_lost_is_retried_and_applied_once(daemon, td, clie
         if client == "python":
             assert tensord.connect(url).optimizer(client).step({client: [1.0]}).step == 1
         else:
-            daemon.run(client, "optimizer", "step", client, f"{client}=[1]", "--url", url)
+            daemon.run(
+                client, "optimizer", "step", client, f"{client}=[1]", "--url", url, timeout=60
+            )
         relay.join(10)
     assert not relay.is_alive()
     assert td.get(client) == -1
