@@ -16,7 +16,8 @@ def relay_one_request(listener, daemon, loses_reply):
         client.settimeout(30)
         request = b""
         while not request.endswith(b"}"):
-            assert (more := client.recv(1 << 16))
+            more = client.recv(1 << 16)
+            assert more
             request += more
         server.sendall(request.replace(b"\r\n", b"\r\nConnection: close\r\n", 1))
         reply = server.makefile("rb").read()
