@@ -27,7 +27,8 @@ def test_shards_match_one_daemon_and_take_a_step_once(daemon):
                 optimizer.step(gradients(step), step)
         np.testing.assert_equal(sharded.parameters(), whole.parameters())
         assert sharded.steps() == [5, 5]
-        assert tensord.connect(other.url).tensor("sharded/w").shape == (9,)
+        held = {t["name"]: t["bytes"] for t in other.call("GET", "/v2/tensors")["tensors"]}
+        assert held == {"sharded/w": 9 * 4, "sharded/.shard": 3 * 8}
 
 
 def test_another_arrangement_is_refused_and_leaves_nothing(daemon):

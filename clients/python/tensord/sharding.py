@@ -129,7 +129,7 @@ class ShardedOptimizer:
                 if error.code not in ("already_applied", "step_mismatch"):
                     error.message = (
                         f"on the shard at {shard.optimizer.client.url}, {error.message}; "
-                        f"any other may have taken step {step}, and repeating it is safe"
+                        f"any other may have taken step {step}"
                     )
                     raise
                 if (reached := shard.optimizer.info()["step"]) < step:
