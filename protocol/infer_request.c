@@ -1,6 +1,7 @@
 #include "protocol/infer_request.h"
 
 #include "protocol/name.h"
+#include "protocol/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -175,7 +176,7 @@ static Status parse_steps(InferRequest *request, const json_t *steps) {
 }
 
 static const char *after_prefix(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+    return starts_with(text, prefix) ? text + strlen(prefix) : NULL;
 }
 
 // Triton's clients may send these with any request.

@@ -4,6 +4,7 @@
 #include "protocol/json_memory.h"
 #include "protocol/name.h"
 #include "protocol/number_text.h"
+#include "protocol/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,10 +16,6 @@ typedef struct {
     Text envelope;
     size_t span_capacity;
 } Scanner;
-
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 static Status fail_at(const Scanner *scanner, const char *at, const char *cause) {
     size_t line = 1;

@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 typedef struct {
     char *data;
@@ -27,3 +28,7 @@ void text_append_quoted(Text *text, const char *string);
 
 Status text_status(const Text *text);
 void text_free(Text *text);
+
+static inline bool starts_with(const char *string, const char *prefix) {
+    return strncmp(string, prefix, strlen(prefix)) == 0;
+}

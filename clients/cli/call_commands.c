@@ -27,7 +27,7 @@ typedef struct {
 
 static bool is_file(const char *value) {
     return strcmp(value, "-") == 0 || has_suffix(value, ".npy") || has_suffix(value, ".json") ||
-           strstr(value, SAFETENSORS) || strncmp(value, "/dev/", strlen("/dev/")) == 0;
+           strstr(value, SAFETENSORS) || starts_with(value, "/dev/");
 }
 
 static void add_input_name(Builder *builder, const json_t *name) {
@@ -41,7 +41,7 @@ static bool looks_like_input(const Builder *builder, const char *value) {
 
 static bool is_input(const Builder *builder, const char *name, const char *value) {
     if (json_object_get(builder->input_names, name)) return true;
-    return strncmp(name, "store.", strlen("store.")) != 0 && looks_like_input(builder, value);
+    return !starts_with(name, "store.") && looks_like_input(builder, value);
 }
 
 static Status add_json(Text *object, const char *name, const char *text, size_t size) {
@@ -93,8 +93,8 @@ static Status add_word(Builder *builder, const char *word, char *value, Text *fi
         json_object_del(builder->program.root, word);
         json_print_key(&builder->request, word);
         append_list(&builder->request, value, true);
-        for (const char *at = value; at; at = strchr(at + (*at != '\0'), ','))
-            builder->output_count++;
+        builder->output_count = 1;
+        for (const char *at = value; *at; at++) builder->output_count += *at == ',';
         return STATUS_OK;
     }
     json_object_del(json_object_get(builder->program.root, "parameters"), word);

@@ -81,7 +81,7 @@ static Status read_arguments(Invocation *invocation, char **words) {
 }
 
 static bool starts_with_word(const char *name, const char *word) {
-    return strcspn(name, " ") == strlen(word) && strncmp(name, word, strlen(word)) == 0;
+    return strcspn(name, " ") == strlen(word) && starts_with(name, word);
 }
 
 // Takes its name off the words.

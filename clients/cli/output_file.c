@@ -50,7 +50,7 @@ static bool find_replaceable(const char *path, char target[PATH_MAX], mode_t *mo
         *mode = DEFFILEMODE & ~mask;
         return snprintf(target, PATH_MAX, "%s", path) < PATH_MAX;
     }
-    if (S_ISLNK(found.st_mode) && (strstr(path, "/dev/") == path || strstr(path, "/proc/") == path))
+    if (S_ISLNK(found.st_mode) && (starts_with(path, "/dev/") || starts_with(path, "/proc/")))
         return false;
     if (!realpath(path, target) || stat(target, &found) != 0) return false;
     *mode = found.st_mode & ACCESSPERMS;

@@ -211,8 +211,7 @@ static Status fill_tenant(Restorer *restorer, Archive *archive, const json_t *re
     TRY(items_load(&restorer->items, archive, restorer->tenant, json_object_get(record, "data")));
     for (Loaded *item = restorer->items.items; item < restorer->items.items + restorer->items.count;
          item++)
-        if (strncmp(item->key, KIND_TENSOR "/", strlen(KIND_TENSOR "/")) == 0)
-            TRY(restore_tensor(restorer->tenant, item));
+        if (starts_with(item->key, KIND_TENSOR "/")) TRY(restore_tensor(restorer->tenant, item));
     TRY(restore_each(restorer, record, "ttls", restore_ttl));
     TRY(restore_each(restorer, record, "optimizers", restore_optimizer));
     TRY(restore_each(restorer, record, "programs", restore_program));

@@ -3,6 +3,7 @@
 #include "protocol/number_text.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -113,20 +114,19 @@ Status step_options_read(StepOptions *options, const Definition *definition,
     return read_all(&(Reader){options, sources, NULL, count}, definition);
 }
 
-static void print_option(Text *text, const char *name, const char *suffix, double value) {
-    char number[MAX_NUMBER_TEXT + 1];
-    *number_print_double(number, value) = '\0';
-    text_printf(text, "%c\"%s%s\":%s", text->size > 0 ? ',' : '{', name, suffix, number);
+static void print_option(Text *text, const Parameter *option, const char *suffix, double value) {
+    text_printf(text, "%c\"%s%s\":", text->size > 0 ? ',' : '{', option->name, suffix);
+    parameter_print(text, option, value);
 }
 
 Status step_options_print(Text *text, const StepOptions *options, const Definition *definition) {
-    if (options->grad_scale != 1) print_option(text, grad_scale.name, "", options->grad_scale);
+    if (options->grad_scale != 1) print_option(text, &grad_scale, "", options->grad_scale);
     for (size_t group = 0; group <= definition->group_count; group++) {
-        char suffix[MAX_NUMBER_TEXT + 2] = ".";
-        *(group < definition->group_count ? number_print_uint64(suffix + 1, group) : suffix) = '\0';
+        char suffix[MAX_NUMBER_TEXT] = "";
+        if (group < definition->group_count) snprintf(suffix, sizeof suffix, ".%zu", group);
         for (int i = 0; i < STEP_SETTING_COUNT; i++) {
             const double value = options->overrides[group].values[i];
-            if (!isnan(value)) print_option(text, setting_parameters[i].name, suffix, value);
+            if (!isnan(value)) print_option(text, &setting_parameters[i], suffix, value);
         }
     }
     if (text->size > 0) text_append_string(text, "}");

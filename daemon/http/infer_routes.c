@@ -33,9 +33,8 @@ static bool is_raw(const Exchange *exchange) {
 
 static bool is_parameter(const Inference *inference, const char *key) {
     const Model *model = inference->invocation.model;
-    if (strstr(key, "store.") == key || strstr(key, "input.") == key ||
-        strcmp(key, "datatype") == 0 || strcmp(key, "shape") == 0 ||
-        strcmp(key, "binary_data_output") == 0)
+    if (starts_with(key, "store.") || starts_with(key, "input.") || strcmp(key, "datatype") == 0 ||
+        strcmp(key, "shape") == 0 || strcmp(key, "binary_data_output") == 0)
         return true;
     if (!model || !model->op)
         return step_options_include(key) || strcmp(key, "optimizer") == 0 ||

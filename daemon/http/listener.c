@@ -2,6 +2,7 @@
 
 #include "daemon/clock.h"
 #include "protocol/number_text.h"
+#include "protocol/text.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -110,7 +111,7 @@ static Status open_tcp(Listener *listener, const char *text, bool may_leave_loop
 
 Status listener_open(Listener *listener, const char *address, bool may_leave_loopback,
                      bool tcp_uses_tls) {
-    const bool is_unix = strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0;
+    const bool is_unix = starts_with(address, UNIX_PREFIX);
     *listener = (Listener){.socket = -1, .uses_tls = tcp_uses_tls && !is_unix};
     const Status status = is_unix ? open_unix(listener, address + strlen(UNIX_PREFIX))
                                   : open_tcp(listener, address, may_leave_loopback);

@@ -28,7 +28,7 @@ Status register_region(Exchange *exchange) {
     TRY(request_parse_json(exchange));
     const char *key = json_string_value(json_member(exchange->document.root, "key"));
     const char *prefix = exchange->shm_prefix;
-    if (key && strncmp(key + strspn(key, "/"), prefix, strlen(prefix)) != 0)
+    if (key && !starts_with(key + strspn(key, "/"), prefix))
         return fail(STATUS_FORBIDDEN, "this tenant's keys must start with \"/%s\"", prefix);
     text_append_string(reply_text(exchange), "{}");
     return regions_register(exchange->tenant, region_kind(exchange), exchange->name,

@@ -1,6 +1,7 @@
 #include "daemon/store/claims.h"
 
 #include "protocol/array.h"
+#include "protocol/text.h"
 
 static Status make_room(Claims *claims) {
     Claim *items = array_grow(claims->items, claims->count, sizeof *items);
@@ -20,7 +21,7 @@ Status claims_add(Claims *claims, const char *name, Access access, Resident **re
 
 static Status add_prefixed_locked(Claims *claims, const char *prefix) {
     for (Slot *slot = claims->tenant->tensors.slots; slot; slot = slot->hh.next) {
-        if (!slot->exists || strncmp(slot->name, prefix, strlen(prefix)) != 0) continue;
+        if (!slot->exists || !starts_with(slot->name, prefix)) continue;
         TRY(make_room(claims));
         slot->pins++;
         claims->items[claims->count++] = (Claim){(Resident *)slot, ACCESS_READ};

@@ -1,6 +1,7 @@
 #include "daemon/store/registry.h"
 
 #include "protocol/name.h"
+#include "protocol/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -115,7 +116,7 @@ static size_t gather(Registry *registry, const char *prefix, SlotDescriber *desc
     size_t count = 0;
     registry_lock(registry);
     for (const Slot *slot = registry->slots; slot; slot = slot->hh.next) {
-        if (!slot->exists || strncmp(slot->name, prefix, strlen(prefix)) != 0) continue;
+        if (!slot->exists || !starts_with(slot->name, prefix)) continue;
         text_append(entries, slot->name, strlen(slot->name) + 1);
         describe(entries, slot);
         text_append(entries, "", 1);
