@@ -17,7 +17,7 @@ install: $(BUILD)/bin/tensord $(TENSORCTL) $(MAN_PAGES)
 	$(Q)ln -sf $(SONAME) "$(INSTALLED)/lib/libtensord.so"
 	$(Q)install -D -m 644 -t "$(INSTALLED)/include" clients/c/tensord.h
 	$(Q)install -D -m 644 -t "$(INSTALLED)/share/man/man1" $(MAN_PAGES)
-	$(Q)install -D -m 644 -t "$(INSTALLED)/share/doc/tensord" README.md
+	$(Q)install -D -m 644 -t "$(INSTALLED)/share/doc/tensord" README.md CHANGELOG.md
 	$(Q)install -D -m 644 -t "$(INSTALLED)/share/doc/tensord/docs" docs/*
 	$(Q)install -d "$(INSTALLED)/lib/pkgconfig" "$(INSTALLED)/lib/systemd/system"
 	$(Q)$(fill_in) clients/c/tensord.pc.in >"$(INSTALLED)/lib/pkgconfig/tensord.pc"
