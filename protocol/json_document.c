@@ -14,6 +14,7 @@ typedef struct {
     const char *text;
     const char *end;
     Text envelope;
+    size_t kept_bytes; // of the envelope, without its placeholders
     size_t span_capacity;
 } Scanner;
 
@@ -86,9 +87,11 @@ static Status cut_span(Scanner *scanner, JsonSpan span) {
 }
 
 static Status keep(Scanner *scanner, const char *start, const char *end) {
-    if (scanner->envelope.size + (size_t)(end - start) > MAX_JSON_ENVELOPE)
-        return fail(STATUS_TOO_LARGE, "the JSON apart from its numbers is over the limit of %d MiB",
-                    MAX_JSON_ENVELOPE >> 20);
+    const size_t limit = scanner->document->limits.bytes;
+    scanner->kept_bytes += (size_t)(end - start);
+    if (scanner->kept_bytes > limit)
+        return fail(STATUS_TOO_LARGE,
+                    "the JSON apart from its numbers is over the limit of %zu MiB", limit >> 20);
     text_append(&scanner->envelope, start, (size_t)(end - start));
     return STATUS_OK;
 }
@@ -104,14 +107,15 @@ static Status follow_depth(char next, int *depth) {
 static Status scan(Scanner *scanner) {
     const char *uncopied = scanner->text;
     int depth = 0;
-    size_t values = 0;
+    const size_t most_values = scanner->document->limits.values;
+    size_t values = 1;
     for (const char *at = scanner->text; at < scanner->end;) {
-        values += *at == ',' || *at == '{' || *at == '[';
-        if (values > MAX_JSON_VALUES)
-            return fail(STATUS_TOO_LARGE,
-                        "the JSON has over %d values apart from its arrays of numbers",
-                        MAX_JSON_VALUES);
         const bool array = *at == '[' && starts_data_array(at);
+        values += *at == ',' || *at == '{' || (*at == '[' && !array);
+        if (values > most_values)
+            return fail(STATUS_TOO_LARGE,
+                        "the JSON has over %zu values apart from its arrays of numbers",
+                        most_values);
         if (array || starts_number(*at)) {
             const char *end = array ? skip_array(at) : at + strcspn(at, ",:]}[{\" \t\r\n");
             if (!end) return fail_at(scanner, at, "this array is never closed");
@@ -174,8 +178,13 @@ static Status check_is_text(const char *text, size_t size) {
 }
 
 Status json_document_parse(JsonDocument *document, const char *text, size_t size) {
+    return json_document_parse_within(document, text, size, JSON_REQUEST_LIMITS);
+}
+
+Status json_document_parse_within(JsonDocument *document, const char *text, size_t size,
+                                  JsonLimits limits) {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
-    *document = (JsonDocument){0};
+    *document = (JsonDocument){.limits = limits};
     if (size == 0) return fail(STATUS_BAD_JSON, "the body is empty, and JSON was expected");
     TRY(check_is_text(text, size));
     Scanner scanner = {.document = document, .text = text, .end = text + size};
@@ -209,7 +218,7 @@ json_t *json_document_list(JsonDocument *document, json_t *node) {
     JsonSpan span;
     if (!json_document_span(document, node, &span)) return json_is_array(node) ? node : NULL;
     const size_t size = (size_t)(span.end - span.start);
-    if (*span.start != '[' || size > MAX_JSON_ENVELOPE) return NULL;
+    if (*span.start != '[' || size > document->limits.bytes) return NULL;
     if (!document->reparsed) document->reparsed = json_array();
     json_t *list = NULL;
     json_parse(span.start, size, 0, &list, NULL);

@@ -11,7 +11,19 @@
 
 enum { MAX_JSON_ENVELOPE = 16 << 20, MAX_JSON_VALUES = 1 << 20, MAX_JSON_DEPTH = 32 };
 
+// On what a document holds apart from its numbers. An array of numbers is one value, and an empty
+// object, which costs as much as a full one, is two.
 typedef struct {
+    size_t bytes;
+    size_t values;
+} JsonLimits;
+
+#define JSON_REQUEST_LIMITS ((JsonLimits){MAX_JSON_ENVELOPE, MAX_JSON_VALUES})
+// For what the daemon wrote: a checkpoint or a reply may be larger than any request that led to it.
+#define JSON_NO_LIMITS ((JsonLimits){SIZE_MAX, SIZE_MAX})
+
+typedef struct {
+    JsonLimits limits;
     json_t *root;
     JsonSpan *spans;
     size_t span_count;
@@ -20,6 +32,9 @@ typedef struct {
 
 // `text` ends in a NUL and outlives the document. Free the document whatever the result.
 Status json_document_parse(JsonDocument *document, const char *text, size_t size);
+// The same, with other limits than a request's.
+Status json_document_parse_within(JsonDocument *document, const char *text, size_t size,
+                                  JsonLimits limits);
 void json_document_free(JsonDocument *document);
 
 // Whether `node` is a number, a boolean or an array of them, and if so its text.

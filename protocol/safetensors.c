@@ -7,6 +7,7 @@
 #include <string.h>
 
 enum { MAX_HEADER_SIZE = 100000000 }; // as in the format's own library
+enum { BYTES_PER_VALUE = 12 };        // an entry is four JSON values in 50 bytes or more
 
 static const char *const type_codes[DATATYPE_END] = {
     [DATATYPE_BOOL] = "BOOL",  [DATATYPE_UINT8] = "U8",   [DATATYPE_UINT16] = "U16",
@@ -116,8 +117,10 @@ static Status parse_entries(SafetensorsHeader *header) {
 
 Status safetensors_parse_header(const char *bytes, size_t size, SafetensorsHeader *header) {
     *header = (SafetensorsHeader){0};
-    Status status = json_document_parse(&header->document, bytes + SAFETENSORS_PREFIX_SIZE,
-                                        size - SAFETENSORS_PREFIX_SIZE);
+    // Any number of entries fits these, so whatever safetensors_end() let through can be read.
+    const JsonLimits limits = {MAX_HEADER_SIZE, max_size(MAX_JSON_VALUES, size / BYTES_PER_VALUE)};
+    Status status = json_document_parse_within(&header->document, bytes + SAFETENSORS_PREFIX_SIZE,
+                                               size - SAFETENSORS_PREFIX_SIZE, limits);
     if (status == STATUS_OK) status = parse_entries(header);
     if (status != STATUS_OK) status_prefix_message("the safetensors header: ");
     return status;

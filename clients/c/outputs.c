@@ -68,7 +68,8 @@ static Status read_all(Reader *reader) {
 
 Status reply_read_outputs(Reply *reply) {
     Reader reader = {reply};
-    Status status = json_document_parse(&reader.document, reply->body.data, reply->body.size);
+    Status status = json_document_parse_within(&reader.document, reply->body.data, reply->body.size,
+                                               JSON_NO_LIMITS);
     if (status == STATUS_OK) status = read_all(&reader);
     json_document_free(&reader.document);
     return status;

@@ -98,7 +98,7 @@ static Status restore_round(const Restorer *restorer, Optimizer *optimizer, cons
 static Status read_definition(Tenant *tenant, const char *text, Definition *definition) {
     Claims claims = {.tenant = tenant};
     JsonDocument document;
-    Status status = json_document_parse(&document, text, strlen(text));
+    Status status = json_document_parse_within(&document, text, strlen(text), JSON_NO_LIMITS);
     if (status == STATUS_OK) status = definition_read(definition, &document, NULL, &claims);
     for (size_t i = 0; status == STATUS_OK && i < definition->trainee_count; i++)
         status = resident_check_exists(definition->trainees[i].tensor);
