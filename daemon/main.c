@@ -69,8 +69,10 @@ static Status serve(const Options *options, const sigset_t *signals) {
     Service service;
     Status status = service_open(&service, options, backend);
     if (status == STATUS_OK) {
-        log_line("tensord " TENSORD_VERSION " on %s (%s), with a memory limit of %zu MiB",
-                 backend->name, backend->description, service.device.memory_limit >> 20);
+        log_line("tensord " TENSORD_VERSION
+                 " on %s (%s), with a memory limit of %zu MiB, and %zu MiB on the host",
+                 backend->name, backend->description, service.device.memory_limit >> 20,
+                 service.device.host_limit >> 20);
         status = listen_until_stopped(&service, signals);
     }
     // Closing may leave messages of its own.

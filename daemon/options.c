@@ -119,7 +119,10 @@ static const Option table[] = {
     {"checkpoint-interval", "SECONDS", "60", read_count, FIELD(checkpoint_interval),
      "checkpoint this often, if anything has changed; 0 turns that off"},
     {"memory-limit", "SIZE", NULL, read_size, FIELD(memory_limit),
-     "for tensors, optimizer state and requests in flight (default: 90% of the device's memory)"},
+     "for tensors, optimizer state and scratch (default: 90% of the device's memory)"},
+    {"host-memory-limit", "SIZE", NULL, read_size, FIELD(host_memory_limit),
+     "for names, JSON, bodies and replies, and on the CPU for tensors too (default: 80% of the "
+     "cgroup's memory, or 32M more than --memory-limit)"},
     {"max-body", "SIZE", NULL, read_size, FIELD(max_body),
      "the largest request body (default: the memory limit)"},
     {"max-json", "SIZE", "256M", read_size, FIELD(max_json), "the largest JSON in a request"},

@@ -25,8 +25,9 @@ typedef struct {
     Addresses listen;
     const char *metrics_listen; // NULL: none
     DeviceChoice device;
-    size_t memory_limit; // 0: most of the device's memory
-    size_t max_body;     // 0: the memory limit
+    size_t memory_limit;      // 0: most of the device's memory
+    size_t host_memory_limit; // 0: from the cgroup
+    size_t max_body;          // 0: the memory limit
     size_t max_json;
     size_t max_connections;
     size_t max_tensors;

@@ -54,16 +54,13 @@ void accounts_close(Accounts *accounts) {
     free((void *)accounts->holders);
 }
 
-static void set_limits(const Accounts *accounts, const TenantsFile *file, Account **holders,
-                       size_t max_connections) {
+static void set_limits(const TenantsFile *file, Account **holders, size_t max_connections) {
     // A client that stripes a transfer needs a few.
     enum { LEAST_SHARE = 16 };
-    const size_t memory = accounts->device->memory_limit;
     const size_t share = max_size(max_connections / max_size(file->count, 1), LEAST_SHARE);
     for (size_t i = 0; i < file->count; i++) {
         const TenantEntry *entry = &file->entries[i];
-        holders[i]->tenant.memory_limit =
-            entry->memory_limit ? min_size(entry->memory_limit, memory) : memory;
+        tenant_set_limits(&holders[i]->tenant, entry->memory_limit, entry->host_memory_limit);
         holders[i]->max_connections = entry->max_connections ? entry->max_connections : share;
     }
 }
@@ -76,7 +73,7 @@ Status accounts_load(Accounts *accounts, const char *path, size_t max_connection
     for (size_t i = 0; status == STATUS_OK && i < file.count; i++)
         status = accounts_provide(accounts, file.entries[i].name, &holders[i]);
     if (status == STATUS_OK) {
-        set_limits(accounts, &file, holders, max_connections);
+        set_limits(&file, holders, max_connections);
         pthread_rwlock_wrlock(&accounts->lock);
         const TenantsFile former = accounts->file;
         Account **former_holders = accounts->holders;

@@ -128,9 +128,13 @@ static void print_totals(const Page *page) {
          "Request bodies, as they were sent."},
         {"sent_bytes_total", "counter", offsetof(Account, traffic.sent_bytes), "Reply bodies."},
         {"memory_used_bytes", "gauge", offsetof(Account, tenant.memory_used),
-         "Tensors, optimizer state and requests in flight."},
+         "Tensors, optimizer state and scratch."},
         {"memory_limit_bytes", "gauge", offsetof(Account, tenant.memory_limit),
          "The most that may be used."},
+        {"host_memory_used_bytes", "gauge", offsetof(Account, tenant.host_used),
+         "Names, JSON, bodies and replies; on the CPU, tensors too."},
+        {"host_memory_limit_bytes", "gauge", offsetof(Account, tenant.host_limit),
+         "The most of those that may be used."},
         {"tensors", "gauge", offsetof(Account, tenant.tensor_count), "Resident tensors."},
         {"optimizer_steps_total", "counter", offsetof(Account, tenant.steps_applied),
          "Optimizer steps applied."},
@@ -176,6 +180,10 @@ static void print_process(const Page *page) {
                  (double)service->connections);
     print_single(text, "requests_in_flight", "gauge", "Requests being received or answered.",
                  &labels, (double)service->requests_in_flight);
+    print_single(text, "process_host_memory_used_bytes", "gauge", "By all tenants.", &labels,
+                 (double)service->device.host_used);
+    print_single(text, "process_host_memory_limit_bytes", "gauge", "For all tenants.", &labels,
+                 (double)service->device.host_limit);
     if (!backend->read_figures) return;
     const DeviceFigures gpu = backend->read_figures(backend);
     print_single(text, "gpu_utilization_ratio", "gauge", "The time in which any kernel ran.",

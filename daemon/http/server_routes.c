@@ -11,10 +11,12 @@ Status get_server(Exchange *exchange) {
                 "\"binary_tensor_data\",\"parameters\",\"statistics\",\"model_configuration\","
                 "\"model_repository\",\"tensors\",\"optimizers\",\"programs\"%s%s],\"device\":\"%"
                 "s\",\"device_description\":\"%s\","
-                "\"memory\":{\"used\":%zu,\"limit\":%zu},\"checkpoints\":%s,\"tenant\":",
+                "\"memory\":{\"used\":%zu,\"limit\":%zu},"
+                "\"host_memory\":{\"used\":%zu,\"limit\":%zu},\"checkpoints\":%s,\"tenant\":",
                 shares ? ",\"system_shared_memory\"" : "",
                 shares && backend->sharing ? ",\"cuda_shared_memory\"" : "", backend->name,
                 backend->description, (size_t)tenant->memory_used, (size_t)tenant->memory_limit,
+                (size_t)tenant->host_used, (size_t)tenant->host_limit,
                 exchange->service->checkpointer ? "true" : "false");
     text_append_quoted(reply_text(exchange), tenant->name);
     text_append_string(reply_text(exchange), ",\"shm_prefix\":");

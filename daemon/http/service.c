@@ -4,6 +4,7 @@
 #include "daemon/log.h"
 #include "daemon/store/changes.h"
 #include "daemon/store/resident.h"
+#include "kernels/cpu/limits.h"
 
 #include <inttypes.h>
 
@@ -19,6 +20,17 @@ static Status provide_tenant(void *accounts, const char *name, Tenant **tenant) 
     return STATUS_OK;
 }
 
+static size_t choose_host_limit(const Options *options, const Backend *backend) {
+    enum { PROCESS_BYTES = 100 << 20 };
+    if (options->host_memory_limit) return options->host_memory_limit;
+    // The process stays within 1.25 times its limit, and what it needs for itself.
+    const size_t usable = usable_memory("");
+    const size_t safe = (usable - min_size(PROCESS_BYTES, usable / 2)) / 5 * 4;
+    if (!options->memory_limit) return safe;
+    // On the CPU, --memory-limit has already said how much of the host to take.
+    return min_size(options->memory_limit + HOST_HEADROOM, backend->is_host ? usable : safe);
+}
+
 Status service_open(Service *service, const Options *options, Backend *backend) {
     const size_t memory_limit =
         options->memory_limit ? options->memory_limit : backend->memory_bytes / 10 * 9;
@@ -27,6 +39,7 @@ Status service_open(Service *service, const Options *options, Backend *backend) 
                          .is_restored = !options->state_dir};
     TRY(device_open(&service->device, backend));
     service->device.memory_limit = memory_limit;
+    service->device.host_limit = choose_host_limit(options, backend);
     service->device.tensor_limit = options->max_tensors;
     TRY(models_create(&service->models));
     Accounts *accounts = &service->accounts;
@@ -49,8 +62,10 @@ Status service_restore(Service *service) {
         return STATUS_OK;
     }
     const Nanoseconds start = clock_now();
+    service->device.is_restoring = true;
     TRY(checkpointer_restore(service->checkpointer,
                              (Nanoseconds)options->checkpoint_interval * SECOND));
+    service->device.is_restoring = false;
     service->is_restored = true;
     log_line("restored %zu bytes from %s in %.3f s", (size_t)service->device.memory_used,
              options->state_dir, (double)(clock_now() - start) / SECOND);

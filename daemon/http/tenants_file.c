@@ -35,12 +35,18 @@ static Status read_name(const char *name, const char *key, char *copy) {
 }
 
 static Status read_entry(const JsonDocument *document, json_t *node, TenantEntry *entry) {
-    static const char *const keys[] = {
-        "name", "token_sha256", "memory_limit", "max_connections", "shm_prefix", NULL};
+    static const char *const keys[] = {"name",
+                                       "token_sha256",
+                                       "memory_limit",
+                                       "host_memory_limit",
+                                       "max_connections",
+                                       "shm_prefix",
+                                       NULL};
     TRY(json_check_keys(node, "key", keys));
     TRY(read_name(json_string_value(json_member(node, "name")), "name", entry->name));
     TRY(read_hash(json_member(node, "token_sha256"), entry->token_hash));
     TRY(read_amount(document, node, "memory_limit", &entry->memory_limit));
+    TRY(read_amount(document, node, "host_memory_limit", &entry->host_memory_limit));
     TRY(read_amount(document, node, "max_connections", &entry->max_connections));
     if (!json_member(node, "shm_prefix")) return STATUS_OK;
     const char *prefix = json_string_value(json_member(node, "shm_prefix"));

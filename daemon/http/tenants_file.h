@@ -11,6 +11,7 @@ typedef struct {
     char name[MAX_NAME_BYTES + 1];
     uint8_t token_hash[TOKEN_HASH_BYTES];
     size_t memory_limit;                 // 0: the daemon's
+    size_t host_memory_limit;            // 0: follows from the last
     size_t max_connections;              // 0: an even share
     char shm_prefix[MAX_NAME_BYTES + 1]; // without its leading slashes; empty: none
 } TenantEntry;

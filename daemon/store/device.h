@@ -21,6 +21,9 @@ typedef struct {
     Workspace workspaces[COMPUTE_LANES];
     size_t memory_limit; // for all tenants together
     atomic_size_t memory_used;
+    size_t host_limit; // likewise
+    atomic_size_t host_used;
+    atomic_bool is_restoring;  // what was once accepted is not refused for lack of host memory
     size_t tensor_limit;       // for each
     atomic_bool pool_was_used; // since device_trim_if_idle() last looked
     unsigned idle_ticks;

@@ -9,11 +9,17 @@
 
 typedef struct Resident Resident;
 
-typedef struct {
+// How much more host memory than device memory a limit on the latter allows by default. It is
+// room for names, idempotency keys and requests when the tensors have taken all that they may.
+enum { HOST_HEADROOM = 32 << 20 };
+
+typedef struct Tenant {
     const char *name;
     Device *device;
     atomic_size_t memory_limit;
     atomic_size_t memory_used;
+    atomic_size_t host_limit;
+    atomic_size_t host_used; // includes `memory_used` where the device is the host
 
     Registry tensors;
     atomic_size_t tensor_count;
@@ -36,6 +42,8 @@ typedef struct {
 } Tenant;
 
 void tenant_init(Tenant *tenant, const char *name, Device *device);
+// 0 is the default for each.
+void tenant_set_limits(Tenant *tenant, size_t memory, size_t host_memory);
 // Ends every wait for an optimizer, now and from now on.
 void tenant_release_waiters(Tenant *tenant);
 void tenant_destroy(Tenant *tenant);
@@ -43,6 +51,15 @@ void tenant_destroy(Tenant *tenant);
 // Fails unless it may have that many more tensors.
 Status tenant_check_tensor_count(const Tenant *tenant, size_t more);
 
+// Device memory. A charge comes before the allocation, and may wait for a checkpoint (loans.h).
 Status tenant_charge(Tenant *tenant, size_t bytes);
 void tenant_charge_anyway(Tenant *tenant, size_t bytes);
 void tenant_refund(Tenant *tenant, size_t bytes);
+
+// The same for host memory.
+Status tenant_charge_host(Tenant *tenant, size_t bytes);
+// Never waits, so a table's mutex may be held.
+Status tenant_charge_host_at_once(Tenant *tenant, size_t bytes);
+// For what is bounded in some other way, and must work for a tenant that is full.
+void tenant_charge_host_anyway(Tenant *tenant, size_t bytes);
+void tenant_refund_host(Tenant *tenant, size_t bytes);
