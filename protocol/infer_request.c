@@ -216,11 +216,21 @@ static Status sort_parameters(InferRequest *request, json_t *parameters) {
     return STATUS_OK;
 }
 
-// Any parameter may turn out to be an input or a store.
-static Status make_room(InferRequest *request, size_t listed_inputs, const json_t *parameters) {
-    TRY(check_count(listed_inputs + json_object_size(parameters), MAX_REQUEST_TENSORS,
-                    "inputs and parameters"));
-    const size_t extra = json_object_size(parameters) + 1;
+static Status make_room(InferRequest *request, size_t listed_inputs, json_t *parameters) {
+    size_t bound_inputs = 0;
+    size_t stores = 0;
+    const char *key = NULL;
+    json_t *node = NULL;
+    json_object_foreach(parameters, key, node) {
+        bound_inputs += starts_with(key, "input.");
+        stores += starts_with(key, "store.");
+    }
+    // In a definition, "input.NAME" may be the default of an input that is also declared.
+    TRY(request->kind == REQUEST_DEFINITION
+            ? check_count(max_size(listed_inputs, bound_inputs), MAX_DECLARED_INPUTS, "inputs")
+            : check_count(listed_inputs + bound_inputs, MAX_REQUEST_TENSORS, "inputs"));
+    TRY(check_count(stores, MAX_REQUEST_TENSORS, "stored outputs"));
+    const size_t extra = min_size(json_object_size(parameters), MAX_REQUEST_TENSORS) + 1;
     request->inputs = calloc(listed_inputs + extra, sizeof *request->inputs);
     request->stores = calloc(extra, sizeof *request->stores);
     return request->inputs && request->stores ? STATUS_OK : fail_out_of_host_memory();
@@ -251,9 +261,6 @@ Status infer_request_parse(InferRequest *request, RequestKind kind, const char *
     TRY(make_room(request, json_array_size(inputs) + json_object_size(inputs), parameters));
     TRY(parse_inputs(request, inputs));
     TRY(sort_parameters(request, parameters));
-    TRY(check_count(request->store_count, MAX_PROGRAM_STEPS, "stored outputs"));
-    if (kind == REQUEST_DEFINITION)
-        TRY(check_count(request->input_count, MAX_DECLARED_INPUTS, "inputs"));
     json_t *outputs = json_member(root, "outputs");
     return outputs ? parse_outputs(request, outputs) : STATUS_OK;
 }

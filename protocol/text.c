@@ -57,19 +57,30 @@ void text_printf(Text *text, const char *format, ...) {
     text_commit(text, length);
 }
 
+// The bytes at the start that JSON takes as they are.
+static size_t plain_length(const char *string) {
+    const char *at = string;
+    for (size_t length = 0;; at += length) {
+        const unsigned char byte = (unsigned char)*at;
+        length = byte < 0x80 ? 1 : utf8_character_length(at);
+        if (length == 0 || byte < 0x20 || byte == 0x7F || byte == '"' || byte == '\\')
+            return (size_t)(at - string);
+    }
+}
+
 void text_append_quoted(Text *text, const char *string) {
     text_append(text, "\"", 1);
-    for (const char *at = string; *at;) {
-        const size_t length = utf8_character_length(at);
-        if (length == 0)
-            text_append_string(text, "\\ufffd");
-        else if (*at == '"' || *at == '\\')
-            text_printf(text, "\\%c", *at);
-        else if ((unsigned char)*at < 0x20 || *at == 0x7F)
+    for (const char *at = string;; at++) {
+        const size_t plain = plain_length(at);
+        if (plain > 0) text_append(text, at, plain);
+        at += plain;
+        if (*at == '\0') break;
+        if (*at == '"' || *at == '\\')
+            text_append(text, (char[]){'\\', *at}, 2);
+        else if ((unsigned char)*at < 0x80)
             text_printf(text, "\\u%04x", (unsigned)*at);
         else
-            text_append(text, at, length);
-        at += max_size(length, 1);
+            text_append_string(text, "\\ufffd");
     }
     text_append(text, "\"", 1);
 }

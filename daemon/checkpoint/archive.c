@@ -16,6 +16,12 @@ DataFile *data_files_find(const DataFiles *files, uint64_t number) {
     return bsearch(&number, files->items, files->count, sizeof *files->items, compare_with_file);
 }
 
+void data_files_sort(DataFiles *files) {
+    _Static_assert(offsetof(DataFile, number) == 0, "a file is its own key");
+    if (files->count > 1)
+        qsort(files->items, files->count, sizeof *files->items, compare_with_file);
+}
+
 Status data_files_add(DataFiles *files, DataFile file) {
     DataFile *items = array_grow(files->items, files->count, sizeof *items);
     if (!items) return fail_out_of_host_memory();

@@ -32,8 +32,9 @@ typedef struct {
 } Archive;
 
 DataFile *data_files_find(const DataFiles *files, uint64_t number);
-// The number is above all the others.
+// Unless the number is above all the others, sort them before the next search.
 Status data_files_add(DataFiles *files, DataFile file);
+void data_files_sort(DataFiles *files);
 
 uint64_t key_hash(const char *key);
 // Removes the data files that the manifest does not use.

@@ -94,15 +94,6 @@ static Status read_header(Loader *loader) {
     return safetensors_parse_header(room, size, &loader->header);
 }
 
-// Files stay in order of number, though tenants name theirs in any order.
-static Status note_file(DataFiles *files, DataFile file) {
-    TRY(data_files_add(files, file));
-    DataFile *at = files->items + files->count - 1;
-    for (; at > files->items && at[-1].number > file.number; at--) *at = at[-1];
-    *at = file;
-    return STATUS_OK;
-}
-
 static Status read_entries(Loader *loader, uint64_t number) {
     const SafetensorsHeader *header = &loader->header;
     posix_fadvise(loader->file, 0, 0, POSIX_FADV_SEQUENTIAL);
@@ -113,8 +104,8 @@ static Status read_entries(Loader *loader, uint64_t number) {
         if (item && item->file == number && !item->is_read)
             TRY(status_about(read_item(loader, item, entry), "item", entry->name));
     }
-    return note_file(&loader->archive->files,
-                     (DataFile){number, header->data_bytes + header->count});
+    return data_files_add(&loader->archive->files,
+                          (DataFile){number, header->data_bytes + header->count});
 }
 
 static Status read_file_of(Loader *loader, const Loaded *item) {

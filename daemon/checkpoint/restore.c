@@ -1,4 +1,6 @@
 // Fills the tenants from a manifest. Nobody else uses them meanwhile, so few locks are taken.
+// A request's limits do not apply: what was accepted opens, even if an option has since been
+// lowered.
 #include "daemon/checkpoint/loader.h"
 #include "daemon/checkpoint/manifest.h"
 #include "daemon/engine/definition.h"
@@ -15,7 +17,6 @@ typedef Status Restore(const Restorer *restorer, json_t *record);
 
 static Status restore_tensor(Tenant *tenant, Loaded *item) {
     Resident *tensor = NULL;
-    TRY(tenant_check_tensor_count(tenant, 1));
     TRY(resident_open(tenant, item->key + strlen(KIND_TENSOR "/"), ACCESS_WRITE, &tensor));
     resident_commit(tenant, tensor, &item->contents);
     resident_close(tensor);
@@ -242,5 +243,6 @@ Status archive_restore(Archive *archive, const Text *manifest) {
     for (size_t i = 0; status == STATUS_OK && i < json_array_size(tenants); i++)
         status = restore_tenant(archive, json_array_get(tenants, i));
     json_decref(state);
+    data_files_sort(&archive->files);
     return status;
 }

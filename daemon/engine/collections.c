@@ -88,16 +88,18 @@ static Status commit_all(const Import *import) {
     }
     text_append_string(import->reply, "]");
     TRY(text_status(import->reply));
-    TRY(tenant_check_tensor_count(tenant, new_names));
-    for (size_t i = 0; i < count; i++)
-        TRY(resident_prepare_commit(import->targets[i], &contents[i]));
+    TRY(tenant_reserve_tensors(tenant, new_names));
+    Status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && i < count; i++)
+        status = resident_prepare_commit(import->targets[i], &contents[i]);
     registry_lock(&tenant->tensors);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; status == STATUS_OK && i < count; i++) {
         resident_commit(tenant, import->targets[i], &contents[i]);
         resident_set_ttl(tenant, import->targets[i], 0);
     }
+    tenant_end_reservation(tenant, new_names);
     registry_unlock(&tenant->tensors);
-    return STATUS_OK;
+    return status;
 }
 
 static Status import_all(Import *import, const char *prefix) {

@@ -80,10 +80,21 @@ Status decoder_add_store(const Decoder *decoder, Value *value, const char *name)
     Store *store = &program->stores[program->store_count++];
     *store = (Store){.value = value};
     value->is_stored = true;
-    TRY(claims_add(&program->claims, name, ACCESS_WRITE, &store->target));
-    for (const Store *earlier = program->stores; earlier < store; earlier++)
-        if (earlier->target == store->target)
-            return fail(STATUS_BAD_REQUEST, "two outputs are stored as \"%s\"", name);
+    return claims_add(&program->claims, name, ACCESS_WRITE, &store->target);
+}
+
+static int compare_stores(const void *a, const void *b) {
+    return strcmp(((const Store *)a)->target->slot.name, ((const Store *)b)->target->slot.name);
+}
+
+static Status check_stores_differ(Program *program) {
+    Store *stores = program->stores;
+    if (program->store_count > 1)
+        qsort(stores, program->store_count, sizeof *stores, compare_stores);
+    for (size_t i = 1; i < program->store_count; i++)
+        if (stores[i].target == stores[i - 1].target)
+            return fail(STATUS_BAD_REQUEST, "two outputs are stored as \"%s\"",
+                        stores[i].target->slot.name);
     return STATUS_OK;
 }
 
@@ -204,11 +215,7 @@ static Status decode_update(const Decoder *decoder) {
     return STATUS_OK;
 }
 
-Status program_decode(Program *program, const Invocation *invocation, InferRequest *request) {
-    *program = (Program){.tenant = invocation->tenant,
-                         .invocation = invocation,
-                         .claims.tenant = invocation->tenant,
-                         .repeat = 1};
+static Status decode(Program *program, const Invocation *invocation, InferRequest *request) {
     const Decoder decoder = {program, invocation, request};
     const Model *model = invocation->model;
     if (!model) return decode_steps(&decoder);
@@ -217,4 +224,13 @@ Status program_decode(Program *program, const Invocation *invocation, InferReque
                           request->store_count));
     if (request->input_count > 0 && !request->inputs[0].name) TRY(name_raw_input(request, model));
     return model->op ? decode_call(&decoder) : decode_update(&decoder);
+}
+
+Status program_decode(Program *program, const Invocation *invocation, InferRequest *request) {
+    *program = (Program){.tenant = invocation->tenant,
+                         .invocation = invocation,
+                         .claims.tenant = invocation->tenant,
+                         .repeat = 1};
+    TRY(decode(program, invocation, request));
+    return check_stores_differ(program);
 }

@@ -18,7 +18,7 @@ Status program_open(Program *program, const Invocation *invocation, InferRequest
     return program_open_intake(program, invocation->binary_bytes);
 }
 
-static Status commit_stores(Program *program) {
+static Status prepare_stores(Program *program) {
     Store *const end = program->stores + program->store_count;
     for (Store *store = program->stores; store < end; store++) {
         const Value *value = store->value;
@@ -26,10 +26,6 @@ static Status commit_stores(Program *program) {
             (Contents){buffer_retain(value->buffer), value->tensor.datatype, value->tensor.shape};
         TRY(resident_prepare_commit(store->target, &store->contents));
     }
-    registry_lock(&program->tenant->tensors);
-    for (Store *store = program->stores; store < end; store++)
-        resident_commit(program->tenant, store->target, &store->contents);
-    registry_unlock(&program->tenant->tensors);
     return STATUS_OK;
 }
 
@@ -42,9 +38,8 @@ static void commit_training(Program *program) {
     training_commit(&program->training, result < end ? &loss : NULL);
 }
 
-static Status run_locked(Program *program, Nanoseconds start) {
+static Status compute(Program *program, Nanoseconds start) {
     Training *training = &program->training;
-    TRY(program_check_locked(program));
     if (training->optimizer) TRY(training_prepare(training));
     const Workspace workspace = device_lease(program->tenant->device);
     program->queued += clock_now() - start;
@@ -53,7 +48,25 @@ static Status run_locked(Program *program, Nanoseconds start) {
     device_return(program->tenant->device, workspace);
     TRY(status);
     if (training->optimizer) commit_training(program);
-    return program->store_count > 0 ? commit_stores(program) : STATUS_OK;
+    return prepare_stores(program);
+}
+
+static Status run_locked(Program *program, Nanoseconds start) {
+    Tenant *tenant = program->tenant;
+    TRY(program_check_locked(program));
+    if (program->store_count == 0) return compute(program, start);
+    Store *const end = program->stores + program->store_count;
+    size_t new_names = 0;
+    for (const Store *store = program->stores; store < end; store++)
+        new_names += !store->target->slot.exists;
+    TRY(tenant_reserve_tensors(tenant, new_names));
+    const Status status = compute(program, start);
+    registry_lock(&tenant->tensors);
+    for (Store *store = program->stores; status == STATUS_OK && store < end; store++)
+        resident_commit(tenant, store->target, &store->contents);
+    tenant_end_reservation(tenant, new_names);
+    registry_unlock(&tenant->tensors);
+    return status;
 }
 
 // A copy of a resident tensor is good only while the locks are held.

@@ -191,6 +191,9 @@ static Status swap(Tenant *tenant, const char *name, StoredProgram **program) {
 Status stored_put(Tenant *tenant, const Models *models, const char *name, const Text *text,
                   StoredProgram **stored) {
     TRY(check_name(tenant, models, name));
+    if (text->size > MAX_DEFINITION_BYTES)
+        return fail(STATUS_TOO_LARGE, "a stored program's JSON is over the limit of %d MiB",
+                    MAX_DEFINITION_BYTES >> 20);
     StoredProgram *program = NULL;
     Status status = stored_program_create(tenant, text->data, text->size, &program);
     if (status == STATUS_OK) status = try_out(program, models);

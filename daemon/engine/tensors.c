@@ -60,11 +60,15 @@ static Status put(Tenant *tenant, const char *name, const Condition *condition, 
                   Nanoseconds ttl, TensorState *state) {
     Resident *resident = NULL;
     TRY(resident_open(tenant, name, ACCESS_WRITE, &resident));
+    const bool is_new = !resident->slot.exists;
     Status status = check_put(resident, condition, contents);
-    if (status == STATUS_OK) status = resident_prepare_commit(resident, contents);
+    if (status == STATUS_OK)
+        status = is_new ? tenant_reserve_tensors(tenant, 1)
+                        : resident_prepare_commit(resident, contents);
     if (status == STATUS_OK) {
         registry_lock(&tenant->tensors);
         resident_commit(tenant, resident, contents);
+        tenant_end_reservation(tenant, is_new);
         resident_set_ttl(tenant, resident, ttl);
         registry_unlock(&tenant->tensors);
         *state = state_of(resident);

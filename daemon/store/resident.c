@@ -46,7 +46,7 @@ Status resident_check_removable(const Resident *resident) {
 
 Status resident_check_replaceable(const Resident *resident, Datatype datatype, const Shape *shape) {
     const Contents *contents = &resident->contents;
-    if (!resident->slot.exists) return tenant_check_tensor_count(tenant_of(resident), 1);
+    if (!resident->slot.exists) return tenant_check_tensor_room(tenant_of(resident));
     if (!holder_of(resident)) return STATUS_OK;
     if (datatype == contents->datatype && shape_equal(shape, &contents->shape)) return STATUS_OK;
     return fail(STATUS_CONFLICT, "tensor \"%s\" is held by %s as %s %s, and cannot become %s %s",
@@ -109,12 +109,21 @@ void resident_set_ttl(Tenant *tenant, Resident *resident, Nanoseconds ttl) {
     if (ttl > 0) DL_APPEND(tenant->expiring, resident);
 }
 
+// Those before `first` go to the end, so that the next batch does not walk past them again.
+static void rotate_expiring(Tenant *tenant, Resident *first) {
+    if (first == tenant->expiring) return;
+    tenant->expiring->prev->next = tenant->expiring;
+    first->prev->next = NULL;
+    tenant->expiring = first;
+}
+
 // Nobody can hold the lock of a slot that is not pinned, so the mutex alone guards it.
 static size_t remove_expired(Tenant *tenant, Contents *removed, size_t capacity) {
     const Nanoseconds now = clock_now();
     size_t count = 0;
     registry_lock(&tenant->tensors);
-    for (Resident *each = tenant->expiring, *next = NULL; each && count < capacity; each = next) {
+    Resident *each = tenant->expiring;
+    for (Resident *next = NULL; each && count < capacity; each = next) {
         next = each->next;
         if (each->slot.pins > 0 || holder_of(each) || now - each->last_used < each->ttl) continue;
         each->slot.pins++;
@@ -122,6 +131,7 @@ static size_t remove_expired(Tenant *tenant, Contents *removed, size_t capacity)
         resident_commit(tenant, each, &removed[count++]);
         slot_unpin_locked(&each->slot);
     }
+    if (each) rotate_expiring(tenant, each);
     registry_unlock(&tenant->tensors);
     return count;
 }

@@ -7,9 +7,6 @@ enum { BYTES_PER_BYTE = 16 };
 
 Status stored_program_create(Tenant *tenant, const char *text, size_t size,
                              StoredProgram **program) {
-    if (size > MAX_DEFINITION_BYTES)
-        return fail(STATUS_TOO_LARGE, "a stored program's JSON is over the limit of %d MiB",
-                    MAX_DEFINITION_BYTES >> 20);
     StoredProgram *created = *program = malloc(sizeof *created);
     if (!created) return fail_out_of_host_memory();
     *created = (StoredProgram){.references = 1, .tenant = tenant, .held.tenant = tenant};

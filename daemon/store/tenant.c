@@ -41,8 +41,30 @@ void tenant_destroy(Tenant *tenant) {
     registry_destroy(&tenant->tensors, resident_empty);
 }
 
-Status tenant_check_tensor_count(const Tenant *tenant, size_t more) {
-    if (more == 0 || tenant->tensor_count + more <= tenant->device->tensor_limit) return STATUS_OK;
-    return fail(STATUS_OUT_OF_MEMORY, "a tenant has at most %zu tensors (--max-tensors)",
-                tenant->device->tensor_limit);
+static Status check_tensor_count(size_t present, size_t more, size_t limit) {
+    if (present + more <= limit) return STATUS_OK;
+    if (present >= limit)
+        return fail(STATUS_OUT_OF_MEMORY, "a tenant has at most %zu tensors (--max-tensors)",
+                    limit);
+    return fail(STATUS_TOO_LARGE,
+                "the request adds %zu tensors to %zu, and a tenant has at most %zu (--max-tensors)",
+                more, present, limit);
+}
+
+Status tenant_check_tensor_room(const Tenant *tenant) {
+    return check_tensor_count(tenant->tensor_count, 1, tenant->device->tensor_limit);
+}
+
+Status tenant_reserve_tensors(Tenant *tenant, size_t count) {
+    if (count == 0) return STATUS_OK;
+    registry_lock(&tenant->tensors);
+    const Status status = check_tensor_count(tenant->tensor_count + tenant->reserved_tensors, count,
+                                             tenant->device->tensor_limit);
+    if (status == STATUS_OK) tenant->reserved_tensors += count;
+    registry_unlock(&tenant->tensors);
+    return status;
+}
+
+void tenant_end_reservation(Tenant *tenant, size_t count) {
+    tenant->reserved_tensors -= count;
 }

@@ -23,8 +23,9 @@ typedef struct Tenant {
 
     Registry tensors;
     atomic_size_t tensor_count;
-    Resident *expiring;  // those with a ttl; under the tensors' mutex
-    uint64_t etag_epoch; // random, so that no ETag is reused after a restart
+    size_t reserved_tensors; // under the tensors' mutex
+    Resident *expiring;      // those with a ttl; under the tensors' mutex
+    uint64_t etag_epoch;     // random, so that no ETag is reused after a restart
     _Atomic uint64_t last_version;
 
     Registry optimizers;
@@ -48,8 +49,12 @@ void tenant_set_limits(Tenant *tenant, size_t memory, size_t host_memory);
 void tenant_release_waiters(Tenant *tenant);
 void tenant_destroy(Tenant *tenant);
 
-// Fails unless it may have that many more tensors.
-Status tenant_check_tensor_count(const Tenant *tenant, size_t more);
+// Fails unless it has room for another tensor now. Only a reservation keeps that room.
+Status tenant_check_tensor_room(const Tenant *tenant);
+// A request reserves all its new names before it changes anything.
+Status tenant_reserve_tensors(Tenant *tenant, size_t count);
+// With the tensors' mutex held, as it was for the commit if there was one.
+void tenant_end_reservation(Tenant *tenant, size_t count);
 
 // Device memory. A charge comes before the allocation, and may wait for a checkpoint (loans.h).
 Status tenant_charge(Tenant *tenant, size_t bytes);
