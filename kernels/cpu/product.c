@@ -5,6 +5,8 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
+#include <semaphore.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define LIBRARY "libopenblas.so.0"
@@ -19,11 +21,25 @@ enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112, TILE = 512 };
 static struct {
     GEMM(single, float);
     GEMM(wide, double);
+    sem_t places; // for its callers, in the whole process
 } blas;
+
+// OpenBLAS has buffers for twice the threads that it was built for and at least 50, and crashes
+// when more callers than that are inside it. Its own threads hold some.
+static unsigned most_callers(void *library) {
+    enum { ALWAYS_SAFE = 48 };
+    static const char key[] = "MAX_THREADS=";
+    const char *(*describe)(void) = NULL;
+    *(void **)&describe = dlsym(library, "openblas_get_config");
+    const char *setting = describe ? strstr(describe(), key) : NULL;
+    const size_t threads = setting ? strtoul(setting + strlen(key), NULL, 10) : 0;
+    return (unsigned)max_size(threads, ALWAYS_SAFE);
+}
 
 static void load_blas(void) {
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     if (!library) return;
+    sem_init(&blas.places, 0, most_callers(library));
     *(void **)&blas.single = dlsym(library, "cblas_sgemm");
     *(void **)&blas.wide = dlsym(library, "cblas_dgemm");
 }
@@ -70,6 +86,7 @@ static void multiply_tile(void *context, size_t tile) {
     const int right_stride = (int)max_size(p->right_transposed ? p->depth : p->columns, 1);
     const int left_form = p->left_transposed ? TRANSPOSED : AS_STORED;
     const int right_form = p->right_transposed ? TRANSPOSED : AS_STORED;
+    while (sem_wait(&blas.places) != 0) continue; // a signal
     if (p->datatype == DATATYPE_FP64)
         blas.wide(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)p->depth, 1, left,
                   left_stride, right, right_stride, p->bias ? 1 : 0, result, (int)p->columns);
@@ -77,6 +94,7 @@ static void multiply_tile(void *context, size_t tile) {
         blas.single(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)p->depth, 1,
                     left, left_stride, right, right_stride, p->bias ? 1 : 0, result,
                     (int)p->columns);
+    sem_post(&blas.places);
 }
 
 static void multiply(Lane *lane, Product product) {
