@@ -72,7 +72,8 @@ Status op_plan(Call *call) {
                         op->parameters[i].name);
     for (int i = 0; op->inputs[i].name; i++) {
         TRY(check_input(call, &op->inputs[i], &call->inputs[i]));
-        const bool wanted = call->backward && op->inputs[i].gradient && (call->wanted >> i & 1);
+        const bool wanted = call->backward && op->inputs[i].derivative == DERIVATIVE_COMPUTED &&
+                            (call->wanted >> i & 1);
         call->gradients[i] = wanted ? tensor_like(&call->inputs[i]) : (Tensor){0};
     }
     call->scratch_bytes = 0;
@@ -83,6 +84,13 @@ Status op_plan(Call *call) {
 
 void op_launch(Lane *lane, const Call *call) {
     (call->backward ? call->op->backward : call->op->forward)(lane, call);
+}
+
+Status op_refuse_gradient(const char *input) {
+    return fail(STATUS_BAD_PROGRAM,
+                "input \"%s\" is being trained, and this op has no gradient by it; pass it through "
+                "detach to make it a constant",
+                input);
 }
 
 Status op_explain_fault(const Op *op, Fault fault) {

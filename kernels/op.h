@@ -20,14 +20,26 @@ typedef enum {
     PORT_ANY,        // any type, for data that is only moved or converted
 } PortKind;
 
+// What becomes of a gradient that reaches a float input whose value is being trained.
+typedef enum {
+    DERIVATIVE_REFUSED,  // there is no rule, so the program is an error
+    DERIVATIVE_CONSTANT, // it stops, by the op's definition
+    DERIVATIVE_COMPUTED, // the op's backward gives it
+} Derivative;
+
 typedef struct {
     const char *name;
     PortKind kind;
     int rank; // 0: any
     bool optional;
-    // An input that has a gradient names it; an output of a differentiable op names its upstream.
+    Derivative derivative; // of an input
+    // The port's name in `OP_grad`: of an input's gradient, if that returns it, or of an output's
+    // upstream gradient.
     const char *gradient;
 } Port;
+
+// For an input whose gradient `OP_grad` returns.
+#define GRADIENT(name) .derivative = DERIVATIVE_COMPUTED, .gradient = (name)
 
 typedef enum {
     PARAMETER_REAL,
@@ -98,6 +110,7 @@ struct Op {
     // For rows that share their family's functions.
     const Formula *forward_formula;
     const Formula *backward_formula;
+    const Formula *target_formula; // a loss's gradient by y_true
 };
 
 // In order of name.
@@ -110,6 +123,8 @@ Call op_call(const Op *op, const Backend *backend);
 // Checks the inputs' types and shapes, and describes what the call writes.
 Status op_plan(Call *call);
 void op_launch(Lane *lane, const Call *call);
+// The error for a gradient that reaches an input with DERIVATIVE_REFUSED.
+Status op_refuse_gradient(const char *input);
 // The error for a fault that one of the op's kernels recorded.
 Status op_explain_fault(const Op *op, Fault fault);
 

@@ -31,24 +31,45 @@ static Status append_op(Program *program, const Op *op, Value *a, Value *b, Valu
     return step_plan(step);
 }
 
-static bool is_differentiable(const Step *step) {
-    return step->call.op->backward && !step->model->backward;
+// An upstream gradient, which only a `_grad` step reads, has no rule.
+static Derivative derivative_by(const ModelPort *input) {
+    return input->role == ROLE_INPUT ? input->port.derivative : DERIVATIVE_REFUSED;
 }
 
-// Bit i: a gradient would reach a parameter through input i.
-static unsigned trained_inputs(const Step *step) {
-    unsigned mask = 0;
-    for (int i = 0; is_differentiable(step) && i < MAX_INPUTS; i++)
-        if (step->inputs[i] && step->inputs[i]->is_trained && step->call.op->inputs[i].gradient)
-            mask |= 1U << i;
-    return mask;
+static bool carries_training(Step *step, const ModelPort *input) {
+    const Value *value = *step_port(step, input);
+    return value && value->is_trained && derivative_by(input) != DERIVATIVE_CONSTANT;
 }
 
-static void mark_trained(Program *program) {
-    for (Step *step = program->steps; step < program->steps + program->forward_steps; step++)
-        for (int i = 0; i < MAX_OUTPUTS && step->outputs[i]; i++)
-            step->outputs[i]->is_trained =
-                trained_inputs(step) && datatype_is_float(step->outputs[i]->tensor.datatype);
+static void mark_trained(Step *step) {
+    const Model *model = step->model;
+    bool is_trained = false;
+    for (int i = 0; i < model->inputs.count; i++)
+        is_trained |= carries_training(step, &model->inputs.items[i]);
+    for (int i = 0; i < model->outputs.count; i++) {
+        Value *output = *step_port(step, &model->outputs.items[i]);
+        output->is_trained = is_trained && datatype_is_float(output->tensor.datatype);
+    }
+}
+
+static bool any_has_gradient(Value *const *values, int count) {
+    for (int i = 0; i < count; i++)
+        if (values[i] && values[i]->gradient) return true;
+    return false;
+}
+
+// For a step that a gradient has reached. Bit i: it goes on to a parameter through input i.
+static Status find_wanted(const Program *program, Step *step, unsigned *wanted) {
+    const ModelPorts *inputs = &step->model->inputs;
+    // There are no second derivatives, so what a `_grad` step returns as a gradient has no rule.
+    const bool is_second = step->model->backward && any_has_gradient(step->gradients, MAX_INPUTS);
+    for (const ModelPort *input = inputs->items; input < inputs->items + inputs->count; input++) {
+        if (!carries_training(step, input)) continue;
+        if (is_second || derivative_by(input) == DERIVATIVE_REFUSED)
+            return program_about_step(program, op_refuse_gradient(input->port.name), step->number);
+        *wanted |= 1U << input->index;
+    }
+    return STATUS_OK;
 }
 
 // Makes `step` give the gradients of its inputs, and adds each to what its value has so far.
@@ -69,11 +90,13 @@ static Status differentiate(Program *program, Step *step, unsigned wanted) {
     return STATUS_OK;
 }
 
-static Status pass_back(Program *program, const Step *forward) {
-    bool is_reached = false;
-    for (int i = 0; i < MAX_OUTPUTS && forward->outputs[i]; i++)
-        is_reached |= forward->outputs[i]->gradient != NULL;
+static Status pass_back(Program *program, Step *forward) {
+    const bool is_reached =
+        any_has_gradient(forward->outputs, MAX_OUTPUTS) ||
+        (forward->model->backward && any_has_gradient(forward->gradients, MAX_INPUTS));
     if (!is_reached) return STATUS_OK;
+    unsigned wanted = 0;
+    TRY(find_wanted(program, forward, &wanted));
     Step *step = append_step(program, forward->call, forward->number);
     for (int i = 0; i < MAX_INPUTS; i++) step->inputs[i] = forward->inputs[i];
     for (int i = 0; i < MAX_OUTPUTS && forward->outputs[i]; i++) {
@@ -82,14 +105,18 @@ static Status pass_back(Program *program, const Step *forward) {
         if (step->call.op->is_loss)
             step->outputs[i] = program_add_value(program, forward->outputs[i]->name);
     }
-    return differentiate(program, step, trained_inputs(forward));
+    return differentiate(program, step, wanted);
 }
 
 // A loss op gives its value and its gradients in one pass, so that step needs no second one.
 static Status start_from_loss(Program *program) {
-    for (Step *step = program->steps; step < program->steps + program->forward_steps; step++)
-        if (step->outputs[0] == program->loss && step->call.op->is_loss)
-            return differentiate(program, step, trained_inputs(step));
+    for (Step *step = program->steps; step < program->steps + program->forward_steps; step++) {
+        if (step->outputs[0] != program->loss || !step->call.op->is_loss || step->model->backward)
+            continue;
+        unsigned wanted = 0;
+        TRY(find_wanted(program, step, &wanted));
+        return differentiate(program, step, wanted);
+    }
     return append_op(program, &ones_like, program->loss, NULL, &program->loss->gradient);
 }
 
@@ -111,8 +138,8 @@ static Status check_loss(const Program *program) {
 
 Status program_add_backward(Program *program) {
     Training *training = &program->training;
-    mark_trained(program);
-    TRY(check_loss(program));
+    for (size_t i = 0; i < program->forward_steps; i++) mark_trained(&program->steps[i]);
+    TRY(program_about_step(program, check_loss(program), program->minimize_step));
     TRY(start_from_loss(program));
     for (size_t i = program->forward_steps; i-- > 0;) TRY(pass_back(program, &program->steps[i]));
     for (Value *value = program->values; value < program->values + program->forward_values; value++)

@@ -155,7 +155,7 @@ static Status check_steps(Program *program) {
     for (Step *step = program->steps; step < program->steps + program->step_count; step++)
         TRY(program_about_step(program, check_step(step), step->number));
     if (!program->loss) return STATUS_OK;
-    return program_about_step(program, program_add_backward(program), program->minimize_step);
+    return program_add_backward(program);
 }
 
 static Status check_update(const Training *training) {

@@ -1,6 +1,7 @@
 // cross_entropy and nll_loss. A first pass over the targets checks them and finds the mean's
 // divisor, so that the pass over the scores can write the gradient too.
 #include "kernels/cpu/rows.h"
+#include "kernels/ops/infinity.h"
 #include "kernels/ops/scalar.h"
 
 typedef struct {
@@ -89,9 +90,9 @@ static void pick_targets(const ClassLoss *given, double divisor, size_t first, s
         const int64_t target = target_of(&loss, row);
         terms[row] = is_ignored(&loss, target)
                          ? 0
-                         : -class_weight(&loss, (size_t)target) *
-                               load_double(loss.scores.data, loss.scores.datatype,
-                                           score_index(&loss, row, (size_t)target));
+                         : -weighted(class_weight(&loss, (size_t)target),
+                                     load_double(loss.scores.data, loss.scores.datatype,
+                                                 score_index(&loss, row, (size_t)target)));
     }
     if (loss.gradient.data) place_slopes(given, divisor, first, end);
 }

@@ -2,6 +2,7 @@
 #include "kernels/cuda/fill.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/rows.cuh"
+#include "kernels/ops/infinity.h"
 
 namespace {
 
@@ -80,8 +81,8 @@ __global__ __launch_bounds__(BLOCK) void pick_scores(Picking job) {
         const Pick pick = pick_of(job.rows, row);
         const double term = pick.target == NO_CLASS
                                 ? 0
-                                : -targets.weight<double>(pick.target) *
-                                      load_double(job.rows.x, job.rows.datatype, pick.index);
+                                : -weighted(targets.weight<double>(pick.target),
+                                            load_double(job.rows.x, job.rows.datatype, pick.index));
         if (!targets.reduced) store_double(targets.terms, targets.term_datatype, row, term);
         sum += term;
     }

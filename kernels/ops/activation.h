@@ -9,7 +9,7 @@
 #include "kernels/ops/formula.h"
 
 // clang-format off
-#define ACTIVATION_INPUT {"x", .gradient = "grad_x"}
+#define ACTIVATION_INPUT {"x", GRADIENT("grad_x")}
 #define ACTIVATION_OUTPUT {"y", .gradient = "grad_y"}
 // clang-format on
 #define DIM_PARAMETER INTEGER_PARAMETER("dim", -1, -MAX_RANK, MAX_RANK - 1)
@@ -57,8 +57,7 @@
     KERNEL(op##_forward, LOOP_CHANNELS, 2, 1);                                                     \
     KERNEL(op##_backward, LOOP_CHANNEL_SUM, 3, 2);                                                 \
     ROW(op, .summary = (text),                                                                     \
-        .inputs = {ACTIVATION_INPUT,                                                               \
-                   {#port, .optional = (is_optional), .gradient = "grad_" #port}},                 \
+        .inputs = {ACTIVATION_INPUT, {#port, .optional = (is_optional), GRADIENT("grad_" #port)}}, \
         .outputs = {ACTIVATION_OUTPUT}, .plan = channel_activation_plan,                           \
         .forward = channel_activation_forward, .backward = channel_activation_backward,            \
         .forward_formula = &op##_forward_formula, .backward_formula = &op##_backward_formula,      \

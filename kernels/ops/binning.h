@@ -10,7 +10,8 @@ extern const char *const binning_sides[];
 
 // clang-format off
 #define BINNING_INPUTS                                                                             \
-    {"x", .kind = PORT_NUMBER}, {"boundaries", PORT_BOUNDARIES, .rank = 1, .optional = true}
+    {"x", PORT_NUMBER, .derivative = DERIVATIVE_CONSTANT},                                         \
+    {"boundaries", PORT_BOUNDARIES, .rank = 1, .optional = true, .derivative = DERIVATIVE_CONSTANT}
 // clang-format on
 
 #define BINNING_PARAMETERS                                                                         \

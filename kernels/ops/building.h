@@ -4,9 +4,9 @@
 #include "kernels/ops/formula.h"
 
 // clang-format off
-#define DATA_INPUT {"x", PORT_ANY, .gradient = "grad_x"}
+#define DATA_INPUT {"x", PORT_ANY, GRADIENT("grad_x")}
 #define DATA_OUTPUT {"y", .gradient = "grad_y"}
-#define ARITHMETIC_INPUTS {"a", PORT_ARITHMETIC, .gradient = "grad_a"}, {"b", PORT_ARITHMETIC, .gradient = "grad_b"}
+#define ARITHMETIC_INPUTS {"a", PORT_ARITHMETIC, GRADIENT("grad_a")}, {"b", PORT_ARITHMETIC, GRADIENT("grad_b")}
 #define INDEXING_PORTS .inputs = {DATA_INPUT, {"index", PORT_INDEX}}, .outputs = {DATA_OUTPUT}
 // clang-format on
 #define DIMENSION_PARAMETER(fallback) INTEGER_PARAMETER("dim", fallback, -MAX_RANK, MAX_RANK - 1)

@@ -7,14 +7,16 @@ enum { CLASS_WEIGHT = Y_TRUE + 1 };
 enum { IGNORE_INDEX = FIRST_PARAMETER, CLASSIFICATION_PARAMETER_COUNT };
 
 // clang-format off
-#define CLASSIFICATION_INPUTS(target_kind)                                                         \
-    {"y_pred", .gradient = "grad_y_pred"}, {"y_true", target_kind},                                \
+#define CLASSIFICATION_INPUTS(...)                                                                 \
+    {"y_pred", GRADIENT("grad_y_pred")}, {"y_true", __VA_ARGS__},                                  \
     {"weight", .rank = 1, .optional = true}
 // clang-format on
 
 #define CLASSIFICATION_PARAMETERS                                                                  \
     REDUCTION_PARAMETER, INTEGER_PARAMETER("ignore_index", -100, -LARGEST_INTEGER, LARGEST_INTEGER)
 
+#ifdef OP_ROW
 Status classification_plan(Call *call);
 // The call as nll_loss means it.
 ClassLoss classification_loss(const Call *call);
+#endif

@@ -37,24 +37,33 @@ Status loss_plan(Call *call) {
     return STATUS_OK;
 }
 
-void loss_launch_formula(Lane *lane, const Call *call, const Formula *formula) {
+static Map map_over_terms(const Call *call, const Formula *formula) {
     Map map = op_map(call, formula);
     const int input_count = call->op->forward_formula->input_count;
     for (int i = 0; i < input_count; i++) map.inputs[i] = map_operand(&call->inputs[i], &map.shape);
+    if (call->backward) map.inputs[input_count] = map_operand(&call->upstream[0], &map.shape);
     map.sum_divisor = loss_divisor(call, &map.shape);
     map.parameters[TERM_SCALE] = 1 / map.sum_divisor;
+    return map;
+}
+
+void loss_launch_formulas(Lane *lane, const Call *call, const Formula *formula,
+                          const Formula *target_formula) {
+    Map map = map_over_terms(call, formula);
     if (call->parameters[REDUCTION] == REDUCTION_NONE)
         map.outputs[0] = map_operand(&call->outputs[0], &map.shape);
     else
         map.sum = call->outputs[0];
-    if (call->backward) {
-        map.inputs[input_count] = map_operand(&call->upstream[0], &map.shape);
-        map.outputs[1] = map_operand(&call->gradients[Y_PRED], &map.shape);
-    }
+    if (call->backward) map.outputs[1] = map_operand(&call->gradients[Y_PRED], &map.shape);
+    map_launch(lane, &map);
+    if (!tensor_is_present(&call->gradients[Y_TRUE])) return;
+    map = map_over_terms(call, target_formula);
+    map.outputs[0] = map_operand(&call->gradients[Y_TRUE], &map.shape);
     map_launch(lane, &map);
 }
 
 void loss_launch(Lane *lane, const Call *call) {
     const Op *op = call->op;
-    loss_launch_formula(lane, call, call->backward ? op->backward_formula : op->forward_formula);
+    loss_launch_formulas(lane, call, call->backward ? op->backward_formula : op->forward_formula,
+                         op->target_formula);
 }

@@ -52,6 +52,16 @@ SCALAR bool truncate_float(const Tensor *x, const Tensor *result, size_t i) {
     return fits;
 }
 
+// False if it does not fit.
+SCALAR bool convert_integer(const Tensor *x, const Tensor *result, size_t i) {
+    const int64_t given = load_integer(x->data, x->datatype, i);
+    const bool is_negative = given < 0 && x->datatype != DATATYPE_UINT64;
+    const bool has_sign = datatype_is_signed_integer(result->datatype);
+    const uint64_t largest = UINT64_MAX >> (64 - 8 * datatype_size(result->datatype) + has_sign);
+    store_integer(result->data, result->datatype, i, (uint64_t)given);
+    return is_negative ? has_sign && ~(uint64_t)given <= largest : (uint64_t)given <= largest;
+}
+
 SCALAR bool convert_element(const Tensor *x, const Tensor *result, size_t i) {
     if (datatype_is_float(result->datatype))
         convert_to_float(x, result, i);
@@ -60,8 +70,7 @@ SCALAR bool convert_element(const Tensor *x, const Tensor *result, size_t i) {
     else if (datatype_is_float(x->datatype))
         return truncate_float(x, result, i);
     else
-        store_integer(result->data, result->datatype, i,
-                      (uint64_t)load_integer(x->data, x->datatype, i));
+        return convert_integer(x, result, i);
     return true;
 }
 

@@ -73,7 +73,7 @@ TEST(losses_combine_and_constants_pass_nothing) {
                                                                                              "d",
                                                                                              "loss") "," MINIMIZE("loss") "]}",
         "{'outputs':[{'data':[24.0]}]}");
-    expect_tensor("w", "[-1,-13]");
+    expect_tensor("w", "[-1,-7]");
 }
 
 TEST(repeat_returns_the_last_run_before_its_update) {

@@ -41,7 +41,8 @@ def mismatches(client, name, case, wanted, datatype):
         for port, result in outputs.items():
             if mismatch := describe_mismatch(result, wanted[port]):
                 yield f"{model} {datatype} {case.title} {case.parameters}: {port}: {mismatch}"
-    assert received == set(wanted)
+    # Only `minimize` takes a target's gradient.
+    assert received == set(wanted) - {"grad_y_true"}
 
 
 def test_every_op_has_a_reference(daemon):

@@ -16,6 +16,7 @@ from .case import (
     Reference,
     around,
     as_leaf,
+    at_limits,
     expected,
     expected_gradient,
     values,
@@ -51,7 +52,9 @@ def elementwise(function, kinks=(), variants=({},), scales=lambda x, **_: (None,
             "grad_x": expected_gradient(leaf, gradient_scale),
         }
 
-    return Reference(answer, partial(elementwise_cases, kinks=[0, *kinks], variants=variants))
+    return Reference(
+        at_limits(answer), partial(elementwise_cases, kinks=[0, *kinks], variants=variants)
+    )
 
 
 def noisy_slope(x):
@@ -92,6 +95,8 @@ def soft_exponential(x, alpha):
     series = sum((-t) ** k / math.gamma(k + 3) for k in range(20))
     remainder = torch.where(t.abs() < 1, series, (torch.expm1(-t) + t) / t**2)
     by_alpha = torch.where(alpha < 0, by_x + y**2 * remainder, 1 + x**2 * by_x * remainder)
+    by_alpha = torch.where(x == math.inf, x, by_alpha)
+    by_alpha = torch.where(x == -math.inf, 1 + 1 / alpha**2, by_alpha)
     waived = (alpha < 0) & (u.abs() < 0.05)
     results = [torch.where(inside, result, 0) for result in (y, by_x, by_alpha)]
     return *results, (y - alpha).abs() + alpha.abs(), waived
@@ -135,19 +140,27 @@ def channelwise(function, port, cases):
             results[f"grad_{port}"] = expected(total, size, unusable > 0)
         return results
 
-    return Reference(answer, cases)
+    return Reference(at_limits(answer), cases)
+
+
+def infinite_cases(draw, port):
+    for x in (-math.inf, math.inf):
+        learned = {port: values([0.5, 0, -0.5])}
+        yield case_of("infinite", draw, values([[x] * 3]), {}, EVERY_TYPE, **learned)
 
 
 def prelu_cases(draw):
     yield from channel_cases(draw, "weight", 1)
     for types, numbers in EXTREMES.items():
         yield case_of("extremes", draw, values(numbers), {}, types, weight=values([2**-14]))
+    yield from infinite_cases(draw, "weight")
 
 
 def soft_exponential_cases(draw):
     yield from channel_cases(draw, "alpha", 0.1)
     for alpha in (0.5, 2e-6, 0, -2e-6, -0.5):
         yield case_of("parameter", draw, draw.magnitudes(draw.count // 2), {"alpha": alpha})
+    yield from infinite_cases(draw, "alpha")
 
 
 def dimension_cases(draw, shapes, halves=False):
@@ -208,7 +221,9 @@ def log_softmax(x, grad_y, dim=-1):
 REFERENCES = {
     "relu": elementwise(functional.relu),
     "relu6": elementwise(functional.relu6, [6]),
-    "leaky_relu": elementwise(functional.leaky_relu, variants=[{}, {"negative_slope": -1.5}]),
+    "leaky_relu": elementwise(
+        functional.leaky_relu, variants=[{}, {"negative_slope": -1.5}, {"negative_slope": 0}]
+    ),
     "elu": elementwise(functional.elu, variants=[{}, {"alpha": 0.3}]),
     "celu": elementwise(functional.celu, variants=[{}, {"alpha": 0.25}, {"alpha": -2}]),
     "selu": elementwise(functional.selu),

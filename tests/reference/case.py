@@ -93,6 +93,34 @@ def expected_gradient(leaf, scale=None, unspecified=False):
     return expected(leaf.grad, scale, leaf.isnan() | leaf.grad.isnan() | unspecified)
 
 
+def at_limits(answer):
+    """Where PyTorch makes NaN of an infinite input, takes its answer for a vast finite one."""
+    vast = 1e100
+
+    def is_infinite(given):
+        return torch.is_tensor(given) and given.is_floating_point() and given.isinf().any()
+
+    def merged(direct, near):
+        missing = direct.value.isnan()
+        limit = torch.where(near.value.abs() > vast**0.5, near.value * math.inf, near.value)
+        return Expected(
+            torch.where(missing, limit, direct.value),
+            torch.where(missing, near.scale, direct.scale),
+        )
+
+    def limit_answer(**given):
+        direct = answer(**given)
+        finite = {
+            name: each.clamp(-vast, vast) for name, each in given.items() if is_infinite(each)
+        }
+        if not finite:
+            return direct
+        near = answer(**given | finite)
+        return {name: merged(result, near[name]) for name, result in direct.items()}
+
+    return limit_answer
+
+
 def describe_mismatch(result, wanted):
     """None if the result is within the bound of docs/ops.md."""
     if result.shape != wanted.value.shape:

@@ -13,6 +13,7 @@ from .case import (
     Case,
     Reference,
     as_leaf,
+    at_limits,
     expected,
     expected_gradient,
     values,
@@ -21,7 +22,7 @@ from .losses import REDUCTIONS
 
 
 def answer(function, y_pred, y_true, **options):
-    targets = y_true if y_true.is_floating_point() else y_true.long()
+    targets = as_leaf(y_true) if y_true.is_floating_point() else y_true.long()
     leaf = as_leaf(y_pred)
     loss = function(leaf, targets, **options)
     loss.sum().backward()
@@ -29,13 +30,23 @@ def answer(function, y_pred, y_true, **options):
         scale = -function(y_pred.abs(), targets, **options)
         return {"loss": expected(loss, scale), "grad_y_pred": expected_gradient(leaf)}
     classes = min(y_pred.dim() - 1, 1)
-    mass = mass_of(y_pred, targets, classes, **options)
+    mass = mass_of(y_pred, targets.detach(), classes, **options)
     total = mass.sum(classes, keepdim=True)
     noise = NOISE * total.sum_to_size(total.shape if loss.dim() else ()).reshape(loss.shape)
-    return {
+    results = {
         "loss": expected(loss, loss.abs() + noise),
         "grad_y_pred": expected_gradient(leaf, y_pred.softmax(classes) * total + mass),
     }
+    if targets.is_floating_point():
+        results["grad_y_true"] = expected_gradient(targets, targets.grad.abs() + NOISE)
+    return results
+
+
+def answer_or_limit(function, y_pred, **others):
+    """A row whose peak is infinite is NaN, as in PyTorch."""
+    direct = partial(answer, function)
+    has_limit = y_pred.numel() and y_pred.amax(min(y_pred.dim() - 1, 1)).isfinite().all()
+    return (at_limits(direct) if has_limit else direct)(y_pred=y_pred, **others)
 
 
 def mass_of(
@@ -90,6 +101,13 @@ def extreme_cases(variants):
             for reduction in REDUCTIONS:
                 inputs = {"y_pred": values(rows), "y_true": torch.tensor(targets)}
                 yield Case(title, inputs, variant | reduction, types)
+    weightless = {
+        "y_pred": values([[-inf, 0, 1], [-inf, 2, 1]]),
+        "y_true": torch.tensor([0, 1]),
+        "weight": values([0, 1, 2]),
+    }
+    for variant in variants:
+        yield Case("masked and weightless", weightless, variant, EVERY_TYPE)
 
 
 def nll_loss_cases(draw):
@@ -114,9 +132,20 @@ def cross_entropy_cases(draw):
             yield Case("probabilities", inputs, reduction, EVERY_TYPE)
             weighted = inputs | {"weight": draw.uniform(shape[classes], low=0.25, high=2)}
             yield Case("weighted probabilities", weighted, variant | reduction, EVERY_TYPE)
+    scores = values([[-math.inf, 0, 0], [-math.inf, 0, 0], [math.nan, 0, 0]])
+    targets = values([[0, 1, 0], [0.5, 0.5, 0], [0, 1, 0]])
+    for repeats in (1, 16):
+        for rows in (slice(2), slice(2, 3)):
+            inputs = {
+                "y_pred": scores[rows].repeat(1, repeats),
+                "y_true": targets[rows].repeat(1, repeats),
+            }
+            yield Case("masked probabilities", inputs, {"reduction": "none"}, EVERY_TYPE)
 
 
 REFERENCES = {
-    "cross_entropy": Reference(partial(answer, functional.cross_entropy), cross_entropy_cases),
-    "nll_loss": Reference(partial(answer, functional.nll_loss), nll_loss_cases),
+    "cross_entropy": Reference(
+        partial(answer_or_limit, functional.cross_entropy), cross_entropy_cases
+    ),
+    "nll_loss": Reference(partial(answer_or_limit, functional.nll_loss), nll_loss_cases),
 }

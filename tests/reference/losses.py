@@ -1,4 +1,7 @@
-"""Elementwise losses. `scales` gives S for a term and its slope; None is their own size."""
+"""Elementwise losses.
+
+`scales` gives S for a term, its slope and its slope by the target; None is their own size.
+"""
 
 import math
 from functools import partial, reduce
@@ -16,6 +19,8 @@ from .case import (
     Reference,
     around,
     as_leaf,
+    at_limits,
+    both_signs,
     expected,
     expected_gradient,
     values,
@@ -34,31 +39,34 @@ def reduced(terms, reduction):
     return terms if reduction == "none" else terms.sum() / divisor_of(terms, reduction)
 
 
-def elementwise_answer(function, scales, trained="y_pred"):
+def own_sizes(**_):
+    return None, None, None
+
+
+def elementwise_answer(function, scales=own_sizes, trained="y_pred"):
     def answer(reduction="mean", **given):
         tensors = [value for value in given.values() if torch.is_tensor(value)]
         has_nan = reduce(torch.logical_or, (tensor.isnan() for tensor in tensors))
         leaf = as_leaf(given[trained])
         others = {name: value for name, value in given.items() if name != trained}
-        terms = function(
-            leaf,
-            *[others.pop(name) for name in ["y_true"] if name in others],
-            reduction="none",
-            **others,
-        )
+        targets = [as_leaf(others.pop(name)) for name in ["y_true"] if name in others]
+        terms = function(leaf, *targets, reduction="none", **others)
         reduced(terms, reduction).sum().backward()
         terms = terms.masked_fill(has_nan, math.nan)
-        term_scale, slope_scale = scales(**given)
-        if slope_scale is not None:
-            slope_scale = slope_scale / max(divisor_of(terms, reduction), 1)
+        term_scale, *slope_scales = scales(**given)
+        divisor = max(divisor_of(terms, reduction), 1)
+        slope_scale, target_scale = (None if s is None else s / divisor for s in slope_scales)
         return {
             "loss": expected(
                 reduced(terms, reduction), reduced(expected(terms, term_scale).scale, reduction)
             ),
             f"grad_{trained}": expected_gradient(leaf, slope_scale, has_nan),
+        } | {
+            "grad_y_true": expected_gradient(target, target_scale, terms.isnan())
+            for target in targets
         }
 
-    return answer
+    return at_limits(answer)
 
 
 def pair_case(title, y_pred, y_true, parameters, types=(), **weights):
@@ -80,6 +88,8 @@ def elementwise_cases(draw, sample, kinks, targets, variants, weights, extremes)
         yield pair_case("beside kinks", *all_pairs(around(kinks), targets[:1]), terms, PRECISE)
         for types, numbers in extremes.items():
             yield pair_case("extremes", *all_pairs(numbers, targets[:2]), terms, types)
+        yield pair_case("infinite", *all_pairs(both_signs(math.inf), [0, 1]), terms, EVERY_TYPE)
+        yield pair_case("NaN at a zero target", *all_pairs([math.nan, 1], [0]), terms, EVERY_TYPE)
         yield pair_case("NaN target", *all_pairs([0, 1], [math.nan]), terms, EVERY_TYPE)
     yield pair_case("sum", *sample(draw, draw.count // 2), {"reduction": "sum"}, EVERY_TYPE)
     yield pair_case("NaN", values([0.5, math.nan]), values([1, 1]), {}, EVERY_TYPE)
@@ -98,7 +108,7 @@ def elementwise(
     kinks,
     targets,
     variants=({},),
-    scales=lambda **_: (None, None),
+    scales=own_sizes,
     weights=(),
     extremes=EXTREMES,
 ):
@@ -121,11 +131,11 @@ def regression(function, variants=({},)):
     return elementwise(function, sample, [0, 1, -1, 0.25, -0.25], [0, 1], variants)
 
 
-def margin(function, scales):
+def margin(function):
     def sample(draw, *shape):
         return draw.magnitudes(*shape), draw.signs(*shape)
 
-    return elementwise(function, sample, [1, -1, 0, 2], [1, -1, 0.5], scales=scales)
+    return elementwise(function, sample, [1, -1, 0, 2], [1, -1, 0.5])
 
 
 def hinge_loss(y_pred, y_true, reduction):
@@ -137,18 +147,21 @@ def squared_hinge_loss(y_pred, y_true, reduction):
 
 
 def soft_margin_loss(y_pred, y_true, reduction):
-    """PyTorch's overflows on a margin below -709."""
-    linear = y_true * y_pred < -700
-    curved = functional.soft_margin_loss(y_pred.masked_fill(linear, 0), y_true, reduction=reduction)
-    return torch.where(linear, -y_true * y_pred, curved)
+    """PyTorch's overflows on a margin below -709, and has no gradient by the target."""
+    return -functional.logsigmoid(y_true * y_pred)
 
 
 def binary_cross_entropy(y_pred, y_true, **options):
     """PyTorch refuses what is not a probability, and tensord gives NaN."""
     outside = ~((y_pred >= 0) & (y_pred <= 1) & (y_true >= 0) & (y_true <= 1))
-    terms = functional.binary_cross_entropy(
-        y_pred.masked_fill(outside, 0), y_true.masked_fill(outside, 0), **options
+    predicted, target = y_pred.masked_fill(outside, 0), y_true.masked_fill(outside, 0)
+    terms = functional.binary_cross_entropy(predicted, target.detach(), **options)
+    # PyTorch's gradient by the target forgets that the logarithms are bounded. The loss is linear.
+    if_true, if_false = (
+        functional.binary_cross_entropy(predicted.detach(), torch.full_like(target, end), **options)
+        for end in (1, 0)
     )
+    terms = terms + (target - target.detach()) * (if_true - if_false)
     return terms + y_pred.masked_fill(~outside, 0) * torch.where(outside, math.nan, 0)
 
 
@@ -163,13 +176,19 @@ def sample_probabilities(draw, *shape):
     return draw.magnitudes(*shape).sigmoid(), draw.uniform(*shape)
 
 
+def probability_scales(y_pred, y_true, weight=1):
+    return None, None, -weight * (y_pred.log().clamp(min=-100) + (-y_pred).log1p().clamp(min=-100))
+
+
 def sample_logits(draw, *shape):
     return draw.magnitudes(*shape), draw.uniform(*shape)
 
 
 def logit_scales(y_pred, y_true, weight=1, pos_weight=1):
     slope = (1 - y_true) * y_pred.sigmoid() + pos_weight * y_true * (-y_pred).sigmoid()
-    return weight * NOISE * y_pred.abs().clamp(max=1000), weight * (slope + NOISE)
+    by_target = pos_weight * functional.softplus(-y_pred) + functional.softplus(y_pred)
+    noise = NOISE * y_pred.abs().clamp(max=1000)
+    return weight * noise, weight * (slope + NOISE), weight * by_target
 
 
 def sample_distributions(draw, *shape, log_target=False):
@@ -179,7 +198,8 @@ def sample_distributions(draw, *shape, log_target=False):
 
 def divergence_scales(y_pred, y_true, log_target=False):
     logarithm = y_true if log_target else y_true.log()
-    return logarithm.exp() * (logarithm.abs() + y_pred.abs()), None
+    size = logarithm.abs() + y_pred.abs()
+    return logarithm.exp() * size, None, (y_true.exp() if log_target else 1) * (size + 1)
 
 
 def kl_div():
@@ -195,6 +215,8 @@ def kl_div():
 
     def cases(draw):
         yield from plain.cases(draw)
+        masked = all_pairs([-math.inf, -1], [-math.inf, -2])
+        yield pair_case("masked", *masked, {"reduction": "none", "log_target": True}, EVERY_TYPE)
         for shape in [(3, 5), (4,), (2, 0)]:
             yield pair_case(
                 "batchmean", *sample_distributions(draw, *shape), {"reduction": "batchmean"}
@@ -212,7 +234,8 @@ def poisson_scales(y_pred, y_true, log_input=True, full=False, eps=1e-8):
     rate, log_rate = (y_pred.exp(), y_pred) if log_input else (y_pred, (y_pred + eps).log())
     stirling = (y_true > 1) * (y_true * y_true.clamp(min=1).log() + y_true) if full else 0
     slope = rate + y_true if log_input else 1 + (y_true / (y_pred + eps)).abs()
-    return rate.abs() + (y_true * log_rate).abs() + stirling, slope
+    by_target = log_rate.abs() + (y_true.clamp(min=1).log() + 2 if full else 0)
+    return rate.abs() + (y_true * log_rate).abs() + stirling, slope, by_target
 
 
 PROBABILITY_EXTREMES = {
@@ -226,14 +249,15 @@ REFERENCES = {
     "l1_loss": regression(functional.l1_loss),
     "smooth_l1_loss": regression(functional.smooth_l1_loss, [{}, {"beta": 0.25}, {"beta": 0}]),
     "huber_loss": regression(functional.huber_loss, [{}, {"delta": 0.25}]),
-    "hinge_loss": margin(hinge_loss, lambda **_: (None, None)),
-    "squared_hinge_loss": margin(squared_hinge_loss, lambda **_: (None, None)),
-    "soft_margin_loss": margin(soft_margin_loss, lambda **_: (None, None)),
+    "hinge_loss": margin(hinge_loss),
+    "squared_hinge_loss": margin(squared_hinge_loss),
+    "soft_margin_loss": margin(soft_margin_loss),
     "binary_cross_entropy": elementwise(
         binary_cross_entropy,
         sample_probabilities,
         [0, 1, 0.5],
         [1, 0, 0.25, 1.5, -0.5],
+        scales=probability_scales,
         weights=["weight"],
         extremes=PROBABILITY_EXTREMES,
     ),

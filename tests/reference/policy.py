@@ -55,7 +55,7 @@ def trpo_loss(
     old_probs,
     new_probs,
     max_kl=0.01,
-    mask=True,
+    mask=False,
     reduction="mean",
 ):
     log_probs, new_probs = as_leaf(log_probs), as_leaf(new_probs)
@@ -96,6 +96,14 @@ def trpo_cases(draw):
         yield Case(
             "collapsed", batch(4, 2) | collapsed, {"reduction": "none", "mask": mask}, WIDE_RANGE
         )
+    # In FP32, the second of these is 5.6e-9.
+    faded = {"old_probs": values([[0.5, 0.5]]), "new_probs": values([[19, 0]]).softmax(1)}
+    yield Case("faded", batch(1, 2) | faded, {}, WIDE_RANGE)
+    subnormal = {
+        "old_probs": values([[1e-39, 1], [0.5, 0.5]]),
+        "new_probs": values([[0.5, 0.5], [1e-39, 1]]),
+    }
+    yield Case("subnormal", batch(2, 2) | subnormal, {"reduction": "none"}, WIDE_RANGE)
 
 
 def gae(rewards, values, next_values, terminated, truncated=None, **rates):
@@ -141,9 +149,7 @@ def gae_cases(draw):
 
 
 REFERENCES = {
-    "ppo_loss": Reference(
-        elementwise_answer(ppo_loss, lambda **_: (None, None), "log_probs"), ppo_cases
-    ),
+    "ppo_loss": Reference(elementwise_answer(ppo_loss, trained="log_probs"), ppo_cases),
     "trpo_loss": Reference(trpo_loss, trpo_cases),
     "gae": Reference(gae, gae_cases),
 }

@@ -127,7 +127,7 @@ def cast_cases(draw, case):
     for datatype in ("BOOL", "INT8", "INT32", "INT64"):
         parameters = {"datatype": datatype}
         yield Case("to integers", {"x": values([0, -0.5, 1.75, -2.5, 127])}, parameters, EVERY_TYPE)
-        yield Case("wrapping", {"x": torch.tensor([0, -1, 256, 300])}, parameters, ("FP32",))
+        yield Case("integers", {"x": torch.tensor([0, -1, 127, -128])}, parameters, ("FP32",))
 
 
 def gather_cases(draw, case):

@@ -71,15 +71,21 @@ static void set_parameters(Call *call, const VectorCase *given) {
 static void check_call(const Run *run, Call call) {
     const Op *op = call.op;
     set_parameters(&call, run->given);
-    for (int i = 0; op->inputs[i].name; i++) call.inputs[i] = upload_input(run, op->inputs[i].name);
+    for (int i = 0; op->inputs[i].name; i++) {
+        call.inputs[i] = upload_input(run, op->inputs[i].name);
+        // Also the gradients that only `minimize` asks for.
+        if (datatype_is_float(call.inputs[i].datatype)) call.wanted |= 1U << i;
+    }
     for (int i = 0; call.backward && op->outputs[i].name; i++)
         call.upstream[i] = upload_input(run, op->outputs[i].gradient);
     run_call(&call);
     for (int i = 0; (!call.backward || op->is_loss) && op->outputs[i].name; i++)
         expect_result(run, op->outputs[i].name, &call.outputs[i]);
-    for (int i = 0; op->inputs[i].name; i++)
-        if (tensor_is_present(&call.gradients[i]))
-            expect_result(run, op->inputs[i].gradient, &call.gradients[i]);
+    for (int i = 0; op->inputs[i].name; i++) {
+        char name[64];
+        snprintf(name, sizeof name, "grad_%s", op->inputs[i].name);
+        if (tensor_is_present(&call.gradients[i])) expect_result(run, name, &call.gradients[i]);
+    }
     end_case();
 }
 

@@ -48,8 +48,8 @@ static void add_shortfalls(double *restrict sums, const real *spread, const real
                            const real *peaks, size_t count) {
     FOR_CHUNK(start, lane, count) {
         const real shortfall = spread[start + lane] * (peaks[lane] - scores[start + lane]);
-        // The padding would give 0 * inf.
-        sums[lane] += (double)((int)(start + lane) < (int)count ? shortfall : 0);
+        // A masked class and the padding would give 0 * inf. NaN still reaches the totals.
+        sums[lane] += (double)(spread[start + lane] == 0 ? 0 : shortfall);
     }
 }
 
@@ -82,7 +82,8 @@ static void write_terms(const Rows *rows) {
             const size_t index = bundle->starts[row] + rows->known[row].target * bundle->axis.inner;
             const double shortfall = (double)rows->logits.peaks[row] -
                                      load_double(scores->data, scores->datatype, index);
-            term += point_mass(rows, row) * (shortfall + (double)logarithms[row]);
+            const double mass = point_mass(rows, row);
+            if (mass != 0) term += mass * (shortfall + (double)logarithms[row]);
         }
         terms[row] = rows->known[row].ignored ? 0 : term;
     }

@@ -19,12 +19,14 @@ struct Totals {
         return {reference, 0, 0, 0};
     }
 
-    DEVICE_MEMBER void add_element(real score, real partner, bool exists) {
+    DEVICE_MEMBER void add_element(real score, real partner) {
         const real exponential = real_decay(score - reference);
         exponentials += exponential;
         if (HAS_PARTNERS)
             partners += MODE == RowMode::SOFTMAX_GRADIENT ? partner * exponential : partner;
-        if (MODE == RowMode::SPREAD_CLASSES && exists) products += partner * (score - reference);
+        // A masked class and the padding would give 0 * inf. NaN still reaches the exponentials.
+        if (MODE == RowMode::SPREAD_CLASSES && partner != 0)
+            products += partner * (score - reference);
     }
 
     // Both have the same reference.

@@ -94,7 +94,7 @@ struct RowShare {
             const int k = n / Walk::SIZE;
             const int i = n % Walk::SIZE;
             const Position column = walk.column(unit(batch, k)) + i;
-            sums.add_element(scores[k][i], partner(k, i, column), exists(column));
+            sums.add_element(scores[k][i], partner(k, i, column));
         }
         totals.add(sums);
     }
@@ -178,7 +178,7 @@ struct RowShare {
         const RowTotals<MODE> totals = team.pool(own);
         reference = totals.reference;
         const real mass = picks ? weight : totals.partners;
-        const real products = picks ? weight * (picked - reference) : totals.products;
+        const real products = weight != 0 ? weight * (picked - reference) : totals.products;
         if (team.member == 0 && walk.length > 0)
             store_real(targets.terms, targets.term_datatype, team.row,
                        counts ? mass * real_log(totals.exponentials) - products : 0);

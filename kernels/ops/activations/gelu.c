@@ -1,4 +1,5 @@
 #include "kernels/ops/activation.h"
+#include "kernels/ops/infinity.h"
 #include "kernels/ops/logistic.h"
 
 enum { APPROXIMATE };
@@ -30,11 +31,11 @@ FORMULA real mass_below(real x) {
 }
 
 FORMULA real value(real x, const real *p) {
-    return x * mass_below(x);
+    return finite_below(x) * mass_below(x);
 }
 
 FORMULA real slope(real x, const real *p) {
-    return mass_below(x) + x * DENSITY_AT_ZERO * bell(x);
+    return mass_below(x) + nearest_finite(x) * DENSITY_AT_ZERO * bell(x);
 }
 
 // (1 + tanh(u)) / 2 is the logistic function of 2u, and 2u = LINEAR * x + CUBIC * x^3.
@@ -46,14 +47,14 @@ FORMULA Logistic tanh_gate(real x) {
 }
 
 FORMULA real tanh_value(real x, const real *p) {
-    return x * tanh_gate(x).rising;
+    return finite_below(x) * tanh_gate(x).rising;
 }
 
 // The gate is flat long before the cube overflows, which would make NaN of that 0.
 FORMULA real tanh_slope(real x, const real *p) {
     const Logistic gate = tanh_gate(x);
     const real steepness = LINEAR + 3 * CUBIC * at_most(x * x, 1000);
-    return gate.rising + gate.rising * gate.falling * x * steepness;
+    return gate.rising + gate.rising * gate.falling * nearest_finite(x) * steepness;
 }
 
 ACTIVATION_KERNELS(gelu, value, slope);

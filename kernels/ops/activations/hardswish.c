@@ -1,7 +1,8 @@
 #include "kernels/ops/activation.h"
 
 FORMULA real value(real x, const real *p) {
-    return x * (clamp(x + 3, 0, 6) * REAL(1.0 / 6));
+    const real raised = at_least(x, -3);
+    return raised * (at_most(raised + 3, 6) * REAL(1.0 / 6));
 }
 
 FORMULA real slope(real x, const real *p) {

@@ -1,9 +1,10 @@
 #include "kernels/ops/activation.h"
+#include "kernels/ops/infinity.h"
 
 enum { NEGATIVE_SLOPE };
 
 FORMULA real value(real x, const real *p) {
-    return x > 0 ? x : p[NEGATIVE_SLOPE] * x;
+    return x > 0 ? x : p[NEGATIVE_SLOPE] * at_least(x, lowest_for(p[NEGATIVE_SLOPE]));
 }
 
 FORMULA real slope(real x, const real *p) {

@@ -1,7 +1,8 @@
 #include "kernels/ops/activation.h"
+#include "kernels/ops/infinity.h"
 
 FORMULA real value(real x, real weight) {
-    return x > 0 ? keeping_nan(weight, x) : weight * x;
+    return x > 0 ? keeping_nan(weight, x) : weight * at_least(x, lowest_for(weight));
 }
 
 FORMULA void slopes(real x, real weight, real *by_x, real *by_weight) {

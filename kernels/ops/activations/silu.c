@@ -1,13 +1,14 @@
 #include "kernels/ops/activation.h"
+#include "kernels/ops/infinity.h"
 #include "kernels/ops/logistic.h"
 
 FORMULA real value(real x, const real *p) {
-    return x * logistic(x).rising;
+    return finite_below(x) * logistic(x).rising;
 }
 
 FORMULA real slope(real x, const real *p) {
     const Logistic gate = logistic(x);
-    return gate.rising * (1 + x * gate.falling);
+    return gate.rising * (1 + nearest_finite(x) * gate.falling);
 }
 
 ACTIVATION(silu, "x * sigmoid(x)", NO_PARAMETERS);

@@ -1,6 +1,7 @@
 // Exponential for alpha > 0, the identity at 0 and logarithmic below. Training starts at alpha = 0,
 // so nothing here may cancel near it.
 #include "kernels/ops/activation.h"
+#include "kernels/ops/infinity.h"
 
 // Below this an exponent has underflowed or soon will, and the function is linear to the last bit.
 #define NEGLIGIBLE BY_PRECISION(1e-20, 1e-150)
@@ -48,7 +49,7 @@ FORMULA void slopes(real x, real alpha, real *by_x, real *by_alpha) {
     const bool shrinks = alpha < 0;
     const real shift = -alpha * (x + alpha);
     const real logarithm = log_of_growth(-alpha, x + alpha);
-    const real t = shrinks ? logarithm : alpha * x;
+    const real t = shrinks ? logarithm : (alpha == 0 ? 0 : finite_below(alpha * x));
     const real slope = real_exp(shrinks ? -t : t);
     const real reciprocal = 1 / alpha;
 
@@ -60,7 +61,7 @@ FORMULA void slopes(real x, real alpha, real *by_x, real *by_alpha) {
     const real curvature = is_near ? near : far * reciprocal;
 
     const bool outside = shrinks & (shift <= -1);
-    *by_x = keeping_nan(x, outside ? 0 : (alpha == 0 ? 1 : slope));
+    *by_x = keeping_nan(x, outside ? 0 : slope);
     *by_alpha = keeping_nan(x, outside ? 0 : curvature + (shrinks ? slope : 1));
 }
 

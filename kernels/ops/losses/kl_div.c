@@ -1,4 +1,5 @@
 // y_pred holds log-probabilities. So does y_true with log_target; otherwise it holds probabilities.
+#include "kernels/ops/infinity.h"
 #include "kernels/ops/loss.h"
 
 enum { LOG_TARGET = FIRST_PARAMETER };
@@ -6,31 +7,43 @@ enum { LOG_TARGET = FIRST_PARAMETER };
 FORMULA real value(const real *in, const real *p) {
     const real target = in[Y_TRUE];
     // 0 * ln(0) counts as 0.
-    return target * (real_log(target + (target == 0 ? REAL(1) : 0)) - in[Y_PRED]);
+    return weighted(target, real_log(target + (target == 0 ? REAL(1) : 0)) - in[Y_PRED]);
 }
 
 FORMULA real slope(const real *in, const real *p) {
     return -in[Y_TRUE];
 }
 
-FORMULA real log_target_value(const real *in, const real *p) {
-    return real_exp(in[Y_TRUE]) * (in[Y_TRUE] - in[Y_PRED]);
+FORMULA real target_slope(const real *in, const real *p) {
+    return real_log(in[Y_TRUE]) + 1 - in[Y_PRED];
 }
 
-FORMULA real log_target_slope(const real *in, const real *p) {
+FORMULA real logs_value(const real *in, const real *p) {
+    return weighted(real_exp(in[Y_TRUE]), finite_below(in[Y_TRUE]) - in[Y_PRED]);
+}
+
+FORMULA real logs_slope(const real *in, const real *p) {
     return -real_exp(in[Y_TRUE]);
 }
 
+FORMULA real logs_target_slope(const real *in, const real *p) {
+    return logs_value(in, p) + real_exp(in[Y_TRUE]);
+}
+
 LOSS_KERNELS(kl_div, 2, value, slope);
-LOSS_KERNELS(kl_div_log_target, 2, log_target_value, log_target_slope);
+LOSS_KERNELS(kl_div_of_logs, 2, logs_value, logs_slope);
+TARGET_KERNEL(kl_div, 2, target_slope);
+TARGET_KERNEL(kl_div_of_logs, 2, logs_target_slope);
 
 #ifdef OP_ROW
 static const char *const reductions[] = {"mean", "sum", "none", "batchmean", NULL};
 
 static void launch(Lane *lane, const Call *call) {
-    const bool log_target = call->parameters[LOG_TARGET] != 0;
-    loss_launch_formula(
-        lane, call, log_target ? FORMULA_FOR(call, kl_div_log_target) : FORMULA_FOR(call, kl_div));
+    if (call->parameters[LOG_TARGET] != 0)
+        loss_launch_formulas(lane, call, FORMULA_FOR(call, kl_div_of_logs),
+                             &kl_div_of_logs_target_formula);
+    else
+        loss_launch_formulas(lane, call, FORMULA_FOR(call, kl_div), &kl_div_target_formula);
 }
 #endif
 

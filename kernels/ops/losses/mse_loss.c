@@ -9,4 +9,8 @@ FORMULA real slope(const real *in, const real *p) {
     return 2 * (in[Y_PRED] - in[Y_TRUE]);
 }
 
+FORMULA real target_slope(const real *in, const real *p) {
+    return -slope(in, p);
+}
+
 LOSS(mse_loss, "(y_pred - y_true)^2", NO_PARAMETERS);

@@ -15,6 +15,10 @@ FORMULA real slope(const real *in, const real *p) {
     return real_abs(error) < p[BETA] ? curved : sign_of(error);
 }
 
+FORMULA real target_slope(const real *in, const real *p) {
+    return -slope(in, p);
+}
+
 LOSS(smooth_l1_loss,
      "With d = abs(y_pred - y_true): d^2 / (2 * beta) below beta, else d - beta / 2",
      RANGE_PARAMETER("beta", 1, 0, DBL_MAX));

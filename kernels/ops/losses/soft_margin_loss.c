@@ -1,12 +1,21 @@
+#include "kernels/ops/infinity.h"
 #include "kernels/ops/logistic.h"
 #include "kernels/ops/loss.h"
 
+FORMULA real margin(const real *in) {
+    return weighted(in[Y_TRUE], in[Y_PRED]);
+}
+
 FORMULA real value(const real *in, const real *p) {
-    return softplus(-in[Y_TRUE] * in[Y_PRED]);
+    return softplus(-margin(in));
 }
 
 FORMULA real slope(const real *in, const real *p) {
-    return -in[Y_TRUE] * logistic(-in[Y_TRUE] * in[Y_PRED]).rising;
+    return -in[Y_TRUE] * logistic(-margin(in)).rising;
+}
+
+FORMULA real target_slope(const real *in, const real *p) {
+    return -weighted(logistic(-margin(in)).rising, in[Y_PRED]);
 }
 
 LOSS(soft_margin_loss, "ln(1 + exp(-y_true * y_pred))", NO_PARAMETERS);

@@ -1,5 +1,6 @@
 // The policy-gradient surrogate with a KL penalty. The KL terms are summed as one flat array, so
 // the speed does not depend on how many actions a row has.
+#include "kernels/ops/infinity.h"
 #include "kernels/ops/loss.h"
 
 enum { LOG_PROBS, OLD_LOG_PROBS, ADVANTAGES, OLD_PROBS, NEW_PROBS };
@@ -7,8 +8,8 @@ enum { LOSS_OUT, SURROGATE_OUT, KL_OUT };
 enum { MAX_KL = FIRST_PARAMETER, MASK };
 
 FORMULA void trpo_surrogate(const real *in, real *out, const real *p) {
-    out[0] = -real_exp(in[LOG_PROBS] - in[OLD_LOG_PROBS]) * in[ADVANTAGES];
-    out[1] = out[0] * (p[TERM_SCALE] * in[3]);
+    out[0] = weighted(in[ADVANTAGES], -real_exp(in[LOG_PROBS] - in[OLD_LOG_PROBS]));
+    out[1] = weighted(p[TERM_SCALE] * in[3], out[0]);
 }
 
 FORMULA bool is_left_out(real old_prob, real new_prob, bool masks) {
@@ -16,16 +17,27 @@ FORMULA bool is_left_out(real old_prob, real new_prob, bool masks) {
     return small & !isnan(old_prob) & !isnan(new_prob);
 }
 
+// A subnormal old probability makes its term negligible, whatever its logarithm.
+FORMULA real log_of_old(real old_prob) {
+#ifdef __CUDACC__
+    return real_log_of_normal(old_prob + BY_PRECISION(FLT_MIN, 0));
+#else
+    return real_log(old_prob); // the other would make a number of a negative one
+#endif
+}
+
 // A mask leaves out the subnormals, which are costly to take logarithms of.
 FORMULA void kl_term(const real *in, real *out, bool masks) {
     const real gap = masks ? real_log_of_normal(in[0]) - real_log_of_normal(in[1])
-                           : real_log(in[0]) - real_log(in[1]);
+                           : log_of_old(in[0]) - real_log(in[1]);
     out[0] = is_left_out(in[0], in[1], masks) ? 0 : in[0] * gap;
 }
 
 FORMULA void kl_slope(const real *in, real *out, const real *p, bool masks) {
     const real slope = -(in[0] * p[TERM_SCALE]) / in[1];
-    out[1] = (is_left_out(in[0], in[1], masks) ? 0 : slope) * in[2];
+    // Only without a mask can the slope be infinite, which must not reach a loss that omits it.
+    const bool is_unused = !masks && ((p[TERM_SCALE] == 0) | (in[2] == 0));
+    out[1] = (is_left_out(in[0], in[1], masks) | is_unused ? 0 : slope) * in[2];
 }
 
 #define KL_KERNELS(name, masks)                                                                    \
@@ -41,7 +53,7 @@ FORMULA void kl_slope(const real *in, real *out, const real *p, bool masks) {
 
 // Gives the three outputs from the two terms, and also merges two upstream gradients.
 FORMULA void trpo_combine(const real *in, real *out, const real *p) {
-    out[LOSS_OUT] = in[0] + p[MAX_KL] * in[1];
+    out[LOSS_OUT] = in[0] + weighted(p[MAX_KL], in[1]);
     out[SURROGATE_OUT] = in[0];
     out[KL_OUT] = in[1];
 }
@@ -178,16 +190,16 @@ static void launch(Lane *lane, const Call *call) {
 const Op op_trpo_loss = {
     .name = "trpo_loss",
     .summary = "-exp(log_probs - old_log_probs) * advantages + max_kl * KL(old_probs, new_probs)",
-    .inputs = {{"log_probs", .rank = 1, .gradient = "grad_log_probs"},
-               {"old_log_probs", .rank = 1},
-               {"advantages", .rank = 1},
-               {"old_probs", .rank = 2},
-               {"new_probs", .rank = 2, .gradient = "grad_new_probs"}},
+    .inputs = {{"log_probs", .rank = 1, GRADIENT("grad_log_probs")},
+               {"old_log_probs", .rank = 1, .derivative = DERIVATIVE_CONSTANT},
+               {"advantages", .rank = 1, .derivative = DERIVATIVE_CONSTANT},
+               {"old_probs", .rank = 2, .derivative = DERIVATIVE_CONSTANT},
+               {"new_probs", .rank = 2, GRADIENT("grad_new_probs")}},
     .outputs = {LOSS_OUTPUT,
                 {"surrogate", .gradient = "grad_surrogate"},
                 {"kl", .gradient = "grad_kl"}},
     .parameters = {REDUCTION_PARAMETER, REAL_PARAMETER("max_kl", 0.01),
-                   FLAG_PARAMETER("mask", true)},
+                   FLAG_PARAMETER("mask", false)},
     .is_loss = true,
     .plan = plan,
     .forward = launch,

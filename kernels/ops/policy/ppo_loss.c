@@ -28,7 +28,7 @@ LOSS_ROW(ppo_loss,
          "-min(r * advantages, clamp(r, 1 - clip, 1 + clip) * advantages), r = exp(log_probs - "
          "old_log_probs)",
          loss_launch,
-         .inputs = {{"log_probs", .rank = 1, .gradient = "grad_log_probs"},
-                    {"old_log_probs", .rank = 1},
-                    {"advantages", .rank = 1}},
+         .inputs = {{"log_probs", .rank = 1, GRADIENT("grad_log_probs")},
+                    {"old_log_probs", .rank = 1, .derivative = DERIVATIVE_CONSTANT},
+                    {"advantages", .rank = 1, .derivative = DERIVATIVE_CONSTANT}},
          .parameters = {REDUCTION_PARAMETER, RANGE_PARAMETER("clip", 0.2, 0, DBL_MAX)});

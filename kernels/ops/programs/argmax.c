@@ -43,5 +43,5 @@ static void launch(Lane *lane, const Call *call) {
 }
 
 ROW(argmax, .summary = "The first position of the largest element along dim",
-    .inputs = {{"x", PORT_ANY}}, .outputs = {{"y", PORT_INDEX}},
+    .inputs = {{"x", PORT_ANY, .derivative = DERIVATIVE_CONSTANT}}, .outputs = {{"y", PORT_INDEX}},
     .parameters = {DIMENSION_PARAMETER(-1)}, .plan = plan, .forward = launch);

@@ -70,9 +70,9 @@ static void launch(Lane *lane, const Call *call) {
 }
 
 ROW(linear, .summary = "x times the transposed weight, plus bias",
-    .inputs = {{"x", .rank = 2, .gradient = "grad_x"},
-               {"weight", .rank = 2, .gradient = "grad_weight"},
-               {"bias", .rank = 1, .optional = true, .gradient = "grad_bias"}},
+    .inputs = {{"x", .rank = 2, GRADIENT("grad_x")},
+               {"weight", .rank = 2, GRADIENT("grad_weight")},
+               {"bias", .rank = 1, .optional = true, GRADIENT("grad_bias")}},
     .outputs = {{"y", .rank = 2, .gradient = "grad_y"}},
     .parameters = {FLAG_PARAMETER("tf32", false)}, .plan = plan, .forward = launch,
     .backward = launch);

@@ -48,6 +48,6 @@ static void backward(Lane *lane, const Call *call) {
 }
 #endif
 
-ROW(mean, .summary = "The mean of all of x, or along dim", .inputs = {{"x", .gradient = "grad_x"}},
+ROW(mean, .summary = "The mean of all of x, or along dim", .inputs = {{"x", GRADIENT("grad_x")}},
     .outputs = {DATA_OUTPUT}, .parameters = {DIMENSION_PARAMETER(INFINITY)}, .plan = plan,
     .forward = forward, .backward = backward);

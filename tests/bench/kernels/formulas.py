@@ -13,7 +13,7 @@ def trpo_loss(
     log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, old: Tensor, new: Tensor
 ) -> Tensor:
     surrogate = -(torch.exp(log_probs - old_log_probs) * advantages).mean()
-    terms = torch.where((old > 1e-8) & (new > 1e-8), old * (old.log() - new.log()), 0)
+    terms = torch.where(old != 0, old * (old.log() - new.log()), 0)
     return surrogate + 0.01 * terms.sum() / len(advantages)
 
 
