@@ -108,6 +108,7 @@ int main(int argc, char **argv) {
     const sigset_t signals = block_signals();
     json_object_seed(0); // jansson's own seeding, on first use, would race
     json_watch_memory();
+    footprint_configure_malloc();
     log_as_json(options.logs_json);
     return serve(&options, &signals) == STATUS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

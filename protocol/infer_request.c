@@ -231,16 +231,19 @@ static Status make_room(InferRequest *request, size_t listed_inputs, json_t *par
             : check_count(listed_inputs + bound_inputs, MAX_REQUEST_TENSORS, "inputs"));
     TRY(check_count(stores, MAX_REQUEST_TENSORS, "stored outputs"));
     const size_t extra = min_size(json_object_size(parameters), MAX_REQUEST_TENSORS) + 1;
+    TRY(meter_charge(request->document.limits.meter,
+                     (listed_inputs + extra) * sizeof *request->inputs));
     request->inputs = calloc(listed_inputs + extra, sizeof *request->inputs);
     request->stores = calloc(extra, sizeof *request->stores);
     return request->inputs && request->stores ? STATUS_OK : fail_out_of_host_memory();
 }
 
-Status infer_request_parse(InferRequest *request, RequestKind kind, const char *text, size_t size) {
+Status infer_request_parse(InferRequest *request, RequestKind kind, const char *text, size_t size,
+                           Meter meter) {
     static const char *const keys[] = {"steps",      "id",         "inputs", "outputs",
                                        "parameters", "model_name", NULL};
     *request = (InferRequest){.kind = kind};
-    TRY(json_document_parse(&request->document, text, size));
+    TRY(json_document_parse_within(&request->document, text, size, JSON_REQUEST_LIMITS(meter)));
     json_t *root = request->document.root;
     if (!json_is_object(root))
         return fail(STATUS_BAD_REQUEST, "the request must be a JSON object with \"inputs\"");

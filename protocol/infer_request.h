@@ -72,7 +72,8 @@ typedef struct {
 } InferRequest;
 
 // `text` ends in a NUL and outlives the request. Free the request whatever the result.
-Status infer_request_parse(InferRequest *request, RequestKind kind, const char *text, size_t size);
+Status infer_request_parse(InferRequest *request, RequestKind kind, const char *text, size_t size,
+                           Meter meter);
 
 // The request whose body is one input's bytes. It takes `query`, an object of strings. The input
 // comes first, and has no name, and perhaps no datatype, until the model gives it them.

@@ -75,6 +75,8 @@ static Status cut_span(Scanner *scanner, JsonSpan span) {
     JsonDocument *document = scanner->document;
     if (document->span_count == scanner->span_capacity) {
         scanner->span_capacity = max_size(16, 2 * scanner->span_capacity);
+        TRY(meter_charge(document->limits.meter,
+                         (scanner->span_capacity - document->span_count) * sizeof span));
         JsonSpan *spans = realloc(document->spans, scanner->span_capacity * sizeof *spans);
         if (!spans) return fail_out_of_host_memory();
         document->spans = spans;
@@ -93,7 +95,7 @@ static Status keep(Scanner *scanner, const char *start, const char *end) {
         return fail(STATUS_TOO_LARGE,
                     "the JSON apart from its numbers is over the limit of %zu MiB", limit >> 20);
     text_append(&scanner->envelope, start, (size_t)(end - start));
-    return STATUS_OK;
+    return text_status(&scanner->envelope);
 }
 
 static Status follow_depth(char next, int *depth) {
@@ -127,8 +129,7 @@ static Status scan(Scanner *scanner) {
         TRY(follow_depth(*at, &depth));
         at = *at == '"' ? skip_string(at) : at + 1;
     }
-    TRY(keep(scanner, uncopied, scanner->end));
-    return text_status(&scanner->envelope);
+    return keep(scanner, uncopied, scanner->end);
 }
 
 // The place in the request's text of a position in the envelope.
@@ -150,7 +151,8 @@ static const char *original_position(const Scanner *scanner, size_t position) {
 static Status parse_envelope(Scanner *scanner) {
     json_error_t error;
     TRY(json_parse(scanner->envelope.data, scanner->envelope.size,
-                   JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &scanner->document->root, &error));
+                   JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, scanner->document->limits.meter,
+                   &scanner->document->root, &error));
     if (scanner->document->root) return STATUS_OK;
     // A number that jansson quotes is one of our placeholders.
     char *near = strstr(error.text, " near '");
@@ -178,7 +180,7 @@ static Status check_is_text(const char *text, size_t size) {
 }
 
 Status json_document_parse(JsonDocument *document, const char *text, size_t size) {
-    return json_document_parse_within(document, text, size, JSON_REQUEST_LIMITS);
+    return json_document_parse_within(document, text, size, JSON_REQUEST_LIMITS((Meter){0}));
 }
 
 Status json_document_parse_within(JsonDocument *document, const char *text, size_t size,
@@ -187,7 +189,8 @@ Status json_document_parse_within(JsonDocument *document, const char *text, size
     *document = (JsonDocument){.limits = limits};
     if (size == 0) return fail(STATUS_BAD_JSON, "the body is empty, and JSON was expected");
     TRY(check_is_text(text, size));
-    Scanner scanner = {.document = document, .text = text, .end = text + size};
+    Scanner scanner = {
+        .document = document, .text = text, .end = text + size, .envelope.meter = limits.meter};
     if (starts_with(text, byte_order_mark)) scanner.text += strlen(byte_order_mark);
     Status status = scan(&scanner);
     if (status == STATUS_OK) status = parse_envelope(&scanner);
@@ -213,19 +216,24 @@ bool json_document_span(const JsonDocument *document, const json_t *node, JsonSp
     return true;
 }
 
+// Its text has not been counted against the limit on values, so no other tree is built of it.
+static bool holds_only_strings(JsonSpan list) {
+    const char *at = json_skip_space(list.start + 1);
+    while (*at == '"' || *at == ',') at = json_skip_space(*at == '"' ? skip_string(at) : at + 1);
+    return at == list.end - 1;
+}
+
 // The scanner takes [] and a list that begins with the name "NaN" for data.
 json_t *json_document_list(JsonDocument *document, json_t *node) {
     JsonSpan span;
     if (!json_document_span(document, node, &span)) return json_is_array(node) ? node : NULL;
     const size_t size = (size_t)(span.end - span.start);
-    if (*span.start != '[' || size > document->limits.bytes) return NULL;
+    if (*span.start != '[' || size > document->limits.bytes || !holds_only_strings(span))
+        return NULL;
     if (!document->reparsed) document->reparsed = json_array();
     json_t *list = NULL;
-    json_parse(span.start, size, 0, &list, NULL);
-    if (json_array_append_new(document->reparsed, list) != 0) return NULL;
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (!json_is_string(json_array_get(list, i))) return NULL;
-    return list;
+    json_parse(span.start, size, 0, document->limits.meter, &list, NULL);
+    return json_array_append_new(document->reparsed, list) == 0 ? list : NULL;
 }
 
 Status json_document_scalar(const JsonDocument *document, const json_t *node, Datatype datatype,

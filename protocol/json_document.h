@@ -6,6 +6,7 @@
 #pragma once
 
 #include "protocol/json_array.h"
+#include "protocol/meter.h"
 
 #include <jansson.h>
 
@@ -16,9 +17,10 @@ enum { MAX_JSON_ENVELOPE = 16 << 20, MAX_JSON_VALUES = 1 << 20, MAX_JSON_DEPTH =
 typedef struct {
     size_t bytes;
     size_t values;
+    Meter meter; // for the tree, and whatever else a reader builds from it
 } JsonLimits;
 
-#define JSON_REQUEST_LIMITS ((JsonLimits){MAX_JSON_ENVELOPE, MAX_JSON_VALUES})
+#define JSON_REQUEST_LIMITS(meter) ((JsonLimits){MAX_JSON_ENVELOPE, MAX_JSON_VALUES, meter})
 // For what the daemon wrote: a checkpoint or a reply may be larger than any request that led to it.
 #define JSON_NO_LIMITS ((JsonLimits){SIZE_MAX, SIZE_MAX})
 

@@ -1,14 +1,23 @@
 #include "protocol/json_memory.h"
 
-#include <stdbool.h>
+enum { MALLOC_OVERHEAD = 16 };
 
-static _Thread_local bool is_parsing;
-static _Thread_local bool has_run_out;
+typedef struct {
+    Meter meter;
+    Status status;
+} Parse;
+
+// jansson gives its allocator no context. This is set only within json_parse().
+static _Thread_local Parse *parse;
 
 // After one failure the rest fail too, which ends the parse before it uses the damaged string.
 static void *allocate(size_t bytes) {
-    void *memory = has_run_out ? NULL : malloc(bytes);
-    has_run_out = is_parsing && !memory;
+    if (!parse) return malloc(bytes);
+    if (parse->status == STATUS_OK)
+        parse->status = meter_charge(parse->meter, bytes + MALLOC_OVERHEAD);
+    if (parse->status != STATUS_OK) return NULL;
+    void *memory = malloc(bytes);
+    if (!memory) parse->status = fail_out_of_host_memory();
     return memory;
 }
 
@@ -16,13 +25,14 @@ void json_watch_memory(void) {
     json_set_alloc_funcs(allocate, free);
 }
 
-Status json_parse(const char *text, size_t size, size_t flags, json_t **root, json_error_t *error) {
-    is_parsing = true;
+Status json_parse(const char *text, size_t size, size_t flags, Meter meter, json_t **root,
+                  json_error_t *error) {
+    Parse current = {meter, STATUS_OK};
+    parse = &current;
     *root = json_loadb(text, size, flags, error);
-    is_parsing = false;
-    if (!has_run_out) return STATUS_OK;
-    has_run_out = false;
+    parse = NULL;
+    if (current.status == STATUS_OK) return STATUS_OK;
     json_decref(*root);
     *root = NULL;
-    return fail_out_of_host_memory();
+    return current.status;
 }

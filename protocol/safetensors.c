@@ -115,10 +115,12 @@ static Status parse_entries(SafetensorsHeader *header) {
     return order_entries(header);
 }
 
-Status safetensors_parse_header(const char *bytes, size_t size, SafetensorsHeader *header) {
+Status safetensors_parse_header(const char *bytes, size_t size, Meter meter,
+                                SafetensorsHeader *header) {
     *header = (SafetensorsHeader){0};
     // Any number of entries fits these, so whatever safetensors_end() let through can be read.
-    const JsonLimits limits = {MAX_HEADER_SIZE, max_size(MAX_JSON_VALUES, size / BYTES_PER_VALUE)};
+    const JsonLimits limits = {MAX_HEADER_SIZE, max_size(MAX_JSON_VALUES, size / BYTES_PER_VALUE),
+                               meter};
     Status status = json_document_parse_within(&header->document, bytes + SAFETENSORS_PREFIX_SIZE,
                                                size - SAFETENSORS_PREFIX_SIZE, limits);
     if (status == STATUS_OK) status = parse_entries(header);

@@ -15,7 +15,8 @@ char *text_reserve(Text *text, size_t extra) {
     if (extra >= text->capacity - text->size) {
         const size_t capacity =
             max_size(text->size + extra + 1, max_size(2 * text->capacity, FIRST_CAPACITY));
-        char *data = realloc(text->data, capacity);
+        text->was_refused = meter_charge(text->meter, capacity - text->capacity) != STATUS_OK;
+        char *data = text->was_refused ? NULL : realloc(text->data, capacity);
         if (!data) {
             text->failed = true;
             return NULL;
@@ -86,6 +87,9 @@ void text_append_quoted(Text *text, const char *string) {
 }
 
 Status text_status(const Text *text) {
+    if (text->was_refused)
+        return fail(STATUS_OUT_OF_MEMORY,
+                    "there is no room for more text within the limit on host memory");
     return text->failed ? fail_out_of_host_memory() : STATUS_OK;
 }
 

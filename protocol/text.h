@@ -2,7 +2,7 @@
 // sticky, so a writer appends freely and checks text_status() once.
 #pragma once
 
-#include "protocol/status.h"
+#include "protocol/meter.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,6 +13,8 @@ typedef struct {
     size_t size;
     size_t capacity;
     bool failed;
+    bool was_refused; // by the meter, and so failed
+    Meter meter;      // for its growth, until it is freed
 } Text;
 
 // Makes room for `extra` more bytes and returns where they go, or NULL.

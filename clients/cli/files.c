@@ -106,7 +106,8 @@ Status tensor_from_safetensors(Text *file, const char *key, TensordTensor *tenso
     Text head = {0};
     SafetensorsHeader header = {0};
     Status status = copy_head(file, SAFETENSORS_PREFIX_SIZE, safetensors_header_size, &head);
-    if (status == STATUS_OK) status = safetensors_parse_header(head.data, head.size, &header);
+    if (status == STATUS_OK)
+        status = safetensors_parse_header(head.data, head.size, (Meter){0}, &header);
     if (status == STATUS_OK) status = find_entry(file, &head, &header, key, tensor);
     safetensors_header_free(&header);
     text_free(&head);

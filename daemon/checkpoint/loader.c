@@ -91,7 +91,7 @@ static Status read_header(Loader *loader) {
     TRY(text_status(&loader->head));
     TRY(file_read(loader->file, room, size, 0));
     text_commit(&loader->head, size);
-    return safetensors_parse_header(room, size, &loader->header);
+    return safetensors_parse_header(room, size, (Meter){0}, &loader->header);
 }
 
 static Status read_entries(Loader *loader, uint64_t number) {

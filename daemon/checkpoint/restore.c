@@ -130,11 +130,14 @@ static Status fill_optimizer(const Restorer *restorer, Optimizer *optimizer, jso
     for (size_t i = 0; i < definition->trainee_count; i++)
         TRY(restore_trainee(restorer, definition, &definition->trainees[i],
                             json_array_get(counts, i)));
+    TRY(optimizer_charge(restorer->tenant, optimizer, definition, created_as));
     definition_place_sums(definition);
     definition_set_owner(definition, optimizer);
     if (pending <= 0) return STATUS_OK;
     text_append_string(&optimizer->round.options, options);
     TRY(text_status(&optimizer->round.options));
+    TRY(round_charge(restorer->tenant, &optimizer->round, json_array_size(workers),
+                     strlen(options)));
     return restore_round(restorer, optimizer, workers);
 }
 
@@ -235,7 +238,7 @@ Status archive_restore(Archive *archive, const Text *manifest) {
     const char *text = NULL;
     TRY(status_about(manifest_check(manifest, &text, &archive->checksum), "file", MANIFEST));
     json_t *state = NULL;
-    TRY(json_parse(text, strlen(text), 0, &state, NULL));
+    TRY(json_parse(text, strlen(text), 0, (Meter){0}, &state, NULL));
     const json_t *tenants = json_object_get(state, "tenants");
     archive->next_file = (uint64_t)json_integer_value(json_object_get(state, "next_file"));
     Status status =

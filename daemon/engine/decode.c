@@ -11,7 +11,7 @@ Status decoder_make_room(const Decoder *decoder, size_t values, size_t steps, si
     Program *program = decoder->program;
     const size_t bytes = values * sizeof(Value) + steps * sizeof(Step);
     const size_t due = bytes - min_size(bytes, SPOOL_ALLOWANCE);
-    if (due > 0) TRY(tenant_charge(program->tenant, due));
+    if (due > 0) TRY(tenant_charge_host(program->tenant, due));
     program->charged = due;
     program->values = malloc((values + 1) * sizeof *program->values);
     program->steps = malloc(max_size(steps, 1) * sizeof *program->steps);

@@ -120,7 +120,11 @@ static Status install(Edit *edit) {
     for (size_t i = 0; i < former->trainee_count; i++)
         TRY(claims_add(&edit->claims, former->trainees[i].tensor->slot.name, ACCESS_WRITE, NULL));
     claims_lock(&edit->claims);
-    const Status status = equip_all(edit);
+    Optimizer *optimizer = edit->optimizer;
+    const char *created_as = optimizer->slot.exists ? optimizer->created_as : edit->canonical.data;
+    Status status = equip_all(edit);
+    if (status == STATUS_OK)
+        status = optimizer_charge(edit->tenant, optimizer, &edit->definition, created_as);
     if (status == STATUS_OK) swap_definitions(edit);
     claims_unlock(&edit->claims);
     return status;

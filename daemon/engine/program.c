@@ -139,7 +139,7 @@ void program_close(Program *program) {
     buffer_release(program->arena);
     buffer_release(program->update_scratch);
     text_free(&program->replay_key);
-    if (program->charged > 0) tenant_refund(program->tenant, program->charged);
+    if (program->charged > 0) tenant_refund_host(program->tenant, program->charged);
     training_close(&program->training);
     claims_free(&program->claims);
     free(program->values);

@@ -14,7 +14,7 @@ static Status await_data(SafetensorsIntake *intake) {
 static Status begin_data(SafetensorsIntake *intake) {
     const Text *head = &intake->head.text;
     SafetensorsHeader *header = &intake->header;
-    TRY(safetensors_parse_header(head->data, head->size, header));
+    TRY(safetensors_parse_header(head->data, head->size, spool_meter(&intake->head), header));
     if (intake->body_bytes != SIZE_MAX && intake->body_bytes - head->size != header->data_bytes)
         return fail(STATUS_BAD_DATA,
                     "the safetensors header describes %zu bytes of data, and %zu follow it",

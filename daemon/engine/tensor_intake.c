@@ -116,7 +116,7 @@ static Status convert_spool(TensorIntake *intake) {
         return npy_convert(&intake->npy, body->data, upload_sink(&intake->upload));
     }
     JsonDocument document;
-    Status status = json_document_parse(&document, body->data, body->size);
+    Status status = spool_parse_json(&intake->spool, &document);
     if (status == STATUS_OK) status = convert_document(intake, &document);
     json_document_free(&document);
     return status;

@@ -203,6 +203,9 @@ Status training_prepare(Training *training) {
     if (training->applied) return STATUS_OK;
     TRY(step_options_print(&training->round_options, &training->options,
                            &training->optimizer->definition));
+    Round *round = &training->optimizer->round;
+    TRY(round_charge(training->tenant, round, json_object_size(round->workers) + 1,
+                     training->round_options.size));
     return training->options.worker[0] ? enrol_worker(training) : STATUS_OK;
 }
 

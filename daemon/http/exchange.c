@@ -65,6 +65,7 @@ static bool answer(Exchange *exchange) {
     Reply *reply = &exchange->reply;
     const size_t timeout = exchange->service->options->reply_timeout;
     release_request(exchange);
+    reply_charge_settle(&exchange->reply_charge, &reply->body);
     reply_add_header(reply, EPOCH_HEADER, "%s", exchange->service->epoch);
     if (exchange->ends_connection) reply_add_header(reply, "Connection", "close");
     const size_t bytes = body_most_size(&reply->body);
@@ -200,6 +201,7 @@ static Status replay_held_body(Exchange *exchange) {
 }
 
 static Status run_handler(Exchange *exchange) {
+    reply_charge_open(&exchange->reply_charge, exchange->tenant, &exchange->reply.body);
     // So that a short reply cannot fail once something has changed.
     text_reserve(reply_text(exchange), USUAL_REPLY_BYTES);
     TRY(text_status(reply_text(exchange)));
@@ -235,6 +237,7 @@ bool exchange_finish(Exchange *exchange) {
 void exchange_destroy(Exchange *exchange) {
     release_request(exchange);
     body_free(&exchange->reply.body);
+    reply_charge_close(&exchange->reply_charge);
     idempotency_close(exchange);
     exchange->service->requests_in_flight--;
     free(exchange);

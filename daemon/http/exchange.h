@@ -10,6 +10,7 @@
 #include "daemon/http/connection.h"
 #include "daemon/http/inflater.h"
 #include "daemon/http/reply.h"
+#include "daemon/http/reply_charge.h"
 #include "daemon/store/spool.h"
 
 typedef struct Exchange Exchange;
@@ -49,6 +50,7 @@ struct Exchange {
     Inflater *inflater;
     bool is_holding;
     Spool held;
+    ReplyCharge reply_charge;
     size_t wire_bytes;
     size_t decoded_bytes;
     Status status;

@@ -68,7 +68,7 @@ static Status parse_request(Exchange *exchange, Inference *inference) {
     TRY(check_query_is_foreign(exchange, inference));
     if (json->size == 0 && (inference->invocation.is_flush || inference->stored)) return STATUS_OK;
     return infer_request_parse(&inference->request, has_steps ? REQUEST_PROGRAM : REQUEST_CALL,
-                               json->data, json->size);
+                               json->data, json->size, spool_meter(&exchange->json));
 }
 
 static Status open_program(Exchange *exchange, Inference *inference) {

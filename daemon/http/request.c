@@ -62,8 +62,7 @@ Status request_append_json(Exchange *exchange, const char *bytes, size_t count) 
 }
 
 Status request_parse_json(Exchange *exchange) {
-    const Text *json = &exchange->json.text;
-    return json_document_parse(&exchange->document, json->data, json->size);
+    return spool_parse_json(&exchange->json, &exchange->document);
 }
 
 static Status open_json(Exchange *exchange) {

@@ -23,7 +23,7 @@ static const char *prefix_of(const Exchange *exchange) {
 
 Status list_tensors(Exchange *exchange) {
     const char *format = request_query(exchange, "format");
-    Collection collection = {0};
+    Collection collection = {.head.meter = reply_text(exchange)->meter};
     if (format && strcmp(format, "safetensors") == 0)
         return send_collection(exchange, &collection,
                                tensors_collect(exchange->tenant, prefix_of(exchange), &collection));
@@ -49,7 +49,7 @@ Status put_tensors(Exchange *exchange) {
 }
 
 Status get_optimizer_state(Exchange *exchange) {
-    Collection collection = {0};
+    Collection collection = {.head.meter = reply_text(exchange)->meter};
     return send_collection(exchange, &collection,
                            optimizer_collect_state(exchange->tenant, exchange->name, &collection));
 }

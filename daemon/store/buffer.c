@@ -7,6 +7,9 @@
 #define READER_PATIENCE (30 * SECOND)
 #define LOAN ((size_t)1 << 62) // in `references`
 
+// On the host: the buffer itself, its alignment, and its line in a checkpoint.
+enum { BOOKKEEPING_BYTES = sizeof(Buffer) + 2 * (size_t)DEVICE_ALIGNMENT };
+
 static _Thread_local bool met_loan; // at the thread's last copy
 
 static Status allocate_memory(Buffer *buffer) {
@@ -26,16 +29,26 @@ static Status allocate_memory(Buffer *buffer) {
     return status;
 }
 
+static Status charge(Tenant *tenant, size_t bytes) {
+    TRY(tenant_charge(tenant, bytes));
+    const Status status = tenant_charge_host(tenant, BOOKKEEPING_BYTES);
+    if (status != STATUS_OK) tenant_refund(tenant, bytes);
+    return status;
+}
+
+static void refund(Tenant *tenant, size_t bytes) {
+    tenant_refund_host(tenant, BOOKKEEPING_BYTES);
+    tenant_refund(tenant, bytes);
+}
+
 static void release_memory(const Buffer *buffer) {
-    Device *device = buffer->tenant->device;
-    Backend *backend = device->backend;
+    Backend *backend = buffer->tenant->device->backend;
     (buffer->handle ? backend->sharing->release_exported : backend->release)(backend, buffer->data);
-    tenant_refund(buffer->tenant, buffer->bytes);
-    atomic_store_explicit(&device->pool_was_used, true, memory_order_relaxed);
+    refund(buffer->tenant, buffer->bytes);
 }
 
 static Status create(Tenant *tenant, size_t bytes, bool exportable, Buffer **created) {
-    TRY(tenant_charge(tenant, bytes));
+    TRY(charge(tenant, bytes));
     Buffer *buffer = malloc(sizeof *buffer + (exportable ? sizeof(IpcHandle) : 0));
     if (buffer)
         *buffer = (Buffer){.references = 1,
@@ -45,7 +58,7 @@ static Status create(Tenant *tenant, size_t bytes, bool exportable, Buffer **cre
     const Status status = buffer ? allocate_memory(buffer) : fail_out_of_host_memory();
     if (status != STATUS_OK) {
         free(buffer);
-        tenant_refund(tenant, bytes);
+        refund(tenant, bytes);
         return status;
     }
     *created = buffer;

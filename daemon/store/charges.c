@@ -67,6 +67,9 @@ static Status charge(Tenant *tenant, Demand demand, bool may_wait) {
     LoanWait wait = {0};
     Status status = try_charge(tenant, demand);
     while (may_wait && loans_await(status, &wait)) status = try_charge(tenant, demand);
+    Device *device = tenant->device;
+    if (status == STATUS_OK && demand.host > 0)
+        footprint_expect(&device->footprint, device->host_limit, demand.host);
     return status;
 }
 
@@ -82,7 +85,9 @@ static void add(Tenant *tenant, Demand demand) {
 }
 
 static void subtract(Tenant *tenant, Demand demand) {
+    if (demand.device == 0 && demand.host == 0) return;
     add(tenant, (Demand){-demand.device, -demand.host});
+    atomic_store_explicit(&tenant->device->pool_was_used, true, memory_order_relaxed);
 }
 
 Status tenant_charge(Tenant *tenant, size_t bytes) {

@@ -13,7 +13,7 @@ static Status make_room(Claims *claims) {
 Status claims_add(Claims *claims, const char *name, Access access, Resident **resident) {
     TRY(make_room(claims));
     Slot *slot = NULL;
-    TRY(registry_pin(&claims->tenant->tensors, name, &slot));
+    TRY(registry_pin_if_room(&claims->tenant->tensors, name, &slot));
     claims->items[claims->count++] = (Claim){(Resident *)slot, access};
     if (resident) *resident = (Resident *)slot;
     return STATUS_OK;

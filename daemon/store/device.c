@@ -1,9 +1,12 @@
 #include "daemon/store/device.h"
 
+#include "kernels/host_pool.h"
+
 enum { TICKS_BEFORE_TRIM = 8 };
 
 Status device_open(Device *device, Backend *backend) {
-    *device = (Device){.backend = backend, .host_limit = SIZE_MAX};
+    *device = (Device){
+        .backend = backend, .host_limit = SIZE_MAX, .footprint.mutex = PTHREAD_MUTEX_INITIALIZER};
     TRY(lane_pool_open(&device->compute, backend, LANE_COMPUTE, COMPUTE_LANES));
     TRY(lane_pool_open(&device->transfer, backend, LANE_TRANSFER,
                        backend->is_host ? 0 : TRANSFER_LANES));
@@ -67,7 +70,10 @@ Status device_zero(Device *device, void *memory, size_t bytes) {
 }
 
 void device_trim_if_idle(Device *device) {
+    footprint_check(&device->footprint, device->host_limit, 0);
     if (atomic_exchange(&device->pool_was_used, false)) device->idle_ticks = 0;
     if (device->idle_ticks > TICKS_BEFORE_TRIM) return;
-    if (device->idle_ticks++ == TICKS_BEFORE_TRIM) device->backend->trim(device->backend);
+    if (device->idle_ticks++ < TICKS_BEFORE_TRIM) return;
+    device->backend->trim(device->backend);
+    if (!device->backend->is_host) host_pool_trim();
 }

@@ -2,6 +2,7 @@
 // never keeps it while it waits on a socket.
 #pragma once
 
+#include "daemon/store/footprint.h"
 #include "kernels/lane_pool.h"
 
 #include <stdatomic.h>
@@ -23,6 +24,7 @@ typedef struct {
     atomic_size_t memory_used;
     size_t host_limit; // likewise
     atomic_size_t host_used;
+    Footprint footprint;
     atomic_bool is_restoring;  // what was once accepted is not refused for lack of host memory
     size_t tensor_limit;       // for each
     atomic_bool pool_was_used; // since device_trim_if_idle() last looked
@@ -43,5 +45,6 @@ Status device_fill(Device *device, const Tensor *tensor, const void *element);
 Status device_convert(Device *device, const Tensor *to, const Tensor *from);
 Status device_zero(Device *device, void *memory, size_t bytes);
 
-// Others share the card. One thread calls this a few times a second.
+// Gives back freed memory, since others share the card and the host.
+// One thread calls this a few times a second.
 void device_trim_if_idle(Device *device);

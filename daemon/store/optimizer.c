@@ -1,6 +1,20 @@
 #include "daemon/store/optimizer.h"
 
+#include "protocol/name.h"
+
 #include <stdlib.h>
+
+// A checkpoint, a listing or a restore makes this many of whatever is kept, and cannot be refused.
+enum { COPIES = 3 };
+
+static Status set_charge(Tenant *tenant, size_t *charged, size_t bytes) {
+    if (bytes > *charged)
+        TRY(tenant_charge_host(tenant, bytes - *charged));
+    else
+        tenant_refund_host(tenant, *charged - bytes);
+    *charged = bytes;
+    return STATUS_OK;
+}
 
 Status optimizer_open(Tenant *tenant, const char *name, Optimizer **optimizer) {
     Slot *slot = NULL;
@@ -12,6 +26,15 @@ Status optimizer_open(Tenant *tenant, const char *name, Optimizer **optimizer) {
 Status optimizer_check_exists(const Optimizer *optimizer) {
     if (optimizer->slot.exists) return STATUS_OK;
     return fail(STATUS_NOT_FOUND, "there is no optimizer \"%s\"", optimizer->slot.name);
+}
+
+Status optimizer_charge(Tenant *tenant, Optimizer *optimizer, const Definition *definition,
+                        const char *created_as) {
+    size_t bytes = definition->group_count * sizeof(Settings);
+    for (size_t i = 0; i < definition->trainee_count; i++)
+        bytes += sizeof(Trainee) + strlen(definition->trainees[i].tensor->slot.name);
+    if (definition->trainee_count > 0) bytes += strlen(created_as);
+    return set_charge(tenant, &optimizer->charged, COPIES * bytes);
 }
 
 void optimizer_begin_change(Tenant *tenant) {
@@ -60,7 +83,14 @@ Round optimizer_restart(Optimizer *optimizer, int64_t step) {
     return optimizer_end_round(optimizer);
 }
 
+Status round_charge(Tenant *tenant, Round *round, size_t workers, size_t option_bytes) {
+    round->payer = tenant;
+    const size_t bytes = COPIES * (workers * MAX_NAME_BYTES + option_bytes);
+    return set_charge(tenant, &round->charged, max_size(bytes, round->charged));
+}
+
 void round_free(Round *round) {
+    tenant_refund_host(round->payer, round->charged);
     buffer_release(round->sums);
     json_decref(round->workers);
     text_free(&round->options);
@@ -127,4 +157,5 @@ void optimizer_empty(Slot *slot) {
     round_free(&optimizer->round);
     definition_free(&optimizer->definition);
     free(optimizer->created_as);
+    tenant_refund_host(slot->registry->tenant, optimizer->charged);
 }

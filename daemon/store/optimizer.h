@@ -36,6 +36,8 @@ typedef struct {
     Buffer *sums;    // of each trainee's gradients
     json_t *workers; // an object, used as a set
     Text options;    // the last one's parameters as JSON, for a flush; empty if there are none
+    Tenant *payer;   // for those two
+    size_t charged;
 } Round;
 
 enum { KEPT_LOSSES = 64 };
@@ -57,10 +59,15 @@ struct Optimizer {
     uint64_t restarts; // resets and deletes, which waiters watch for
     Round round;
     Losses losses;
+    size_t charged; // for the definition and `created_as`
 };
 
 Status optimizer_open(Tenant *tenant, const char *name, Optimizer **optimizer);
 Status optimizer_check_exists(const Optimizer *optimizer);
+
+// Makes its charge of host memory that of these, before they become its own. Only growth can fail.
+Status optimizer_charge(Tenant *tenant, Optimizer *optimizer, const Definition *definition,
+                        const char *created_as);
 
 // Brackets a change to what a GET shows, and wakes the waiters.
 void optimizer_begin_change(Tenant *tenant);
@@ -77,6 +84,8 @@ Status optimizer_await_step(Tenant *tenant, const Optimizer *optimizer, int64_t 
 Round optimizer_end_round(Optimizer *optimizer);
 // The same, and it starts again from `step`, which its waiters are told.
 Round optimizer_restart(Optimizer *optimizer, int64_t step);
+// Before it takes that many workers in all, and options of that size.
+Status round_charge(Tenant *tenant, Round *round, size_t workers, size_t option_bytes);
 void round_free(Round *round);
 
 // As PyTorch names them.

@@ -1,11 +1,14 @@
 #include "daemon/store/receipts.h"
 
-void receipts_init(Receipts *receipts) {
-    *receipts = (Receipts){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+#include "daemon/store/tenant.h"
+
+void receipts_init(Receipts *receipts, Tenant *tenant) {
+    *receipts = (Receipts){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, tenant};
 }
 
 static void drop_reply(Receipts *receipts, Receipt *receipt) {
     receipts->reply_bytes -= receipt->reply_bytes;
+    tenant_refund_host(receipts->tenant, receipt->reply_bytes);
     free(receipt->reply);
     receipt->reply = NULL;
     receipt->reply_bytes = 0;
@@ -16,6 +19,7 @@ static void forget(Receipts *receipts, Receipt *receipt) {
     if (receipts->oldest_reply == receipt) receipts->oldest_reply = receipt->hh.next;
     drop_reply(receipts, receipt);
     HASH_DEL(receipts->table, receipt); // NOLINT(clang-analyzer-*): it is in the table
+    tenant_refund_host(receipts->tenant, sizeof *receipt + strlen(receipt->key));
     free(receipt);
 }
 
@@ -58,6 +62,8 @@ static Status add(Receipts *receipts, const char *key, Fingerprint fingerprint, 
         free(receipt);
         return fail_out_of_host_memory();
     }
+    // A full tenant must be able to delete with a key.
+    tenant_charge_host_anyway(receipts->tenant, sizeof *receipt + strlen(key));
     *added = receipt;
     return STATUS_OK;
 }
@@ -95,8 +101,13 @@ static void keep_reply(Receipts *receipts, Receipt *receipt, const Text *reply) 
     if (!receipt->reply) return;
     memcpy(receipt->reply, reply->data, reply->size);
     receipt->reply_bytes = reply->size;
+    size_t room = KEPT_REPLY_BYTES;
+    if (tenant_charge_host_at_once(receipts->tenant, reply->size) != STATUS_OK) {
+        tenant_charge_host_anyway(receipts->tenant, reply->size);
+        room = max_size(receipts->reply_bytes, LEAST_KEPT_REPLY_BYTES);
+    }
     receipts->reply_bytes += reply->size;
-    while (receipts->reply_bytes > KEPT_REPLY_BYTES) {
+    while (receipts->reply_bytes > room) {
         Receipt *oldest = receipts->oldest_reply ? receipts->oldest_reply : receipts->table;
         drop_reply(receipts, oldest);
         receipts->oldest_reply = oldest->hh.next;

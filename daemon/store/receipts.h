@@ -7,6 +7,7 @@ enum {
     MAX_RECEIPTS = 16384,
     LARGEST_KEPT_REPLY = 64 << 10,
     KEPT_REPLY_BYTES = 16 << 20, // beyond this, the oldest keep their keys and lose their replies
+    LEAST_KEPT_REPLY_BYTES = 256 << 10, // the same, for a tenant that has no host memory left
 };
 #define RECEIPT_LIFE (SECOND * 24 * 3600)
 
@@ -29,12 +30,13 @@ typedef struct {
 typedef struct {
     pthread_mutex_t mutex;
     pthread_cond_t settled;
+    Tenant *tenant;
     Receipt *table; // oldest first
     size_t reply_bytes;
     Receipt *oldest_reply; // none before it has one; NULL: look from the start
 } Receipts;
 
-void receipts_init(Receipts *receipts);
+void receipts_init(Receipts *receipts, Tenant *tenant);
 void receipts_destroy(Receipts *receipts);
 
 bool receipts_know(Receipts *receipts, const char *key);

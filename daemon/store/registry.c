@@ -1,13 +1,27 @@
 #include "daemon/store/registry.h"
 
+#include "daemon/store/tenant.h"
 #include "protocol/name.h"
 #include "protocol/text.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-void registry_init(Registry *registry, size_t slot_size) {
-    *registry = (Registry){.mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .slot_size = slot_size};
+void registry_init(Registry *registry, Tenant *tenant, size_t slot_size) {
+    *registry = (Registry){
+        .mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .tenant = tenant, .slot_size = slot_size};
+}
+
+// With room for the copies that a listing, a checkpoint and a restore make, which cannot be
+// refused.
+static size_t slot_cost(const Registry *registry, const char *name) {
+    enum { NAME_COPIES = 4, DESCRIPTION_BYTES = 384 };
+    return registry->slot_size + NAME_COPIES * strlen(name) + DESCRIPTION_BYTES;
+}
+
+static void slot_free(Slot *slot) {
+    tenant_refund_host(slot->registry->tenant, slot_cost(slot->registry, slot->name));
+    free(slot);
 }
 
 void registry_destroy(Registry *registry, void (*empty)(Slot *slot)) {
@@ -16,7 +30,7 @@ void registry_destroy(Registry *registry, void (*empty)(Slot *slot)) {
     while (slot) {
         Slot *next = slot->hh.next;
         if (slot->exists) empty(slot);
-        free(slot);
+        slot_free(slot);
         slot = next;
     }
 }
@@ -51,9 +65,10 @@ static Slot *find_or_add(Registry *registry, const char *name) {
     *slot = (Slot){.registry = registry,
                    .name = memcpy((char *)slot + registry->slot_size, name, length + 1),
                    .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+    tenant_charge_host_anyway(registry->tenant, slot_cost(registry, name));
     HASH_ADD_KEYPTR(hh, registry->slots, slot->name, length, slot);
     if (slot->hh.tbl) return slot;
-    free(slot);
+    slot_free(slot);
     return NULL;
 }
 
@@ -66,12 +81,26 @@ Status registry_pin(Registry *registry, const char *name, Slot **slot) {
     return *slot ? STATUS_OK : fail_out_of_host_memory();
 }
 
+Status registry_pin_if_room(Registry *registry, const char *name, Slot **slot) {
+    TRY(name_check(name));
+    registry_lock(registry);
+    *slot = find(registry, name);
+    if (*slot) (*slot)->pins++;
+    registry_unlock(registry);
+    if (*slot) return STATUS_OK;
+    // A charge may wait, so it is made without the mutex, and held until the slot has its own.
+    TRY(tenant_charge_host(registry->tenant, slot_cost(registry, name)));
+    const Status status = registry_pin(registry, name, slot);
+    tenant_refund_host(registry->tenant, slot_cost(registry, name));
+    return status;
+}
+
 // NOLINTNEXTLINE(readability-function-cognitive-complexity): uthash's macros
 void slot_unpin_locked(Slot *slot) {
     if (--slot->pins > 0 || slot->exists) return;
     HASH_DEL(slot->registry->slots, slot);
     pthread_rwlock_destroy(&slot->lock);
-    free(slot);
+    slot_free(slot);
 }
 
 void slot_unpin(Slot *slot) {
@@ -115,7 +144,7 @@ static size_t gather(Registry *registry, const char *prefix, SlotDescriber *desc
                      Text *entries) {
     size_t count = 0;
     registry_lock(registry);
-    for (const Slot *slot = registry->slots; slot; slot = slot->hh.next) {
+    for (const Slot *slot = registry->slots; slot && !entries->failed; slot = slot->hh.next) {
         if (!slot->exists || !starts_with(slot->name, prefix)) continue;
         text_append(entries, slot->name, strlen(slot->name) + 1);
         describe(entries, slot);
@@ -153,7 +182,7 @@ static Status append_sorted(Text *text, const char *entries, size_t count) {
 }
 
 Status registry_list(Registry *registry, const char *prefix, SlotDescriber *describe, Text *text) {
-    Text entries = {0};
+    Text entries = {.meter = text->meter};
     const size_t count = gather(registry, prefix, describe, &entries);
     Status status = text_status(&entries);
     if (status == STATUS_OK) status = append_sorted(text, entries.data, count);

@@ -17,6 +17,7 @@
 typedef enum { ACCESS_READ, ACCESS_WRITE } Access;
 
 typedef struct Registry Registry;
+typedef struct Tenant Tenant;
 
 // The first member of what a registry holds. The rest starts as zeros.
 typedef struct {
@@ -31,11 +32,12 @@ typedef struct {
 
 struct Registry {
     pthread_mutex_t mutex;
+    Tenant *tenant; // pays for the slots
     Slot *slots;
     size_t slot_size;
 };
 
-void registry_init(Registry *registry, size_t slot_size);
+void registry_init(Registry *registry, Tenant *tenant, size_t slot_size);
 // `empty` releases what an existing slot holds.
 void registry_destroy(Registry *registry, void (*empty)(Slot *slot));
 
@@ -45,7 +47,10 @@ void registry_unlock(Registry *registry);
 // With the mutex held. NULL unless it exists.
 Slot *registry_find(const Registry *registry, const char *name);
 
+// A new slot is charged whatever the limits, so that a full tenant still learns what is missing.
 Status registry_pin(Registry *registry, const char *name, Slot **slot);
+// For a request that may pin many: refuses a new slot if the tenant is full.
+Status registry_pin_if_room(Registry *registry, const char *name, Slot **slot);
 void slot_unpin(Slot *slot);
 // With the mutex held.
 void slot_unpin_locked(Slot *slot);

@@ -2,20 +2,24 @@
 
 #include <stdlib.h>
 
-// About what the text and its parsed form take together.
-enum { BYTES_PER_BYTE = 16 };
+// Each part is charged twice: for its outputs' descriptions, and for a checkpoint's copies.
+static Status charge(void *context, size_t bytes) {
+    StoredProgram *program = context;
+    TRY(tenant_charge_host(program->tenant, 2 * bytes));
+    program->charged += 2 * bytes;
+    return STATUS_OK;
+}
 
 Status stored_program_create(Tenant *tenant, const char *text, size_t size,
                              StoredProgram **program) {
     StoredProgram *created = *program = malloc(sizeof *created);
     if (!created) return fail_out_of_host_memory();
     *created = (StoredProgram){.references = 1, .tenant = tenant, .held.tenant = tenant};
-    TRY(tenant_charge(tenant, BYTES_PER_BYTE * size));
-    created->charged = BYTES_PER_BYTE * size;
+    TRY(charge(created, sizeof *created + size));
     text_append(&created->source, text, size);
     TRY(text_status(&created->source));
-    return infer_request_parse(&created->definition, REQUEST_DEFINITION, created->source.data,
-                               size);
+    return infer_request_parse(&created->definition, REQUEST_DEFINITION, created->source.data, size,
+                               (Meter){charge, created});
 }
 
 Status stored_program_hold(StoredProgram *program, const char *tensor) {
@@ -79,7 +83,7 @@ void stored_program_release(StoredProgram *program) {
     json_decref(program->outputs);
     infer_request_free(&program->definition);
     text_free(&program->source);
-    tenant_refund(program->tenant, program->charged);
+    tenant_refund_host(program->tenant, program->charged);
     free(program);
 }
 

@@ -12,11 +12,11 @@ void tenant_init(Tenant *tenant, const char *name, Device *device) {
     tenant_set_limits(tenant, 0, 0);
     if (getentropy(&tenant->etag_epoch, sizeof tenant->etag_epoch) != 0)
         tenant->etag_epoch = (uint64_t)clock_read(CLOCK_REALTIME);
-    receipts_init(&tenant->receipts);
-    registry_init(&tenant->tensors, sizeof(Resident));
-    registry_init(&tenant->optimizers, sizeof(Optimizer));
-    registry_init(&tenant->programs, sizeof(ProgramSlot));
-    registry_init(&tenant->regions, sizeof(RegionSlot));
+    receipts_init(&tenant->receipts, tenant);
+    registry_init(&tenant->tensors, tenant, sizeof(Resident));
+    registry_init(&tenant->optimizers, tenant, sizeof(Optimizer));
+    registry_init(&tenant->programs, tenant, sizeof(ProgramSlot));
+    registry_init(&tenant->regions, tenant, sizeof(RegionSlot));
 }
 
 void tenant_set_limits(Tenant *tenant, size_t memory, size_t host_memory) {

@@ -13,13 +13,14 @@ typedef struct Resident Resident;
 // room for names, idempotency keys and requests when the tensors have taken all that they may.
 enum { HOST_HEADROOM = 32 << 20 };
 
-typedef struct Tenant {
+struct Tenant {
     const char *name;
     Device *device;
     atomic_size_t memory_limit;
     atomic_size_t memory_used;
     atomic_size_t host_limit;
     atomic_size_t host_used; // includes `memory_used` where the device is the host
+    atomic_bool has_overdrawn_reply;
 
     Registry tensors;
     atomic_size_t tensor_count;
@@ -40,7 +41,7 @@ typedef struct Tenant {
     atomic_size_t region_count;
 
     Receipts receipts;
-} Tenant;
+};
 
 void tenant_init(Tenant *tenant, const char *name, Device *device);
 // 0 is the default for each.

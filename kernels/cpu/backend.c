@@ -2,9 +2,9 @@
 #include "kernels/cpu/limits.h"
 #include "kernels/cpu/rows.h"
 
+#include "kernels/host_pool.h"
 #include "protocol/name.h"
 
-#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +16,7 @@
 #define ASAN_POISON_MEMORY_REGION(address, size)
 #endif
 
-enum { HUGE_PAGE = 2 << 20, MALLOC_POOL_LIMIT = 32 << 20 };
+enum { HUGE_PAGE = 2 << 20 };
 
 #define TARGET_NAME(unused, target) #target,
 static const char *const target_names[] = {CPU_TARGETS(TARGET_NAME, )};
@@ -58,9 +58,9 @@ static bool has_failed(Backend *backend) {
 // fits where it was. So this aligns by itself, and keeps malloc's address just below the data.
 static Status allocate(Backend *backend, size_t bytes, void **memory) {
     (void)backend;
-    const bool large = bytes >= MALLOC_POOL_LIMIT;
+    const bool large = bytes >= LARGEST_POOLED;
     const size_t alignment = large ? HUGE_PAGE : DEVICE_ALIGNMENT;
-    char *block = bytes < SIZE_MAX / 2 ? malloc(bytes + alignment) : NULL;
+    char *block = bytes < SIZE_MAX / 2 ? host_pool_take(bytes + alignment) : NULL;
     if (!block) return fail(STATUS_OUT_OF_MEMORY, "the host has no room for %zu more bytes", bytes);
     const size_t lead = alignment - (uintptr_t)block % alignment;
     *memory = block + lead;
@@ -73,12 +73,12 @@ static Status allocate(Backend *backend, size_t bytes, void **memory) {
 
 static void release(Backend *backend, void *memory) {
     (void)backend;
-    if (memory) free(((void **)memory)[-1]);
+    if (memory) host_pool_give(((void **)memory)[-1]);
 }
 
 static void trim(Backend *backend) {
     (void)backend;
-    malloc_trim(0);
+    host_pool_trim();
 }
 
 static Status open_lane(Backend *backend, LaneKind kind, Lane **lane) {
@@ -194,11 +194,6 @@ Status cpu_backend_open(const CpuOptions *options, Backend **backend) {
              target_names[opened.target], threads);
     // OpenBLAS reads this when it is loaded. There are no other threads yet.
     setenv("OPENBLAS_NUM_THREADS", "1", 1); // NOLINT(concurrency-mt-unsafe)
-    // malloc is this back end's pool: it keeps freed blocks until trim().
-    // NOLINTBEGIN(concurrency-mt-unsafe): no request is served yet
-    mallopt(M_MMAP_THRESHOLD, MALLOC_POOL_LIMIT);
-    mallopt(M_TRIM_THRESHOLD, 4 * MALLOC_POOL_LIMIT);
-    // NOLINTEND(concurrency-mt-unsafe)
 
     TRY(workers_start(threads, &opened.workers));
     CpuBackend *cpu = malloc(sizeof *cpu);

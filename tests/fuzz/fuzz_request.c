@@ -16,7 +16,7 @@ static void read_data(const TensorJson *tensor) {
 void fuzz(char *text, size_t size) {
     for (RequestKind kind = REQUEST_CALL; kind <= REQUEST_DEFINITION; kind++) {
         InferRequest request;
-        if (infer_request_parse(&request, kind, text, size) == STATUS_OK)
+        if (infer_request_parse(&request, kind, text, size, (Meter){0}) == STATUS_OK)
             for (size_t i = 0; i < request.input_count; i++) read_data(&request.inputs[i].tensor);
         infer_request_free(&request);
     }

@@ -8,7 +8,7 @@ void fuzz(char *text, size_t size) {
         return;
     char *head = head_of(text, offset);
     SafetensorsHeader header;
-    if (safetensors_parse_header(head, offset, &header) == STATUS_OK) {
+    if (safetensors_parse_header(head, offset, (Meter){0}, &header) == STATUS_OK) {
         size_t end = 0;
         for (const SafetensorsEntry *each = header.entries; each != header.entries + header.count;
              each++) {

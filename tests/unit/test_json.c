@@ -109,7 +109,8 @@ TEST(a_request_is_sorted_into_its_parts) {
     static const InputSource sources[] = {SOURCE_JSON, SOURCE_RESIDENT, SOURCE_BINARY,
                                           SOURCE_RESIDENT};
     InferRequest request;
-    assert_ok(infer_request_parse(&request, REQUEST_CALL, request_text, strlen(request_text)));
+    assert_ok(infer_request_parse(&request, REQUEST_CALL, request_text, strlen(request_text),
+                                  (Meter){0}));
     assert_string_equal(request.id, "[1, \"2");
     assert_int_equal(request.input_count, COUNT_OF(sources));
     for (size_t i = 0; i < COUNT_OF(sources); i++)
@@ -128,7 +129,7 @@ static Status parse_changed(size_t size, size_t position, char replacement) {
     char *text = strndup(request_text, size);
     if (position < size) text[position] = replacement;
     InferRequest request;
-    const Status status = infer_request_parse(&request, REQUEST_CALL, text, size);
+    const Status status = infer_request_parse(&request, REQUEST_CALL, text, size, (Meter){0});
     infer_request_free(&request);
     free(text);
     return status;

@@ -5,11 +5,13 @@ import sys
 from daemon_rows import run_rows
 from disk_rows import checkpoint_and_restore
 from growth_rows import many_requests, many_tensors, ten_times_the_size
+from pressure_rows import mixed_load
 
 ROWS = {
     "checkpoint": checkpoint_and_restore,
     "requests": many_requests,
     "tensors": many_tensors,
+    "pressure": mixed_load,
     "sizes": ten_times_the_size,
 }
 
