@@ -56,15 +56,15 @@ def elementwise_answer(function, scales=own_sizes, trained="y_pred"):
         term_scale, *slope_scales = scales(**given)
         divisor = max(divisor_of(terms, reduction), 1)
         slope_scale, target_scale = (None if s is None else s / divisor for s in slope_scales)
-        return {
+        results = {
             "loss": expected(
                 reduced(terms, reduction), reduced(expected(terms, term_scale).scale, reduction)
             ),
             f"grad_{trained}": expected_gradient(leaf, slope_scale, has_nan),
-        } | {
-            "grad_y_true": expected_gradient(target, target_scale, terms.isnan())
-            for target in targets
         }
+        if targets:
+            results["grad_y_true"] = expected_gradient(targets[0], target_scale, terms.isnan())
+        return results
 
     return at_limits(answer)
 
