@@ -27,13 +27,22 @@ static Status create(const Accounts *accounts, const char *name, Account **creat
     return STATUS_OK;
 }
 
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): uthash's macros
 Status accounts_provide(Accounts *accounts, const char *name, Account **account) {
-    _Atomic(Account *) *link = &accounts->first;
-    for (*account = *link; *account; link = &(*account)->next, *account = *link)
-        if (strcmp((*account)->name, name) == 0) return STATUS_OK;
-    TRY(name_check(name));
-    TRY(create(accounts, name, account));
-    *link = *account;
+    Account *named = NULL;
+    HASH_FIND_STR(accounts->by_name, name, named);
+    if (!named) {
+        TRY(name_check(name));
+        TRY(create(accounts, name, &named));
+        HASH_ADD_STR(accounts->by_name, name, named);
+        if (!named->hh.tbl) {
+            destroy(named);
+            return fail_out_of_host_memory();
+        }
+        Account *last = named->hh.prev;
+        *(last ? &last->next : &accounts->first) = named;
+    }
+    *account = named;
     return STATUS_OK;
 }
 
@@ -45,6 +54,7 @@ Status accounts_open(Accounts *accounts, Device *device, size_t model_count, boo
 }
 
 void accounts_close(Accounts *accounts) {
+    HASH_CLEAR(hh, accounts->by_name);
     if (accounts->anonymous != accounts->first) destroy(accounts->anonymous);
     for (Account *account = accounts->first, *next = NULL; account; account = next) {
         next = account->next;
@@ -94,14 +104,11 @@ Status accounts_authenticate(Accounts *accounts, const char *token, Account **ac
     if (gnutls_hash_fast(GNUTLS_DIG_SHA256, token, strlen(token), hash) < 0)
         return fail_out_of_host_memory();
     pthread_rwlock_rdlock(&accounts->lock);
-    const TenantsFile *file = &accounts->file;
-    size_t i = 0;
-    while (i < file->count && gnutls_memcmp(hash, file->entries[i].token_hash, sizeof hash) != 0)
-        i++;
-    const bool is_known = i < file->count;
+    const TenantEntry *entry = tenants_file_find(&accounts->file, hash);
+    const bool is_known = entry != NULL;
     if (is_known) {
-        *account = accounts->holders[i];
-        memcpy(shm_prefix, file->entries[i].shm_prefix, sizeof file->entries[i].shm_prefix);
+        *account = accounts->holders[entry - accounts->file.entries];
+        memcpy(shm_prefix, entry->shm_prefix, sizeof entry->shm_prefix);
     }
     pthread_rwlock_unlock(&accounts->lock);
     return is_known ? STATUS_OK : fail(STATUS_UNAUTHORIZED, "the token is not known");

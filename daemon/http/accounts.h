@@ -15,12 +15,14 @@ struct Account {
     atomic_size_t connections;
     atomic_size_t max_connections;
     _Atomic(Account *) next;
+    UT_hash_handle hh;
 };
 
 typedef struct {
     Device *device;
     size_t model_count;
     _Atomic(Account *) first; // anyone may walk the list; only the main thread adds to it
+    Account *by_name;         // the same, for the main thread alone
     Account *anonymous;       // of requests without a token; on the list unless tokens are needed
 
     pthread_rwlock_t lock; // guards the rest

@@ -53,15 +53,43 @@ static Status read_entry(const JsonDocument *document, json_t *node, TenantEntry
     return read_name(prefix ? prefix + strspn(prefix, "/") : NULL, "shm_prefix", entry->shm_prefix);
 }
 
+typedef int Order(const void *a, const void *b);
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const TenantEntry *)a)->name, ((const TenantEntry *)b)->name);
+}
+
+static int by_shm_prefix(const void *a, const void *b) {
+    return strcmp(((const TenantEntry *)a)->shm_prefix, ((const TenantEntry *)b)->shm_prefix);
+}
+
+static int by_token(const void *a, const void *b) {
+    return memcmp(((const TenantEntry *)a)->token_hash, ((const TenantEntry *)b)->token_hash,
+                  TOKEN_HASH_BYTES);
+}
+
 static Status check_apart(const TenantEntry *a, const TenantEntry *b) {
     const size_t shorter = min_size(strlen(a->shm_prefix), strlen(b->shm_prefix));
     const char *shared = NULL;
     if (shorter > 0 && strncmp(a->shm_prefix, b->shm_prefix, shorter) == 0)
         shared = "\"shm_prefix\" overlaps";
-    if (memcmp(a->token_hash, b->token_hash, TOKEN_HASH_BYTES) == 0) shared = "token is";
-    if (strcmp(a->name, b->name) == 0) shared = "name is";
-    return shared ? fail(STATUS_BAD_PARAMETER, "its %s that of \"%s\"", shared, b->name)
-                  : STATUS_OK;
+    if (by_token(a, b) == 0) shared = "token is";
+    if (by_name(a, b) == 0) shared = "name is";
+    if (!shared) return STATUS_OK;
+    return fail(STATUS_BAD_PARAMETER, "tenant %zu: its %s that of \"%s\"",
+                max_size(a->position, b->position), shared,
+                (a->position < b->position ? a : b)->name);
+}
+
+// If any two clash, then so do two that are neighbours in one of the orders.
+static Status sort_and_check_apart(TenantsFile *file) {
+    static Order *const orders[] = {by_name, by_shm_prefix, by_token};
+    for (size_t i = 0; i < COUNT_OF(orders); i++) {
+        qsort(file->entries, file->count, sizeof *file->entries, orders[i]);
+        for (size_t next = 1; next < file->count; next++)
+            TRY(check_apart(&file->entries[next - 1], &file->entries[next]));
+    }
+    return STATUS_OK;
 }
 
 static Status read_entries(JsonDocument *document, TenantsFile *file) {
@@ -74,14 +102,12 @@ static Status read_entries(JsonDocument *document, TenantsFile *file) {
     if (!file->entries) return fail_out_of_host_memory();
     for (; file->count < json_array_size(list); file->count++) {
         TenantEntry *entry = &file->entries[file->count];
-        Status status = read_entry(document, json_array_get(list, file->count), entry);
-        for (const TenantEntry *other = file->entries; status == STATUS_OK && other < entry;
-             other++)
-            status = check_apart(entry, other);
+        entry->position = file->count;
+        const Status status = read_entry(document, json_array_get(list, file->count), entry);
         if (status != STATUS_OK) status_prefix_message("tenant %zu: ", file->count);
         TRY(status);
     }
-    return STATUS_OK;
+    return sort_and_check_apart(file);
 }
 
 Status tenants_file_read(const char *path, TenantsFile *file) {
@@ -99,4 +125,11 @@ Status tenants_file_read(const char *path, TenantsFile *file) {
     json_document_free(&document);
     text_free(&text);
     return status_about(status, "--tenants", path);
+}
+
+// Its time depends only on hashes, which do not lead to a token.
+const TenantEntry *tenants_file_find(const TenantsFile *file, const uint8_t *token_hash) {
+    TenantEntry wanted;
+    memcpy(wanted.token_hash, token_hash, TOKEN_HASH_BYTES);
+    return bsearch(&wanted, file->entries, file->count, sizeof *file->entries, by_token);
 }

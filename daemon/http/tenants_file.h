@@ -14,12 +14,15 @@ typedef struct {
     size_t host_memory_limit;            // 0: follows from the last
     size_t max_connections;              // 0: an even share
     char shm_prefix[MAX_NAME_BYTES + 1]; // without its leading slashes; empty: none
+    size_t position;                     // in the file
 } TenantEntry;
 
 typedef struct {
-    TenantEntry *entries;
+    TenantEntry *entries; // in order of token
     size_t count;
 } TenantsFile;
 
 // Free `entries` whatever the result.
 Status tenants_file_read(const char *path, TenantsFile *file);
+// NULL if no entry has it.
+const TenantEntry *tenants_file_find(const TenantsFile *file, const uint8_t *token_hash);
