@@ -9,6 +9,8 @@ _Static_assert(+TENSORD_MAX_RANK == MAX_RANK && +TENSORD_BOOL == DATATYPE_BOOL &
                    +TENSORD_INT8 == DATATYPE_INT8 && +TENSORD_FP64 == DATATYPE_FP64,
                "the public constants are the protocol's");
 
+enum { MOST_SCANNED = 32 }; // tensors, by tensord_find()
+
 Status reply_create(const Connection *connection, Message *message, Reply **reply) {
     *reply = malloc(sizeof **reply);
     if (!*reply) return fail_out_of_host_memory();
@@ -39,6 +41,21 @@ Status reply_add_tensor(Reply *reply, const char *name, Datatype datatype, const
     return STATUS_OK;
 }
 
+static int compare_names(const void *a, const void *b) {
+    return strcmp((*(const TensordTensor *const *)a)->name,
+                  (*(const TensordTensor *const *)b)->name);
+}
+
+// Finding each of many tensors would otherwise take quadratic time. Without memory, it does.
+static void sort_by_name(Reply *reply) {
+    const size_t count = reply->visible.count;
+    if (count <= MOST_SCANNED) return;
+    reply->by_name = (const TensordTensor **)calloc(count, sizeof *reply->by_name);
+    if (!reply->by_name) return;
+    for (size_t i = 0; i < count; i++) reply->by_name[i] = &reply->tensors[i];
+    qsort((void *)reply->by_name, count, sizeof *reply->by_name, compare_names);
+}
+
 TensordStatus reply_conclude(Tensord *client, Status status, Reply *reply, TensordReply **result) {
     const bool is_handed_over = status == STATUS_OK && reply && result;
     if (is_handed_over) {
@@ -46,6 +63,7 @@ TensordStatus reply_conclude(Tensord *client, Status status, Reply *reply, Tenso
         reply->visible.body = reply->body.data ? reply->body.data : "";
         reply->visible.size = reply->body.size;
         reply->visible.etag = reply->etag;
+        sort_by_name(reply);
     }
     if (result) *result = is_handed_over ? &reply->visible : NULL;
     if (!is_handed_over) tensord_free((TensordReply *)reply);
@@ -53,6 +71,14 @@ TensordStatus reply_conclude(Tensord *client, Status status, Reply *reply, Tenso
 }
 
 const TensordTensor *tensord_find(const TensordReply *reply, const char *name) {
+    const TensordTensor **sorted =
+        reply->count > MOST_SCANNED ? ((const Reply *)reply)->by_name : NULL;
+    if (sorted) {
+        const TensordTensor *const wanted = &(TensordTensor){name};
+        sorted = (const TensordTensor **)bsearch((const void *)&wanted, (const void *)sorted,
+                                                 reply->count, sizeof *sorted, compare_names);
+        return sorted ? *sorted : NULL;
+    }
     for (size_t i = 0; i < reply->count; i++)
         if (strcmp(reply->tensors[i].name, name) == 0) return &reply->tensors[i];
     return NULL;
@@ -64,6 +90,7 @@ void tensord_free(TensordReply *reply) {
     for (size_t i = 0; i < whole->block_count; i++) free(whole->blocks[i]);
     free((void *)whole->blocks);
     free(whole->tensors);
+    free((void *)whole->by_name);
     text_free(&whole->body);
     text_free(&whole->binary);
     free(whole);

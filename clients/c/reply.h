@@ -7,6 +7,7 @@
 typedef struct {
     TensordReply visible;
     TensordTensor *tensors;
+    const TensordTensor **by_name; // the same, sorted; NULL if there are few
     Text body;
     Text binary;
     char etag[MAX_HEADER_VALUE];

@@ -1,19 +1,30 @@
 #include "clients/cli/assignment.h"
 
+#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 
-Status split_assignment(char **words, size_t index, char **value) {
-    char *word = words[index];
+static Status split(char *word, json_t *names) {
     char *equals = strchr(word, '=');
     if (!equals || equals == word)
         return fail(STATUS_BAD_PARAMETER, "\"%s\" is not NAME=VALUE", word);
     *equals = '\0';
-    *value = equals + 1;
-    for (size_t i = 0; i < index; i++)
-        if (strcmp(words[i], word) == 0)
-            return fail(STATUS_BAD_PARAMETER, "\"%s\" is given twice", word);
-    return STATUS_OK;
+    if (json_object_get(names, word))
+        return fail(STATUS_BAD_PARAMETER, "\"%s\" is given twice", word);
+    return json_object_set_nocheck(names, word, json_true()) == 0 ? STATUS_OK
+                                                                  : fail_out_of_host_memory();
+}
+
+Status split_assignments(char **words, size_t count) {
+    json_t *names = json_object();
+    Status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && i < count; i++) status = split(words[i], names);
+    json_decref(names);
+    return status;
+}
+
+char *assigned_value(char *name) {
+    return name + strlen(name) + 1;
 }
 
 bool is_json_text(const char *value) {

@@ -3,8 +3,10 @@
 
 #include "protocol/text.h"
 
-// Cuts a word in two, after those before it. Its name must differ from theirs.
-Status split_assignment(char **words, size_t index, char **value);
+// Cuts each word in two, so that it is its name. The names must differ.
+Status split_assignments(char **words, size_t count);
+// The value of a word that has been cut.
+char *assigned_value(char *name);
 
 bool is_json_text(const char *value);
 

@@ -10,6 +10,11 @@
 #define SAFETENSORS ".safetensors"
 
 typedef struct {
+    Text bytes;
+    SafetensorsIndex index;
+} InputFile;
+
+typedef struct {
     Invocation *invocation;
     json_t *input_names;   // as keys
     bool has_other_inputs; // which only their values' form tells from parameters
@@ -19,7 +24,8 @@ typedef struct {
     JsonDocument program;  // what the words add to, if anything
     TensordTensor *inputs; // those from binary files, and resident ones
     size_t input_count;
-    Text *files;
+    InputFile *files;      // one for each word
+    json_t *files_by_path; // the positions of those that are safetensors
     Text json_inputs;
     Text parameters;
     Text request;
@@ -55,24 +61,42 @@ static Status add_json(Text *object, const char *name, const char *text, size_t 
     return status;
 }
 
-static Status add_file(Builder *builder, const char *name, char *path, Text *file) {
+// Many words may name one file, which is read for the first.
+static Status add_safetensors(Builder *builder, const char *name, const char *path, const char *key,
+                              InputFile *file) {
+    if (!builder->files_by_path) builder->files_by_path = json_object();
+    const json_t *earlier = json_object_get(builder->files_by_path, path);
+    if (earlier) {
+        file = &builder->files[json_integer_value(earlier)];
+    } else {
+        TRY(read_file(path, &file->bytes));
+        TRY(status_about(safetensors_index_open(&file->index, &file->bytes), "file", path));
+        json_object_set_new_nocheck(builder->files_by_path, path,
+                                    json_integer(file - builder->files));
+    }
+    TensordTensor *tensor = &builder->inputs[builder->input_count++];
+    tensor->name = name;
+    return status_about(safetensors_index_find(&file->index, key, tensor), "file", path);
+}
+
+static Status add_file(Builder *builder, const char *name, char *path, InputFile *file) {
     char *key = strstr(path, SAFETENSORS ":");
     if (key) {
         key += strlen(SAFETENSORS);
         *key++ = '\0';
     }
-    TRY(read_file(path, file));
-    if (!has_suffix(path, SAFETENSORS) && !is_npy(file))
-        return status_about(add_json(&builder->json_inputs, name, file->data, file->size), "file",
+    if (has_suffix(path, SAFETENSORS)) return add_safetensors(builder, name, path, key, file);
+    Text *bytes = &file->bytes;
+    TRY(read_file(path, bytes));
+    if (!is_npy(bytes))
+        return status_about(add_json(&builder->json_inputs, name, bytes->data, bytes->size), "file",
                             path);
     TensordTensor *tensor = &builder->inputs[builder->input_count++];
     tensor->name = name;
-    return status_about(is_npy(file) ? tensor_from_npy(file, DATATYPE_NONE, tensor)
-                                     : tensor_from_safetensors(file, key, tensor),
-                        "file", path);
+    return status_about(tensor_from_npy(bytes, DATATYPE_NONE, tensor), "file", path);
 }
 
-static Status add_input(Builder *builder, const char *name, char *value, Text *file) {
+static Status add_input(Builder *builder, const char *name, char *value, InputFile *file) {
     if (builder->takes_no_inputs) return fail(STATUS_BAD_PARAMETER, "this command takes none");
     json_object_del(json_object_get(builder->program.root, "inputs"), name);
     if (*value == '@') {
@@ -86,7 +110,7 @@ static Status add_input(Builder *builder, const char *name, char *value, Text *f
     return add_file(builder, name, value, file);
 }
 
-static Status add_word(Builder *builder, const char *word, char *value, Text *file) {
+static Status add_word(Builder *builder, const char *word, char *value, InputFile *file) {
     if (is_input(builder, word, value))
         return status_about(add_input(builder, word, value, file), "input", word);
     if (strcmp(word, "outputs") == 0) {
@@ -121,11 +145,10 @@ static Status build(Builder *builder) {
     builder->files = calloc(invocation->word_count, sizeof *builder->files);
     if (!builder->inputs || !builder->files) return fail_out_of_host_memory();
     text_append_string(&builder->request, "{");
-    for (size_t i = 1; i < invocation->word_count; i++) {
-        char *value = NULL;
-        TRY(split_assignment(invocation->words + 1, i - 1, &value));
-        TRY(add_word(builder, invocation->words[i], value, &builder->files[i]));
-    }
+    char **words = invocation->words;
+    TRY(split_assignments(words + 1, invocation->word_count - 1));
+    for (size_t i = 1; i < invocation->word_count; i++)
+        TRY(add_word(builder, words[i], assigned_value(words[i]), &builder->files[i]));
     TRY(add_member(builder, "inputs", &builder->json_inputs));
     TRY(add_member(builder, "parameters", &builder->parameters));
     TRY(json_print_members(&builder->request, &builder->program, builder->program.root));
@@ -152,8 +175,11 @@ static Status infer(Builder *builder, Status prepared, Sender *send) {
         if (status != STATUS_OK) status_prefix_message("the request was carried out, but ");
     }
     tensord_free(reply);
-    for (size_t i = 0; builder->files && i < invocation->word_count; i++)
-        text_free(&builder->files[i]);
+    for (size_t i = 0; builder->files && i < invocation->word_count; i++) {
+        safetensors_index_close(&builder->files[i].index);
+        text_free(&builder->files[i].bytes);
+    }
+    json_decref(builder->files_by_path);
     free(builder->files);
     free(builder->inputs);
     text_free(&builder->json_inputs);

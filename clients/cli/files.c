@@ -1,7 +1,6 @@
 #include "clients/cli/files.h"
 
 #include "protocol/npy.h"
-#include "protocol/safetensors.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -15,14 +14,14 @@ Status fail_system(const char *action, const char *path) {
 }
 
 Status read_file(const char *path, Text *text) {
-    enum { BLOCK = 1 << 20 };
+    enum { FIRST_BLOCK = 4096 };
     const bool is_standard = strcmp(path, "-") == 0;
     FILE *file = is_standard ? stdin : fopen(path, "re");
     if (!file) return fail_system("read", path);
     while (!feof(file) && !ferror(file)) {
-        char *room = text_reserve(text, BLOCK);
+        char *room = text_reserve(text, FIRST_BLOCK);
         if (!room) break;
-        text_commit(text, fread(room, 1, BLOCK, file));
+        text_commit(text, fread(room, 1, text->capacity - text->size - 1, file));
     }
     const Status status = ferror(file) ? fail_system("read", path) : text_status(text);
     if (!is_standard) fclose(file);
@@ -87,29 +86,45 @@ Status tensor_from_npy(Text *file, Datatype stated, TensordTensor *tensor) {
     return status;
 }
 
-static Status find_entry(const Text *file, const Text *head, const SafetensorsHeader *header,
-                         const char *key, TensordTensor *tensor) {
-    if (file->size - head->size != header->data_bytes)
+static int compare_names(const void *a, const void *b) {
+    return strcmp(((const SafetensorsEntry *)a)->name, ((const SafetensorsEntry *)b)->name);
+}
+
+Status safetensors_index_open(SafetensorsIndex *index, const Text *file) {
+    *index = (SafetensorsIndex){0};
+    SafetensorsHeader *header = &index->header;
+    TRY(copy_head(file, SAFETENSORS_PREFIX_SIZE, safetensors_header_size, &index->head));
+    TRY(safetensors_parse_header(index->head.data, index->head.size, (Meter){0}, header));
+    if (file->size - index->head.size != header->data_bytes)
         return fail(STATUS_BAD_DATA, "its size is not what its header says");
+    index->data = file->data + index->head.size;
+    qsort(header->entries, header->count, sizeof *header->entries, compare_names);
+    return STATUS_OK;
+}
+
+Status safetensors_index_find(const SafetensorsIndex *index, const char *key,
+                              TensordTensor *tensor) {
+    const SafetensorsHeader *header = &index->header;
     if (!key && header->count != 1)
         return fail(STATUS_BAD_DATA, "it has %zu tensors; choose one with FILE:KEY", header->count);
-    for (const SafetensorsEntry *entry = header->entries; entry < header->entries + header->count;
-         entry++) {
-        if (key && strcmp(entry->name, key) != 0) continue;
-        describe(tensor, entry->datatype, &entry->shape, file->data + head->size + entry->offset);
-        return STATUS_OK;
-    }
-    return fail(STATUS_NOT_FOUND, "it has no tensor \"%s\"", key);
+    const SafetensorsEntry *entry = header->entries;
+    if (key)
+        entry = bsearch(&(SafetensorsEntry){.name = key}, header->entries, header->count,
+                        sizeof *entry, compare_names);
+    if (!entry) return fail(STATUS_NOT_FOUND, "it has no tensor \"%s\"", key);
+    describe(tensor, entry->datatype, &entry->shape, index->data + entry->offset);
+    return STATUS_OK;
+}
+
+void safetensors_index_close(SafetensorsIndex *index) {
+    safetensors_header_free(&index->header);
+    text_free(&index->head);
 }
 
 Status tensor_from_safetensors(Text *file, const char *key, TensordTensor *tensor) {
-    Text head = {0};
-    SafetensorsHeader header = {0};
-    Status status = copy_head(file, SAFETENSORS_PREFIX_SIZE, safetensors_header_size, &head);
-    if (status == STATUS_OK)
-        status = safetensors_parse_header(head.data, head.size, (Meter){0}, &header);
-    if (status == STATUS_OK) status = find_entry(file, &head, &header, key, tensor);
-    safetensors_header_free(&header);
-    text_free(&head);
+    SafetensorsIndex index;
+    Status status = safetensors_index_open(&index, file);
+    if (status == STATUS_OK) status = safetensors_index_find(&index, key, tensor);
+    safetensors_index_close(&index);
     return status;
 }

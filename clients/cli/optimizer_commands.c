@@ -38,11 +38,11 @@ Status show_optimizer(Invocation *invocation) {
 }
 
 static Status append_settings(const Invocation *invocation, Text *json) {
+    TRY(split_assignments(invocation->words + 1, invocation->word_count - 1));
     text_append_string(json, "{");
     for (size_t i = 1; i < invocation->word_count; i++) {
         char *name = invocation->words[i];
-        char *value = NULL;
-        TRY(split_assignment(invocation->words + 1, i - 1, &value));
+        const char *value = assigned_value(name);
         json_print_key(json, name);
         if (is_json_text(value))
             text_append_string(json, value);
