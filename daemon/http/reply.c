@@ -7,7 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SEND_BLOCK = 512 << 10 };
+enum {
+    SEND_BLOCK = 512 << 10,
+    // The library copies a list of pieces into the connection's memory, and 0.9.75 aborts if it
+    // does not fit. A request can fill that memory, so only the room that the reply's head has left
+    // behind is certain: over 128 bytes.
+    MOST_PIECES = 128 / sizeof(struct MHD_IoVec),
+};
 
 void reply_add_header(Reply *reply, const char *name, const char *format, ...) {
     if (reply->header_count == MAX_REPLY_HEADERS) return;
@@ -66,20 +72,25 @@ static ssize_t fill_block(void *context, uint64_t position, char *block, size_t 
     return filled > 0 ? (ssize_t)filled : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
+static size_t count_pieces(const Body *body) {
+    size_t count = body->splice_count;
+    size_t position = 0;
+    for (size_t i = 0; i < body->splice_count; position = body->splices[i++].position)
+        count += body->splices[i].position > position;
+    return count + (body->text.size > position);
+}
+
 // Where the host can address every piece, the socket reads them where they lie.
 static struct MHD_Response *respond_in_place(Outgoing *outgoing, size_t size) {
-    struct MHD_IoVec *pieces = calloc(2 * outgoing->body.splice_count + 2, sizeof *pieces);
-    if (!pieces) return NULL;
+    struct MHD_IoVec pieces[MOST_PIECES];
     unsigned count = 0;
     const char *piece = NULL;
     size_t length = 0;
-    while (body_reader_next(&outgoing->reader, &piece, &length) == STATUS_OK && length > 0)
+    while (count < MOST_PIECES &&
+           body_reader_next(&outgoing->reader, &piece, &length) == STATUS_OK && length > 0)
         pieces[count++] = (struct MHD_IoVec){piece, length};
     *outgoing->sent_bytes += size;
-    struct MHD_Response *response =
-        MHD_create_response_from_iovec(pieces, count, free_outgoing, outgoing);
-    free(pieces);
-    return response;
+    return MHD_create_response_from_iovec(pieces, count, free_outgoing, outgoing);
 }
 
 static struct MHD_Response *respond_with_splices(Body *body, Counter *sent_bytes) {
@@ -91,7 +102,7 @@ static struct MHD_Response *respond_with_splices(Body *body, Counter *sent_bytes
     const bool is_host = body->splices[0].buffer->tenant->device->backend->is_host;
     *body = (Body){0};
     struct MHD_Response *response =
-        has_size && is_host
+        has_size && is_host && count_pieces(&outgoing->body) <= MOST_PIECES
             ? respond_in_place(outgoing, size)
             : MHD_create_response_from_callback(has_size ? size : MHD_SIZE_UNKNOWN, SEND_BLOCK,
                                                 fill_block, outgoing, free_outgoing);
