@@ -41,6 +41,9 @@ static Status read_size(const InferRequest *request, const json_t *parameters, c
 }
 
 #define SHARED_RANGE_KEYS "shared_memory_region", "shared_memory_byte_size", "shared_memory_offset"
+// MLServer's clients put these on requests, inputs and outputs. They choose the Python type that a
+// model sees, and carry HTTP headers, so no result here depends on them.
+#define MLSERVER_KEYS "content_type", "headers"
 
 static Status read_shared_range(const InferRequest *request, const json_t *parameters,
                                 SharedRange *range) {
@@ -57,7 +60,9 @@ static Status read_shared_range(const InferRequest *request, const json_t *param
 
 static Status parse_input_object(InferRequest *request, json_t *node, RequestInput *input) {
     static const char *const keys[] = {"name", "datatype", "shape", "data", "parameters", NULL};
-    static const char *const parameter_keys[] = {"binary_data_size", SHARED_RANGE_KEYS, NULL};
+    // "binary_data" only repeats what the presence of a size says.
+    static const char *const parameter_keys[] = {"binary_data_size", SHARED_RANGE_KEYS,
+                                                 "binary_data", MLSERVER_KEYS, NULL};
     json_t *parameters = NULL;
     TRY(json_check_keys(node, "key", keys));
     TRY(read_parameters(node, &parameters));
@@ -114,13 +119,19 @@ static Status parse_inputs(InferRequest *request, json_t *inputs) {
 static Status parse_output_object(InferRequest *request, json_t *node, RequestOutput *output) {
     static const char *const keys[] = {"name", "parameters", NULL};
     static const char *const declared_keys[] = {"name", "datatype", "shape", NULL};
-    static const char *const parameter_keys[] = {"binary_data", SHARED_RANGE_KEYS, NULL};
+    static const char *const parameter_keys[] = {"binary_data", SHARED_RANGE_KEYS, "classification",
+                                                 MLSERVER_KEYS, NULL};
     json_t *parameters = NULL;
     if (request->kind == REQUEST_DEFINITION) return json_check_keys(node, "key", declared_keys);
     TRY(json_check_keys(node, "key", keys));
     TRY(read_parameters(node, &parameters));
     TRY(json_check_keys(parameters, "parameter", parameter_keys));
     TRY(read_shared_range(request, parameters, &output->shared));
+    size_t classes = 0;
+    TRY(read_size(request, parameters, "classification", &classes));
+    if (classes > 0)
+        return fail(STATUS_UNSUPPORTED,
+                    "Triton's \"classification\" is not supported, so it must be 0");
     return read_flag(request, json_member(parameters, "binary_data"), "binary_data",
                      &output->binary);
 }
@@ -179,10 +190,10 @@ static const char *after_prefix(const char *text, const char *prefix) {
     return starts_with(text, prefix) ? text + strlen(prefix) : NULL;
 }
 
-// Triton's clients may send these with any request.
-static bool is_reserved_by_triton(const char *key) {
+// Triton's and MLServer's clients may send these with any request.
+static bool is_reserved(const char *key) {
     static const char *const reserved[] = {"sequence_id", "sequence_start", "sequence_end",
-                                           "priority",    "timeout",        "headers"};
+                                           "priority",    "timeout",        MLSERVER_KEYS};
     for (size_t i = 0; i < COUNT_OF(reserved); i++)
         if (strcmp(key, reserved[i]) == 0) return true;
     return after_prefix(key, "triton_") != NULL;
@@ -203,7 +214,7 @@ static Status sort_parameter(InferRequest *request, const char *key, json_t *nod
     }
     if (strcmp(key, "binary_data_output") == 0)
         return read_flag(request, node, key, &request->binary_outputs);
-    if (is_reserved_by_triton(key)) return STATUS_OK;
+    if (is_reserved(key)) return STATUS_OK;
     if (!request->parameters) request->parameters = json_object();
     const bool kept = json_object_set_nocheck(request->parameters, key, node) == 0;
     return kept ? STATUS_OK : fail_out_of_host_memory();

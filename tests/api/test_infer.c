@@ -248,6 +248,29 @@ TEST(bad_requests_are_refused_by_name) {
     expect(INFER("squared_hinge_loss/versions/2"), "{" HINGE_INPUTS "}", "404");
 }
 
+TEST(parameters_that_change_no_result_are_accepted) {
+    expect(INFER("relu"),
+           "{'id':null,'model_name':'relu','parameters':{'content_type':'pd','headers':null},"
+           "'inputs':[{'name':'x','datatype':'FP32','shape':[2,1],'data':[-1,2],"
+           "'parameters':{'content_type':'np','headers':{'a':'b'},'binary_data':false}}],"
+           "'outputs':[{'name':'y','parameters':{'content_type':'np','headers':null,'"
+           "classification':0}}]}",
+           "{'outputs':[{'shape':[2,1],'data':[0,2]}]}");
+}
+
+TEST(parameters_that_might_change_the_result_are_refused) {
+    expect(INFER("relu"),
+           "{'inputs':{'x':[1]},'outputs':[{'name':'y','parameters':{'classification':2}}]}",
+           "400 unsupported: classification");
+    expect(INFER("relu"),
+           "{'inputs':{'x':[1]},'outputs':[{'name':'y','parameters':{'binary_dta':true}}]}",
+           "400 bad_parameter: binary_dta");
+    expect(INFER("softmax"), "{'inputs':{'x':{'data':[1],'parameters':{'axis':0}}}}",
+           "400 bad_parameter: axis");
+    expect(INFER("softmax"), "{'inputs':{'x':[1]},'parameters':{'content_type':'np','axsi':0}}",
+           "400 bad_parameter: axsi");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test(the_standard_request),
@@ -269,6 +292,8 @@ int main(void) {
         api_test(a_fault_in_resident_data_stores_nothing),
         api_test(bad_values_are_refused_by_name),
         api_test(bad_requests_are_refused_by_name),
+        api_test(parameters_that_change_no_result_are_accepted),
+        api_test(parameters_that_might_change_the_result_are_refused),
     };
     return run_api_tests(tests);
 }
