@@ -1,5 +1,6 @@
 #include "daemon/engine/training.h"
 
+#include "protocol/json_memory.h"
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -110,6 +111,23 @@ static Status read_options(Training *training) {
     return status;
 }
 
+// A round's sums stay at the scale of its first submission, and later ones are brought to that.
+static Status adopt_round_scale(Training *training) {
+    const Round *round = &training->optimizer->round;
+    training->relative_scale = 1;
+    if (training->is_flush || round->submissions == 0) return STATUS_OK;
+    json_t *kept = NULL;
+    if (round->options.size > 0)
+        TRY(json_parse(round->options.data, round->options.size, JSON_DECODE_INT_AS_REAL, &kept,
+                       NULL));
+    const json_t *given = json_object_get(kept, "grad_scale");
+    const double scale = given ? json_number_value(given) : 1;
+    json_decref(kept);
+    training->relative_scale = training->options.grad_scale / scale;
+    training->options.grad_scale = scale;
+    return STATUS_OK;
+}
+
 Status training_lock(Training *training, Claims *claims) {
     Optimizer *optimizer = training->optimizer;
     const Definition *definition = &optimizer->definition;
@@ -118,6 +136,7 @@ Status training_lock(Training *training, Claims *claims) {
     TRY(read_options(training));
     if (training->sources.in_program) claims_write_parameters(claims, optimizer);
     TRY(check_turn(training));
+    TRY(adopt_round_scale(training));
     const double needed = training->is_flush ? 1 : shared_setting(training, SETTING_ACCUMULATE);
     training->applied = (double)submissions(training) >= needed;
     if (!training->applied || optimizer->round.submissions == 0) return STATUS_OK;
@@ -200,6 +219,7 @@ Status training_prepare(Training *training) {
     TRY(prepare_sums(training));
     TRY(launch_open(&training->sum, training->gradient_count,
                     shared_setting(training, SETTING_CHECK_FINITE) != 0));
+    training->sum.update.grad_scale = training->relative_scale;
     if (training->applied) return STATUS_OK;
     TRY(step_options_print(&training->round_options, &training->options,
                            &training->optimizer->definition));

@@ -30,7 +30,8 @@ typedef struct {
 
     // These last while the optimizer is locked.
     StepOptions options;
-    Text round_options; // what the round will keep of them
+    double relative_scale; // this submission's `grad_scale` over its round's
+    Text round_options;    // what the round will keep of them
     Buffer *sums;
     Launch sum;
     Launch step;

@@ -70,7 +70,7 @@ TEST(flush_takes_the_last_submissions_parameters_as_defaults) {
     expect(STEP, scaled);
     expect(STEP, "{'inputs':{'b':[0]}}");
     expect("POST " OPT "/flush");
-    expect_tensor("b", "[-514.5]");
+    expect_tensor("b", "[-3]");
 }
 
 TEST(a_round_blocks_changes_until_reset_drops_it) {
@@ -124,6 +124,19 @@ TEST(a_waiter_does_not_delay_stopping) {
     close(socket);
 }
 
+TEST(each_submission_is_divided_by_its_own_grad_scale) {
+    create(4);
+    expect(STEP, "{'inputs':{'b':[1024]},'parameters':{'grad_scale':1024}}");
+    expect(STEP, "{'inputs':{'b':[1024]},'parameters':{'grad_scale':512}}");
+    expect(STEP, "{'inputs':{'b':[3]}}");
+    expect(STEP, "{'inputs':{'b':[1]},'parameters':{'grad_scale':0.5}}", APPLIED);
+    expect_tensor("b", "[-2]");
+    expect(STEP, "{'inputs':{'b':[1]}}");
+    expect(STEP, "{'inputs':{'b':[24]},'parameters':{'grad_scale':8}}");
+    expect("POST " OPT "/flush");
+    expect_tensor("b", "[-4]");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test(the_mean_is_applied_under_the_last_parameters),
@@ -135,6 +148,7 @@ int main(void) {
         api_test(wait_step_ends_with_a_step_a_reset_or_a_delete),
         api_test(optimizer_step_is_the_same_call),
         api_test_with(a_waiter_does_not_delay_stopping, "--drain-timeout 600"),
+        api_test(each_submission_is_divided_by_its_own_grad_scale),
     };
     return run_api_tests(tests);
 }
