@@ -227,14 +227,13 @@ Status optimizer_delete(Tenant *tenant, const char *name) {
     return edit_optimizer(tenant, name, NULL, destroy, NULL);
 }
 
-Status optimizer_describe(Tenant *tenant, const char *name, int64_t step, Nanoseconds timeout,
-                          Text *reply) {
+Status optimizer_describe(Tenant *tenant, const char *name, const StepWait *wait, Text *reply) {
     Slot *slot = NULL;
     TRY(registry_pin(&tenant->optimizers, name, &slot));
     const Optimizer *optimizer = (const Optimizer *)slot;
     registry_lock(&tenant->optimizers);
     Status status = optimizer_check_exists(optimizer);
-    if (status == STATUS_OK) status = optimizer_await_step(tenant, optimizer, step, timeout);
+    if (status == STATUS_OK) status = optimizer_await_step(tenant, optimizer, wait);
     if (status == STATUS_OK) describe(reply, slot);
     slot_unpin_locked(slot);
     registry_unlock(&tenant->optimizers);

@@ -10,7 +10,6 @@ Status optimizer_change(Tenant *tenant, const char *name, JsonDocument *document
 Status optimizer_reset(Tenant *tenant, const char *name, Text *reply);
 Status optimizer_delete(Tenant *tenant, const char *name);
 
-// Answers once it has reached `step`, or the time is up.
-Status optimizer_describe(Tenant *tenant, const char *name, int64_t step, Nanoseconds timeout,
-                          Text *reply);
+// Answers once it has reached the step, or the time is up.
+Status optimizer_describe(Tenant *tenant, const char *name, const StepWait *wait, Text *reply);
 Status optimizers_list(Tenant *tenant, Text *text);

@@ -13,7 +13,7 @@ struct Account {
     ModelStatistics *statistics; // one for each built-in model
     Traffic traffic;
     atomic_size_t connections;
-    atomic_size_t max_connections;
+    atomic_size_t max_connections; // 0: any number
     _Atomic(Account *) next;
     UT_hash_handle hh;
 };

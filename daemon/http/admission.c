@@ -14,9 +14,6 @@ static Status check_serving(const Exchange *exchange) {
     if (audience == FOR_LIVENESS) return STATUS_OK;
     if (!service->is_restored) return fail(STATUS_UNAVAILABLE, "the daemon is restoring its state");
     if (service->is_draining) return fail(STATUS_UNAVAILABLE, "the daemon is shutting down");
-    if (admission == ADMIT_PROBES && audience < FOR_READINESS)
-        return fail(STATUS_BUSY, "the limit of %zu connections is reached (--max-connections)",
-                    service->options->max_connections);
     if (admission == ADMIT_MONITORING && audience < FOR_MONITORING)
         return fail(STATUS_NOT_FOUND, "this address serves only /metrics and the health probes");
     return STATUS_OK;
@@ -70,12 +67,16 @@ static Status authenticate(Exchange *exchange) {
         *token ? accounts_authenticate(&exchange->service->accounts, token, &exchange->account,
                                        exchange->shm_prefix)
                : fail(STATUS_UNAUTHORIZED, "this needs the header \"Authorization: Bearer TOKEN\"");
-    if (status == STATUS_UNAUTHORIZED)
-        reply_add_header(&exchange->reply, "WWW-Authenticate", "Bearer");
-    TRY(status);
-    const Status assigned = connection_assign(exchange->connection, exchange->account);
-    exchange->ends_connection |= assigned != STATUS_OK;
-    return assigned;
+    if (status != STATUS_UNAUTHORIZED) return status;
+    places_give_up(&exchange->connection->occupant);
+    reply_add_header(&exchange->reply, "WWW-Authenticate", "Bearer");
+    return status;
+}
+
+static Status take_place(Exchange *exchange) {
+    const Status status = places_take(&exchange->connection->occupant, exchange->account);
+    exchange->ends_connection |= status != STATUS_OK;
+    return status;
 }
 
 Status admit_request(Exchange *exchange) {
@@ -88,6 +89,7 @@ Status admit_request(Exchange *exchange) {
         TRY(check_not_from_a_page(exchange));
     else if (audience != FOR_BROWSERS)
         TRY(authenticate(exchange));
+    if (audience != FOR_BROWSERS) TRY(take_place(exchange));
     exchange->tenant = exchange->json.tenant = exchange->held.tenant = &exchange->account->tenant;
     const char *epoch = request_header(exchange, EPOCH_HEADER);
     if (!epoch || strcmp(epoch, service->epoch) == 0) return STATUS_OK;

@@ -58,18 +58,6 @@ void connection_limit_silence(Connection *connection, size_t seconds) {
     MHD_set_connection_option(connection->http, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)seconds);
 }
 
-Status connection_assign(Connection *connection, Account *account) {
-    if (connection->account == account) return STATUS_OK;
-    if (connection->account) connection->account->connections--;
-    connection->account = account;
-    if (!account || account->connections++ < account->max_connections) return STATUS_OK;
-    account->connections--;
-    connection->account = NULL;
-    return fail(STATUS_BUSY,
-                "this tenant has its share of %zu connections (\"max_connections\" in --tenants)",
-                (size_t)account->max_connections);
-}
-
 // Nothing else is waiting to be sent, and this little fits the socket's buffer.
 void connection_interrupt(const Connection *connection, unsigned code, const char *epoch,
                           const Text *json) {

@@ -4,7 +4,7 @@
 // socket whose deadline has passed, and the connection's own thread, which that wakes, says why.
 #pragma once
 
-#include "daemon/http/service.h"
+#include "daemon/http/places.h"
 
 struct MHD_Connection;
 
@@ -13,7 +13,6 @@ typedef enum {
     ADMIT_LOCAL,  // everything
     ADMIT_REMOTE, // all but shared memory
     ADMIT_MONITORING,
-    ADMIT_PROBES,
 } Admission;
 
 typedef enum { AWAITING_REQUEST, AWAITING_HEADERS, AWAITING_BODY, WORKING, SENDING } Stage;
@@ -25,7 +24,7 @@ struct Connection {
     int socket;
     Admission admission;
     bool is_tcp;
-    Account *account; // whose share it counts in
+    Occupant occupant;
     _Atomic Stage stage;
     _Atomic Nanoseconds deadline;
     atomic_bool is_overdue;
@@ -53,9 +52,6 @@ Nanoseconds transfer_deadline(Nanoseconds start, size_t timeout_seconds, size_t 
 
 // The library ends a reply that makes no progress for this long. 0: never.
 void connection_limit_silence(Connection *connection, size_t seconds);
-
-// Counts it in that tenant's share. NULL: in nobody's.
-Status connection_assign(Connection *connection, Account *account);
 
 // Writes a last reply where the library cannot: in the middle of a request.
 void connection_interrupt(const Connection *connection, unsigned code, const char *epoch,

@@ -137,7 +137,6 @@ static bool has_much_left(const Exchange *exchange) {
 
 bool exchange_begin(Exchange *exchange, const char *method) {
     exchange->declared_bytes = exchange->body_bytes = declared_length(exchange);
-    exchange->ends_connection = exchange->connection->admission == ADMIT_PROBES;
     exchange->reply.is_for_head = strcmp(method, "HEAD") == 0;
     connection_enter(exchange->connection, WORKING, INT64_MAX);
     record(exchange, open_request(exchange, method));

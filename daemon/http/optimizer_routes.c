@@ -10,6 +10,10 @@ Status put_optimizer(Exchange *exchange) {
                             reply_text(exchange));
 }
 
+static Status check_wanted(void *exchange) {
+    return request_check_wanted(exchange);
+}
+
 Status get_optimizer(Exchange *exchange) {
     int64_t step = 0;
     Nanoseconds timeout = DEFAULT_WAIT;
@@ -19,8 +23,8 @@ Status get_optimizer(Exchange *exchange) {
     if (timeout > LONGEST_WAIT)
         return fail(STATUS_BAD_PARAMETER, "query parameter \"timeout\" is over %d seconds",
                     (int)(LONGEST_WAIT / SECOND));
-    return optimizer_describe(exchange->tenant, exchange->name, step, timeout,
-                              reply_text(exchange));
+    const StepWait wait = {step, timeout, check_wanted, exchange};
+    return optimizer_describe(exchange->tenant, exchange->name, &wait, reply_text(exchange));
 }
 
 Status patch_optimizer(Exchange *exchange) {

@@ -57,7 +57,8 @@ Status get_optimizer_state(Exchange *exchange) {
 Status put_optimizer_state(Exchange *exchange) {
     TRY(safetensors_intake_finish(exchange->state));
     TRY(optimizer_put_state(exchange->tenant, exchange->name, exchange->state));
-    return optimizer_describe(exchange->tenant, exchange->name, 0, 0, reply_text(exchange));
+    return optimizer_describe(exchange->tenant, exchange->name, &(StepWait){0},
+                              reply_text(exchange));
 }
 
 static Status open_safetensors(Exchange *exchange) {

@@ -9,33 +9,13 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-enum {
-    // The library clears all of this after each request, and reads half of it at a time: more
-    // slows small requests, and less slows uploads.
-    CONNECTION_MEMORY = 128 << 10,
-    // Connections past the limit, which get one quick answer.
-    RESERVE_CONNECTIONS = 64,
-    RESERVE_SECONDS = 2,
-};
+// The library clears all of this after each request, and reads half of it at a time: more slows
+// small requests, and less slows uploads.
+enum { CONNECTION_MEMORY = 128 << 10 };
 
 static Admission admit(const Endpoint *endpoint, int socket) {
-    Service *service = endpoint->server->service;
     if (endpoint->is_for_monitoring) return ADMIT_MONITORING;
-    if (service->connections++ < service->options->max_connections)
-        return socket_has_local_peer(socket) ? ADMIT_LOCAL : ADMIT_REMOTE;
-    service->connections--;
-    return ADMIT_PROBES;
-}
-
-static Nanoseconds header_deadline(const Connection *connection, const Options *options) {
-    return seconds_from_now(connection->admission == ADMIT_PROBES ? RESERVE_SECONDS
-                                                                  : options->header_timeout);
-}
-
-static void free_connection(Service *service, Connection *connection) {
-    connection_assign(connection, NULL);
-    if (connection->admission <= ADMIT_REMOTE) service->connections--;
-    free(connection);
+    return socket_has_local_peer(socket) ? ADMIT_LOCAL : ADMIT_REMOTE;
 }
 
 static Connection *open_connection(const Endpoint *endpoint, struct MHD_Connection *http) {
@@ -45,18 +25,24 @@ static Connection *open_connection(const Endpoint *endpoint, struct MHD_Connecti
     if (connection) {
         *connection = (Connection){http, socket, admit(endpoint, socket), !endpoint->listener.path};
         connection_enter(connection, AWAITING_REQUEST,
-                         header_deadline(connection, server->service->options));
-        if (connections_add(&server->connections, connection)) return connection;
-        free_connection(server->service, connection);
+                         seconds_from_now(server->service->options->header_timeout));
     }
-    socket_turn_away(socket);
-    return NULL;
+    if (!connection || !connections_add(&server->connections, connection)) {
+        free(connection);
+        socket_turn_away(socket);
+        return NULL;
+    }
+    server->service->connections += connection->admission != ADMIT_MONITORING;
+    places_arrive(&server->places, &connection->occupant, socket);
+    return connection;
 }
 
 static void close_connection(Server *server, Connection *connection) {
     if (!connection) return;
+    places_depart(&connection->occupant);
+    server->service->connections -= connection->admission != ADMIT_MONITORING;
     connections_remove(&server->connections, connection);
-    free_connection(server->service, connection);
+    free(connection);
 }
 
 static void on_connection(void *context, struct MHD_Connection *http, void **socket_context,
@@ -78,7 +64,7 @@ static void *on_request_line(void *context, const char *target, struct MHD_Conne
     Connection *connection = connection_of(http);
     if (connection)
         connection_enter(connection, AWAITING_HEADERS,
-                         header_deadline(connection, service->options));
+                         seconds_from_now(service->options->header_timeout));
     return NULL;
 }
 
@@ -129,10 +115,10 @@ static void on_completion(void *context, struct MHD_Connection *http, void **req
     *request_context = NULL;
     connection_limit_silence(connection, 0);
     // A stranger does not get to keep a connection for long.
-    const bool is_stranger = options->tenants && !connection->account;
-    connection_enter(connection, AWAITING_REQUEST,
-                     is_stranger ? header_deadline(connection, options)
-                                 : seconds_from_now(options->idle_timeout));
+    const bool is_stranger = options->tenants && !connection->occupant.account;
+    connection_enter(
+        connection, AWAITING_REQUEST,
+        seconds_from_now(is_stranger ? options->header_timeout : options->idle_timeout));
     if (is_still_sending) socket_linger(connection->socket, connection->is_overdue);
 }
 
@@ -145,7 +131,7 @@ static size_t keep_escapes(void *context, struct MHD_Connection *connection, cha
 
 static Status start_endpoint(Endpoint *endpoint) {
     Service *service = endpoint->server->service;
-    const size_t limit = endpoint->is_for_monitoring ? 0 : service->options->max_connections;
+    const size_t limit = places_most_connections(&endpoint->server->places);
     const bool uses_tls = endpoint->listener.uses_tls;
     const struct MHD_OptionItem tls[] = {
         {uses_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0,
@@ -159,7 +145,7 @@ static Status start_endpoint(Endpoint *endpoint) {
     endpoint->daemon = MHD_start_daemon(
         flags | (uses_tls ? MHD_USE_TLS : 0), 0, NULL, NULL, on_request, service,
         MHD_OPTION_LISTEN_SOCKET, endpoint->listener.socket,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(limit + RESERVE_CONNECTIONS),
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)min_size(limit, INT32_MAX),
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, endpoint,
         MHD_OPTION_URI_LOG_CALLBACK, on_request_line, service,
@@ -185,12 +171,13 @@ static Status add_endpoint(Server *server, const char *address, bool is_for_moni
                          options->tls_cert && !is_for_monitoring);
 }
 
-// The usual soft limit, 1,024 files, is below the default limit on connections.
-static void raise_file_limit(void) {
+// The usual soft limit, 1,024 files, is below the default limit on connections. Returns the new
+// one.
+static size_t raise_file_limit(void) {
     struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0) return SIZE_MAX;
+    const struct rlimit raised = {files.rlim_max, files.rlim_max};
+    return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : files.rlim_cur;
 }
 
 Status server_start(Server *server, Service *service) {
@@ -203,7 +190,7 @@ Status server_start(Server *server, Service *service) {
         TRY(status_about(system_file_read(options->tls_key, &server->key), "--tls-key",
                          options->tls_key));
     }
-    raise_file_limit();
+    places_init(&server->places, options->max_connections, raise_file_limit());
     for (size_t i = 0; i < options->listen.count; i++)
         TRY(add_endpoint(server, options->listen.items[i], false));
     if (options->metrics_listen) TRY(add_endpoint(server, options->metrics_listen, true));

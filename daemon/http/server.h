@@ -19,6 +19,7 @@ struct Server {
     Endpoint endpoints[MAX_LISTENERS + 1];
     size_t count;
     Connections connections;
+    Places places;
     Text certificate;
     Text key;
 };

@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#define CHECK_INTERVAL (500 * MILLISECOND)
+
 // A checkpoint, a listing or a restore makes this many of whatever is kept, and cannot be refused.
 enum { COPIES = 3 };
 
@@ -53,14 +55,20 @@ void optimizer_note_loss(Optimizer *optimizer, double loss) {
     losses->items[index].value = loss;
 }
 
-Status optimizer_await_step(Tenant *tenant, const Optimizer *optimizer, int64_t step,
-                            Nanoseconds timeout) {
+Status optimizer_await_step(Tenant *tenant, const Optimizer *optimizer, const StepWait *wait) {
     const uint64_t restarts = optimizer->restarts;
-    const struct timespec deadline = clock_timespec(clock_now() + timeout);
-    for (bool expired = false; optimizer->step < step && !expired;) {
+    const Nanoseconds end = clock_now() + wait->timeout;
+    Nanoseconds next_check = clock_now() + CHECK_INTERVAL;
+    for (Nanoseconds now = clock_now(); optimizer->step < wait->step && now < end;
+         now = clock_now()) {
         if (tenant->is_closing) return fail(STATUS_UNAVAILABLE, "the daemon is shutting down");
-        expired = pthread_cond_clockwait(&tenant->optimizer_changed, &tenant->optimizers.mutex,
-                                         CLOCK_MONOTONIC, &deadline) != 0;
+        if (now >= next_check) {
+            TRY(wait->check_wanted(wait->context));
+            next_check = now + CHECK_INTERVAL;
+        }
+        const struct timespec until = clock_timespec(next_check < end ? next_check : end);
+        pthread_cond_clockwait(&tenant->optimizer_changed, &tenant->optimizers.mutex,
+                               CLOCK_MONOTONIC, &until);
         if (optimizer->restarts != restarts)
             return fail(STATUS_CONFLICT, "optimizer \"%s\" was reset or deleted during the wait",
                         optimizer->slot.name);

@@ -76,9 +76,18 @@ void optimizer_end_change(Tenant *tenant);
 // Within a change, once `step` is raised.
 void optimizer_note_loss(Optimizer *optimizer, double loss);
 
-// Waits until `step` is reached or the time is up. The table's mutex is held, and the slot pinned.
-Status optimizer_await_step(Tenant *tenant, const Optimizer *optimizer, int64_t step,
-                            Nanoseconds timeout);
+// Zero does not wait.
+typedef struct {
+    int64_t step;
+    Nanoseconds timeout;
+    // Asked a few times a second, under the table's mutex. The wait ends with its failure.
+    Status (*check_wanted)(void *context);
+    void *context;
+} StepWait;
+
+// Waits until the step is reached or the time is up. The table's mutex is held, and the slot
+// pinned.
+Status optimizer_await_step(Tenant *tenant, const Optimizer *optimizer, const StepWait *wait);
 
 // Within a change. The caller passes the result to round_free() after it.
 Round optimizer_end_round(Optimizer *optimizer);
