@@ -23,6 +23,7 @@
     X(STATUS_CONFLICT, "conflict", 409)                                                            \
     X(STATUS_STEP_MISMATCH, "step_mismatch", 409)                                                  \
     X(STATUS_ALREADY_APPLIED, "already_applied", 409)                                              \
+    X(STATUS_PARTLY_APPLIED, "partly_applied", 409)                                                \
     X(STATUS_KEY_REUSED, "key_reused", 409)                                                        \
     X(STATUS_EPOCH_MISMATCH, "epoch_mismatch", 409)                                                \
     X(STATUS_PRECONDITION_FAILED, "precondition_failed", 412)                                      \

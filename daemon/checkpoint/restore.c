@@ -34,6 +34,21 @@ static Status restore_ttl(const Restorer *restorer, json_t *record) {
     return STATUS_OK;
 }
 
+static Status restore_metadata(const Restorer *restorer, json_t *record) {
+    Metadata *metadata = NULL;
+    Status status = metadata_create(restorer->tenant, json_array_get(record, 0), &metadata);
+    for (size_t i = 1; status == STATUS_OK && i < json_array_size(record); i++) {
+        const char *name = json_string_value(json_array_get(record, i));
+        Slot *tensor = registry_find(&restorer->tenant->tensors, name ? name : "");
+        if (tensor)
+            resident_set_metadata((Resident *)tensor, metadata);
+        else
+            status = fail_damaged("a file's metadata has no tensor");
+    }
+    metadata_release(metadata);
+    return status;
+}
+
 static Status find_state(const Restorer *restorer, const Trainee *trainee, const char *kind,
                          Loaded **item) {
     *item = items_find(&restorer->items, kind, trainee->tensor->slot.name);
@@ -191,11 +206,14 @@ static Status restore_receipt(const Restorer *restorer, json_t *record) {
     Receipt *receipt = NULL;
     Text reply = {0};
     const Fingerprint fingerprint = {{manifest_word(words[0]), manifest_word(words[1])}};
-    const Status status = receipts_claim(receipts, key, fingerprint, &receipt, &reply);
+    Earlier earlier = {&reply};
+    const Status status = receipts_claim(receipts, key, fingerprint, &receipt, &earlier);
     char *room = receipt ? text_reserve(&reply, (size_t)size) : NULL;
     if (room && base64_decode(encoded, room, (size_t)size)) text_commit(&reply, (size_t)size);
     if (receipt) {
-        receipt->applied = true;
+        const json_int_t completed = json_integer_value(json_array_get(record, 6));
+        receipt->stopped_part_way = completed > 0;
+        receipt->changes = completed > 0 ? (uint64_t)completed : 1;
         receipt->time = time;
         receipts_settle(receipts, receipt, &reply);
     }
@@ -217,6 +235,7 @@ static Status fill_tenant(Restorer *restorer, Archive *archive, const json_t *re
          item++)
         if (starts_with(item->key, KIND_TENSOR "/")) TRY(restore_tensor(restorer->tenant, item));
     TRY(restore_each(restorer, record, "ttls", restore_ttl));
+    TRY(restore_each(restorer, record, "metadata", restore_metadata));
     TRY(restore_each(restorer, record, "optimizers", restore_optimizer));
     TRY(restore_each(restorer, record, "programs", restore_program));
     return restore_each(restorer, record, "idempotency_keys", restore_receipt);

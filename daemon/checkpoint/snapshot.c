@@ -174,11 +174,48 @@ static Status take_all(const Taker *taker, const char *member, Registry *registr
     return status;
 }
 
+static int compare_metadata(const void *left, const void *right) {
+    const uintptr_t a = (uintptr_t)(*(const Resident *const *)left)->metadata;
+    const uintptr_t b = (uintptr_t)(*(const Resident *const *)right)->metadata;
+    return (a > b) - (a < b);
+}
+
+// Each file's metadata once, as [{...}, "a tensor that has it", ...].
+static void print_metadata(Text *text, const Resident **tensors, size_t count) {
+    qsort((void *)tensors, count, sizeof *tensors, compare_metadata);
+    for (size_t i = 0; i < count;) {
+        const Metadata *metadata = tensors[i]->metadata;
+        separate(text);
+        text_append_string(text, "[");
+        metadata_print(text, metadata);
+        for (; i < count && tensors[i]->metadata == metadata; i++) {
+            text_append_string(text, ",");
+            text_append_quoted(text, tensors[i]->slot.name);
+        }
+        text_append_string(text, "]");
+    }
+}
+
+static Status take_metadata(Text *text, Tenant *tenant) {
+    text_append_string(text, ",\"metadata\":[");
+    registry_lock(&tenant->tensors);
+    const Resident **tensors = (const Resident **)calloc(tenant->tensor_count + 1, sizeof *tensors);
+    size_t count = 0;
+    for (const Slot *slot = tenant->tensors.slots; slot && tensors; slot = slot->hh.next)
+        if (((const Resident *)slot)->metadata) tensors[count++] = (const Resident *)slot;
+    if (tensors) print_metadata(text, tensors, count);
+    registry_unlock(&tenant->tensors);
+    text_append_string(text, "]");
+    if (!tensors) return fail_out_of_host_memory();
+    free((void *)tensors);
+    return STATUS_OK;
+}
+
 static void take_receipts(Text *text, Receipts *receipts) {
     text_append_string(text, ",\"idempotency_keys\":[");
     pthread_mutex_lock(&receipts->mutex);
     for (const Receipt *receipt = receipts->table; receipt; receipt = receipt->hh.next) {
-        if (!receipt->applied) continue;
+        if (receipt->changes == 0) continue;
         separate(text);
         text_append_string(text, "[");
         text_append_quoted(text, receipt->key);
@@ -188,7 +225,11 @@ static void take_receipts(Text *text, Receipts *receipts) {
         }
         text_printf(text, ",%" PRId64 ",%zu,\"", receipt->time, receipt->reply_bytes);
         base64_append(text, receipt->reply, receipt->reply_bytes);
-        text_append_string(text, "\"]");
+        text_append_string(text, "\"");
+        // One that still runs is between the runs of a `repeat`, and a restart would end it there.
+        if (receipt->is_running || receipt->stopped_part_way)
+            text_printf(text, ",%" PRIu64, (uint64_t)receipt->changes);
+        text_append_string(text, "]");
     }
     pthread_mutex_unlock(&receipts->mutex);
     text_append_string(text, "]");
@@ -199,6 +240,7 @@ static Status take_tenant(const Taker *taker, Tenant *tenant) {
     text_append_string(taker->text, "\"name\":");
     text_append_quoted(taker->text, tenant->name);
     TRY(take_all(taker, "ttls", &tenant->tensors, take_tensor));
+    TRY(take_metadata(taker->text, tenant));
     TRY(take_all(taker, "optimizers", &tenant->optimizers, take_optimizer));
     TRY(take_all(taker, "programs", &tenant->programs, take_program));
     take_receipts(taker->text, &tenant->receipts);

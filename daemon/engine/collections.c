@@ -35,10 +35,26 @@ static int compare_for_file(const void *left, const void *right) {
     return wider != 0 ? wider : strcmp(a->slot.name, b->slot.name);
 }
 
+static Status begin_file(const Claims *claims, Text *head, SafetensorsWriter *writer) {
+    const Metadata **sources = (const Metadata **)calloc(claims->count + 1, sizeof *sources);
+    if (!sources) return fail_out_of_host_memory();
+    size_t count = 0;
+    for (size_t i = 0; i < claims->count; i++)
+        if (claims->items[i].resident->metadata)
+            sources[count++] = claims->items[i].resident->metadata;
+    const char **merged = NULL;
+    const Status status = count > 0 ? metadata_merge(sources, count, &merged) : STATUS_OK;
+    *writer = safetensors_begin(head, merged);
+    free((void *)merged);
+    free((void *)sources);
+    return status;
+}
+
 static Status collect_locked(Claims *claims, Collection *collection) {
     if (claims->count > 1)
         qsort(claims->items, claims->count, sizeof *claims->items, compare_for_file);
-    SafetensorsWriter writer = safetensors_begin(&collection->head, NULL);
+    SafetensorsWriter writer;
+    TRY(begin_file(claims, &collection->head, &writer));
     for (size_t i = 0; i < claims->count; i++) {
         const Resident *tensor = claims->items[i].resident;
         Buffer *buffer = NULL;
@@ -71,6 +87,7 @@ typedef struct {
     SafetensorsIntake *intake;
     Resident **targets;
     Text *reply;
+    Metadata *metadata;
 } Import;
 
 static Status commit_all(const Import *import) {
@@ -96,6 +113,7 @@ static Status commit_all(const Import *import) {
     for (size_t i = 0; status == STATUS_OK && i < count; i++) {
         resident_commit(tenant, import->targets[i], &contents[i]);
         resident_set_ttl(tenant, import->targets[i], 0);
+        resident_set_metadata(import->targets[i], import->metadata);
     }
     tenant_end_reservation(tenant, new_names);
     registry_unlock(&tenant->tensors);
@@ -105,6 +123,10 @@ static Status commit_all(const Import *import) {
 static Status import_all(Import *import, const char *prefix) {
     const SafetensorsHeader *header = &import->intake->header;
     if (!import->targets) return fail_out_of_host_memory();
+    json_t *metadata = json_member(header->document.root, SAFETENSORS_METADATA);
+    if (metadata)
+        TRY(status_about(metadata_create(import->claims.tenant, metadata, &import->metadata), "key",
+                         SAFETENSORS_METADATA));
     for (size_t i = 0; i < header->count; i++) {
         char name[MAX_NAME_BYTES + 2]; // one that is too long stays so
         snprintf(name, sizeof name, "%s%s", prefix, header->entries[i].name);
@@ -125,6 +147,7 @@ Status tensors_put_all(Tenant *tenant, const char *prefix, SafetensorsIntake *in
                      reply};
     const Status status = import_all(&import, prefix);
     claims_free(&import.claims);
+    metadata_release(import.metadata);
     free((void *)import.targets);
     return status;
 }

@@ -145,6 +145,7 @@ static Status move_contents(Tenant *tenant, Resident *from, Resident *to, Conten
     TRY(resident_prepare_commit(to, moving));
     Contents removed = {0};
     registry_lock(&tenant->tensors);
+    if (from->metadata) resident_set_metadata(to, from->metadata);
     if (from != to) resident_commit(tenant, from, &removed);
     resident_commit(tenant, to, moving);
     resident_set_ttl(tenant, to, 0);

@@ -94,10 +94,15 @@ static void unpack(Text *text, Reply *reply) {
 static Status claim(Exchange *exchange, Receipt **receipt) {
     Idempotency *state = exchange->idempotency;
     const XXH128_hash_t hash = XXH3_128bits_digest(state->hash);
+    Earlier earlier = {&state->kept};
     for (;;) {
         const Status status =
             receipts_claim(&exchange->tenant->receipts, state->key,
-                           (Fingerprint){{hash.high64, hash.low64}}, receipt, &state->kept);
+                           (Fingerprint){{hash.high64, hash.low64}}, receipt, &earlier);
+        if (status == STATUS_PARTLY_APPLIED) {
+            exchange->reply.counts_runs = true;
+            exchange->reply.completed = earlier.completed;
+        }
         if (status != STATUS_BUSY) return status;
         TRY(request_check_wanted(exchange));
     }
@@ -112,9 +117,13 @@ Status idempotency_answer(Exchange *exchange, void (*respond)(Exchange *exchange
         exchange->status = STATUS_OK;
         return text_status(&exchange->reply.body.text);
     }
-    changes_watch(&receipt->applied);
+    changes_watch(&receipt->changes);
     respond(exchange);
-    const bool keeps_reply = receipt->applied && pack(&exchange->reply, kept);
+    receipt->stopped_part_way = exchange->reply.stopped_part_way;
+    // That the client has left, or that the daemon is stopping, would be untrue of a retry.
+    const bool was_cut_off =
+        exchange->status == STATUS_TIMEOUT || exchange->status == STATUS_UNAVAILABLE;
+    const bool keeps_reply = receipt->changes > 0 && !was_cut_off && pack(&exchange->reply, kept);
     receipts_settle(&exchange->tenant->receipts, receipt, keeps_reply ? kept : NULL);
     changes_unwatch();
     return STATUS_OK;

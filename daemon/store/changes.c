@@ -7,7 +7,7 @@ static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
 static _Atomic uint64_t count;
 static atomic_bool has_stopped;
 
-static _Thread_local atomic_bool *watcher;
+static _Thread_local _Atomic uint64_t *watcher;
 static _Thread_local bool is_inside;
 static _Thread_local uint64_t count_here;
 
@@ -29,14 +29,14 @@ Status change_end(Status status) {
     if (status == STATUS_OK) count++;
     count_here += status == STATUS_OK;
     if (status == STATUS_OK && watcher)
-        *watcher = true;
+        ++*watcher;
     else
         leave();
     return status;
 }
 
-void changes_watch(atomic_bool *applied) {
-    watcher = applied;
+void changes_watch(_Atomic uint64_t *changes) {
+    watcher = changes;
 }
 
 void changes_unwatch(void) {

@@ -17,9 +17,9 @@ Status change_begin(void);
 // Comes after the locks are gone, and returns `status`. A failure means that nothing has changed.
 Status change_end(Status status);
 
-// Until changes_unwatch(), this thread's changes set `*applied`, and the latest one stays open. So
-// a checkpoint holds a change if and only if it holds what the watcher records about it.
-void changes_watch(atomic_bool *applied);
+// Until changes_unwatch(), this thread's changes raise `*changes`, and the latest one stays open.
+// So a checkpoint holds a change if and only if it holds what the watcher records about it.
+void changes_watch(_Atomic uint64_t *changes);
 void changes_unwatch(void);
 
 // How many have succeeded: in all, and on this thread.

@@ -2,6 +2,8 @@
 
 #include "daemon/store/tenant.h"
 
+#include <inttypes.h>
+
 void receipts_init(Receipts *receipts, Tenant *tenant) {
     *receipts = (Receipts){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, tenant};
 }
@@ -69,7 +71,7 @@ static Status add(Receipts *receipts, const char *key, Fingerprint fingerprint, 
 }
 
 static Status claim_locked(Receipts *receipts, const char *key, Fingerprint fingerprint,
-                           Receipt **claimed, Text *reply) {
+                           Receipt **claimed, Earlier *earlier) {
     forget_old(receipts, clock_read(CLOCK_REALTIME));
     const Receipt *first = find(receipts, key);
     if (!first) return add(receipts, key, fingerprint, claimed);
@@ -80,18 +82,24 @@ static Status claim_locked(Receipts *receipts, const char *key, Fingerprint fing
     }
     if (memcmp(&first->fingerprint, &fingerprint, sizeof fingerprint) != 0)
         return fail(STATUS_KEY_REUSED, "this Idempotency-Key was used for a different request");
+    earlier->completed = first->changes;
+    if (!first->reply && first->stopped_part_way)
+        return fail(STATUS_PARTLY_APPLIED,
+                    "this request was cut off after %" PRIu64
+                    " of its runs; ask for the rest under a new Idempotency-Key",
+                    earlier->completed);
     if (!first->reply)
         return fail(STATUS_ALREADY_APPLIED,
                     "this request has been applied, and its reply was not kept");
-    text_append(reply, first->reply, first->reply_bytes);
-    return text_status(reply);
+    text_append(earlier->reply, first->reply, first->reply_bytes);
+    return text_status(earlier->reply);
 }
 
 Status receipts_claim(Receipts *receipts, const char *key, Fingerprint fingerprint,
-                      Receipt **claimed, Text *reply) {
+                      Receipt **claimed, Earlier *earlier) {
     *claimed = NULL;
     pthread_mutex_lock(&receipts->mutex);
-    const Status status = claim_locked(receipts, key, fingerprint, claimed, reply);
+    const Status status = claim_locked(receipts, key, fingerprint, claimed, earlier);
     pthread_mutex_unlock(&receipts->mutex);
     return status;
 }
@@ -117,7 +125,7 @@ static void keep_reply(Receipts *receipts, Receipt *receipt, const Text *reply) 
 void receipts_settle(Receipts *receipts, Receipt *receipt, const Text *reply) {
     pthread_mutex_lock(&receipts->mutex);
     receipt->is_running = false;
-    if (!receipt->applied)
+    if (receipt->changes == 0)
         forget(receipts, receipt);
     else if (reply && reply->size > 0 && !reply->failed)
         keep_reply(receipts, receipt, reply);

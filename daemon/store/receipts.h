@@ -20,9 +20,10 @@ typedef struct {
     UT_hash_handle hh;
     Fingerprint fingerprint;
     bool is_running;
-    atomic_bool applied; // see changes_watch()
-    Nanoseconds time;    // since 1970
-    char *reply;         // NULL: it is not kept
+    bool stopped_part_way;    // a `repeat` that ended early
+    _Atomic uint64_t changes; // one for each run; see changes_watch()
+    Nanoseconds time;         // since 1970
+    char *reply;              // NULL: it is not kept
     size_t reply_bytes;
     char key[];
 } Receipt;
@@ -41,9 +42,15 @@ void receipts_destroy(Receipts *receipts);
 
 bool receipts_know(Receipts *receipts, const char *key);
 
-// Either gives the caller a running receipt to settle, or appends the first reply to `reply`, or
+// What became of the first request with a key.
+typedef struct {
+    Text *reply;        // appended to
+    uint64_t completed; // its runs, with STATUS_PARTLY_APPLIED
+} Earlier;
+
+// Either gives the caller a running receipt to settle, or gives the first reply, or
 // fails. STATUS_BUSY: the first request is still running after a short wait, so ask again.
 Status receipts_claim(Receipts *receipts, const char *key, Fingerprint fingerprint,
-                      Receipt **claimed, Text *reply);
+                      Receipt **claimed, Earlier *earlier);
 // Forgets it unless it was applied. `reply` may be NULL.
 void receipts_settle(Receipts *receipts, Receipt *receipt, const Text *reply);

@@ -99,7 +99,15 @@ void resident_commit(Tenant *tenant, Resident *resident, Contents *contents) {
     resident->version = new_version(tenant);
     resident->slot.exists = resident->contents.buffer != NULL;
     tenant->tensor_count += (size_t)resident->slot.exists - (former.buffer != NULL);
-    if (!resident->slot.exists) resident_set_ttl(tenant, resident, 0);
+    if (resident->slot.exists) return;
+    resident_set_ttl(tenant, resident, 0);
+    resident_set_metadata(resident, NULL);
+}
+
+void resident_set_metadata(Resident *resident, Metadata *metadata) {
+    Metadata *former = resident->metadata;
+    resident->metadata = metadata_retain(metadata);
+    metadata_release(former);
 }
 
 // NOLINTNEXTLINE(readability-function-cognitive-complexity): utlist's macros
@@ -152,4 +160,5 @@ void residents_expire(Tenant *tenant) {
 
 void resident_empty(Slot *slot) {
     buffer_release(((Resident *)slot)->contents.buffer);
+    metadata_release(((Resident *)slot)->metadata);
 }

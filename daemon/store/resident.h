@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/store/buffer.h"
+#include "daemon/store/metadata.h"
 
 typedef struct Optimizer Optimizer;
 
@@ -15,6 +16,7 @@ struct Resident {
     Slot slot;
     Contents contents; // the buffer needs the lock; the table's mutex is not enough
     uint64_t version;
+    Metadata *metadata;   // of the file that it came from, if any; it outlasts writes
     Optimizer *optimizer; // the one that trains it, and its place there
     size_t position;
     atomic_size_t program_holds; // by stored programs; it rises under the lock
@@ -53,8 +55,9 @@ void resident_mark_written(Resident *resident);
 // former contents in `contents`, for the caller to release. Contents without a buffer delete.
 Status resident_prepare_commit(const Resident *resident, Contents *contents);
 void resident_commit(Tenant *tenant, Resident *resident, Contents *contents);
-// Needs the table's mutex too.
+// These need the table's mutex too.
 void resident_set_ttl(Tenant *tenant, Resident *resident, Nanoseconds ttl);
+void resident_set_metadata(Resident *resident, Metadata *metadata);
 
 // Takes no locks from the caller.
 void residents_expire(Tenant *tenant);

@@ -101,6 +101,55 @@ TEST(a_stalled_first_attempt_holds_up_no_second) {
     expect_tensor("t", "[2]");
 }
 
+#define ENDLESS "{'steps':[" SHRINK "],'parameters':{'repeat':1e15}}"
+
+static int start_endless_training(void) {
+    start_training();
+    Text body = {0};
+    append_requoted(&body, ENDLESS);
+    const int socket =
+        wire_request(RUN, format("Idempotency-Key: a\r\nContent-Length: %zu\r\n", body.size));
+    wire_send(socket, body.data, body.size);
+    text_free(&body);
+    expect("GET /v2/optimizers/opt?wait_step=20");
+    return socket;
+}
+
+// Also after a further restart.
+static void expect_retry_counts_the_runs(void) {
+    for (int i = 0; i < 2; i++, start()) {
+        const Reply *reply = client_send(&client, &(Request){RUN, ENDLESS, KEY("a")});
+        assert_int_equal(reply->status, 409);
+        assert_string_equal(json_string_value(json_object_get(reply->json, "code")),
+                            "partly_applied");
+        const json_int_t completed = json_integer_value(json_object_get(reply->json, "completed"));
+        assert_true(completed >= 20);
+        assert_int_equal(number_from("GET /v2/optimizers/opt", NULL, "step"), completed);
+        put_tensor("other", "[1]");
+    }
+}
+
+TEST(a_retry_after_a_crash_learns_how_many_runs_were_completed) {
+    const int socket = start_endless_training();
+    expect("POST /v2/checkpoint");
+    api_end(SIGKILL);
+    close(socket);
+    start();
+    expect_retry_counts_the_runs();
+}
+
+TEST(so_does_a_retry_after_a_drain) {
+    const int socket = start_endless_training();
+    start();
+    close(socket);
+    expect_retry_counts_the_runs();
+}
+
+TEST(so_does_a_retry_after_a_lost_connection) {
+    close(start_endless_training());
+    expect_retry_counts_the_runs();
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test_alone(a_repeat_gets_the_first_reply_also_after_a_restart),
@@ -109,6 +158,9 @@ int main(void) {
         api_test_alone(a_large_reply_is_not_kept),
         api_test_alone(repeats_that_race_the_first_wait_for_it),
         api_test_alone(a_stalled_first_attempt_holds_up_no_second),
+        api_test_alone(a_retry_after_a_crash_learns_how_many_runs_were_completed),
+        api_test_alone(so_does_a_retry_after_a_drain),
+        api_test_alone(so_does_a_retry_after_a_lost_connection),
     };
     return run_api_tests(tests);
 }

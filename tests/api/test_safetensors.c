@@ -96,12 +96,71 @@ TEST(state_that_does_not_fit_is_refused) {
     expect("GET /v2/optimizers/absent/state", NULL, "404");
 }
 
+static void send_metadata(const char *prefix, const char *metadata, const char *expected) {
+    send_file(
+        format("POST /v2/tensors?prefix=%s", prefix),
+        format("{'__metadata__':%s," ENTRY("a", "U8", "", 0, 1) "," ENTRY("b", "U8", "", 1, 2) "}",
+               metadata),
+        "xy", 2, expected);
+}
+
+// `metadata` is NULL if there should be none.
+static void expect_metadata(const char *prefix, const char *metadata) {
+    const Text *file =
+        &expect(format("GET /v2/tensors?format=safetensors&prefix=%s", prefix))->body;
+    json_t *header = json_loadb(file->data + 8, file->size - 8, JSON_DISABLE_EOF_CHECK, NULL);
+    assert_non_null(header);
+    char *found =
+        json_dumps(json_object_get(header, "__metadata__"), JSON_COMPACT | JSON_SORT_KEYS);
+    Text wanted = {0};
+    append_requoted(&wanted, metadata ? metadata : "none");
+    assert_string_equal(found ? found : "none", wanted.data);
+    text_free(&wanted);
+    free(found);
+    json_decref(header);
+}
+
+TEST(a_files_metadata_comes_back_also_after_a_restart) {
+    const char *first = "{'':'NaN','format':'pt','note':'\\'\\n\u00e9','shard':'1'}";
+    for (int start = 0; start < 3; start++) {
+        api_start(format("--state-dir %s", scratch_folder));
+        if (start == 0) {
+            send_metadata("m.1.", first, NULL);
+            send_metadata("m.2.", "{'format':'pt','shard':'2'}", NULL);
+            send_metadata("plain.", "null", NULL);
+        }
+        expect_metadata("m.1.", first);
+        expect_metadata("m.2.b", "{'format':'pt','shard':'2'}");
+        expect_metadata("", "{'':'NaN','format':'pt','note':'\\'\\n\u00e9'}");
+        expect_metadata("plain.", NULL);
+        put_tensor("m.2.b", "[1]");
+    }
+}
+
+TEST(metadata_stays_with_a_tensor_until_another_file_or_a_delete) {
+    send_metadata("", "{'format':'pt'}", NULL);
+    expect(INFER("relu"), "{'inputs':{'x':[1]},'parameters':{'store.y':'a'}}");
+    put_tensor("temporary", "[2]");
+    expect("POST /v2/tensors/temporary/move", "{'to':'a'}");
+    expect("POST /v2/tensors/a/move", "{'to':'c'}");
+    expect_metadata("c", "{'format':'pt'}");
+    send_metadata("", "{'epoch':3}", "400 bad_data: epoch");
+    send_metadata("", "'pt'", "400 bad_data: __metadata__");
+    send_metadata("", "null", NULL);
+    expect_metadata("b", NULL);
+    expect("DELETE /v2/tensors/c");
+    put_tensor("c", "[1]");
+    expect_metadata("", NULL);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test(every_form_of_file_is_read),
         api_test(a_bad_file_stores_nothing),
         api_test(an_optimizers_state_goes_out_and_comes_back),
         api_test(state_that_does_not_fit_is_refused),
+        api_test_alone(a_files_metadata_comes_back_also_after_a_restart),
+        api_test(metadata_stays_with_a_tensor_until_another_file_or_a_delete),
     };
     return run_api_tests(tests);
 }
