@@ -24,10 +24,10 @@ Status metadata_create(Tenant *tenant, json_t *object, Metadata **created) {
             return fail(STATUS_BAD_DATA, "the value of \"%.255s\" must be a string", key);
         bytes += strlen(key) + 1 + json_string_length(value) + 1;
     }
-    TRY(tenant_charge(tenant, bytes));
+    TRY(tenant_charge_host(tenant, bytes));
     Metadata *metadata = malloc(bytes);
     if (!metadata) {
-        tenant_refund(tenant, bytes);
+        tenant_refund_host(tenant, bytes);
         return fail_out_of_host_memory();
     }
     *metadata = (Metadata){1, tenant, bytes, json_object_size(object)};
@@ -46,7 +46,7 @@ Metadata *metadata_retain(Metadata *metadata) {
 
 void metadata_release(Metadata *metadata) {
     if (!metadata || --metadata->references > 0) return;
-    tenant_refund(metadata->tenant, metadata->bytes);
+    tenant_refund_host(metadata->tenant, metadata->bytes);
     free(metadata);
 }
 
