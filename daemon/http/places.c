@@ -34,6 +34,7 @@ static void join(Occupant *occupant, Standing standing, Account *account) {
 static void leave(Occupant *occupant) {
     Account *account = occupant->account;
     if (account) account->connections--;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is in that list
     DL_DELETE(occupant->places->lists[occupant->standing], occupant);
     occupant->places->counts[occupant->standing]--;
 }

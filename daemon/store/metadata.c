@@ -79,11 +79,12 @@ static int compare_keys(const void *left, const void *right) {
 }
 
 // `pairs` is in order of key.
-static void keep_agreed(const char **pairs) {
+static void keep_agreed(const char **pairs, size_t count) {
     const char **kept = pairs;
-    for (const char **first = pairs, **next = pairs; *first; first = next) {
+    const char **end = pairs + 2 * count;
+    for (const char **first = pairs, **next = pairs; first < end; first = next) {
         bool is_agreed = true;
-        for (next = first + 2; *next && strcmp(next[0], first[0]) == 0; next += 2)
+        for (next = first + 2; next < end && strcmp(next[0], first[0]) == 0; next += 2)
             is_agreed = is_agreed && strcmp(next[1], first[1]) == 0;
         if (!is_agreed) continue;
         *kept++ = first[0];
@@ -104,6 +105,6 @@ Status metadata_merge(const Metadata **sources, size_t count, const char ***merg
             pairs[filled++] = string;
     }
     qsort((void *)pairs, entries, 2 * sizeof *pairs, compare_keys);
-    keep_agreed(pairs);
+    keep_agreed(pairs, entries);
     return STATUS_OK;
 }
