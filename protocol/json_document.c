@@ -26,7 +26,7 @@ static Status fail_at(const Scanner *scanner, const char *at, const char *cause)
         line++;
         line_start = each + 1;
     }
-    return fail(STATUS_BAD_JSON, "the body is not valid JSON at line %zu, column %zu: %s", line,
+    return fail(STATUS_BAD_JSON, "the text is not valid JSON at line %zu, column %zu: %s", line,
                 (size_t)(at - line_start) + 1, cause);
 }
 
@@ -148,6 +148,16 @@ static const char *original_position(const Scanner *scanner, size_t position) {
     return at + min_size(position, (size_t)(scanner->end - at));
 }
 
+// What people often write where the parser stopped, or NULL.
+static const char *usual_mistake(const Scanner *scanner, const char *at) {
+    if (*at == '/' || *at == '#') return "JSON has no comments";
+    if (*at == '`') return "remove the Markdown fence";
+    if (*at == '\'') return "strings need double quotes";
+    if (*at != '}' && *at != ']') return NULL;
+    while (at > scanner->text && json_is_space(at[-1])) at--;
+    return at > scanner->text && at[-1] == ',' ? "a trailing comma comes before this" : NULL;
+}
+
 static Status parse_envelope(Scanner *scanner) {
     json_error_t error;
     TRY(json_parse(scanner->envelope.data, scanner->envelope.size,
@@ -159,8 +169,11 @@ static Status parse_envelope(Scanner *scanner) {
     if (near && starts_number(near[strlen(" near '")])) *near = '\0';
     const size_t last_read = error.position > 0 ? (size_t)error.position - 1 : 0;
     const bool has_nul = json_error_code(&error) == json_error_null_character;
-    return fail_at(scanner, original_position(scanner, last_read),
-                   has_nul ? "a string cannot hold \\u0000" : error.text);
+    const char *at = original_position(scanner, last_read);
+    const bool is_syntax = json_error_code(&error) == json_error_invalid_syntax;
+    const char *mistake = is_syntax ? usual_mistake(scanner, at) : NULL;
+    if (mistake) return fail_at(scanner, at, mistake);
+    return fail_at(scanner, at, has_nul ? "a string cannot hold \\u0000" : error.text);
 }
 
 // Names the files that people send by mistake.
@@ -176,7 +189,7 @@ static Status check_is_text(const char *text, size_t size) {
         kind = "UTF-16 text; save it as UTF-8";
     else if (memchr(text, '\0', size))
         kind = "binary data, or text that is not UTF-8";
-    return kind ? fail(STATUS_BAD_JSON, "the body is not JSON: it looks like %s", kind) : STATUS_OK;
+    return kind ? fail(STATUS_BAD_JSON, "the text is not JSON: it looks like %s", kind) : STATUS_OK;
 }
 
 Status json_document_parse(JsonDocument *document, const char *text, size_t size) {
@@ -187,7 +200,7 @@ Status json_document_parse_within(JsonDocument *document, const char *text, size
                                   JsonLimits limits) {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
     *document = (JsonDocument){.limits = limits};
-    if (size == 0) return fail(STATUS_BAD_JSON, "the body is empty, and JSON was expected");
+    if (size == 0) return fail(STATUS_BAD_JSON, "the text is empty, and JSON was expected");
     TRY(check_is_text(text, size));
     Scanner scanner = {
         .document = document, .text = text, .end = text + size, .envelope.meter = limits.meter};
@@ -253,10 +266,18 @@ static Status write_to_memory(void *cursor, const void *bytes, size_t count) {
     return STATUS_OK;
 }
 
+Status json_check_unquoted(const json_t *node) {
+    while (json_is_array(node)) node = json_array_get(node, 0);
+    if (!json_is_string(node)) return STATUS_OK;
+    return fail(STATUS_BAD_DATA, "numbers were expected, and \"%.64s\" is a string",
+                json_string_value(node));
+}
+
 Status json_document_numbers(const JsonDocument *document, const json_t *node, Datatype datatype,
                              void *values, size_t capacity, size_t *count) {
     JsonSpan span = {0};
     Shape shape = {0};
+    TRY(json_check_unquoted(node));
     if (json_document_span(document, node, &span)) TRY(json_array_measure(span, &shape));
     if (shape.rank != 1 || shape.dims[0] > capacity)
         return fail(STATUS_BAD_DATA, "a list of at most %zu numbers was expected", capacity);

@@ -50,6 +50,9 @@ json_t *json_document_list(JsonDocument *document, json_t *node);
 Status json_document_scalar(const JsonDocument *document, const json_t *node, Datatype datatype,
                             void *value);
 
+// For where numbers belong: refuses a string, or an array that begins with one.
+Status json_check_unquoted(const json_t *node);
+
 // A flat array of at most `capacity` numbers.
 Status json_document_numbers(const JsonDocument *document, const json_t *node, Datatype datatype,
                              void *values, size_t capacity, size_t *count);

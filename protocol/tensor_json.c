@@ -28,6 +28,7 @@ static Status parse_shape(const JsonDocument *document, const json_t *node, Tens
 }
 
 static Status parse_data(const JsonDocument *document, const json_t *node, TensorJson *tensor) {
+    TRY(json_check_unquoted(node));
     if (!json_document_span(document, node, &tensor->data))
         return fail(STATUS_BAD_DATA, "the data must be a number or an array of numbers");
     Shape nested;

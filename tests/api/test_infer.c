@@ -271,6 +271,19 @@ TEST(parameters_that_might_change_the_result_are_refused) {
            "400 bad_parameter: axsi");
 }
 
+TEST(usual_mistakes_in_json_are_named) {
+    static const char *const cases[][2] = {
+        {"// note\n{\"inputs\":{\"x\":[1]}}", "400 bad_json: no comments"},
+        {"```json\n{\"inputs\":{\"x\":[1]}}\n```", "400 bad_json: Markdown"},
+        {"{'inputs':{'x':[1]}}", "400 bad_json: double quotes"},
+        {"{\"inputs\":{\"x\":[1]},\n}", "400 bad_json: line 2, column 1: a trailing comma"},
+        {"{\"inputs\":{\"x\":[[\"1.5\"]]}}", "400 bad_data: '1.5' is a string"},
+        {"{\"inputs\":{\"x\":{\"shape\":[\"1\"],\"data\":[1]}}}", "400 bad_shape: is a string"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        expect(INFER("relu"), NULL, cases[i][1], cases[i][0], strlen(cases[i][0]));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test(the_standard_request),
@@ -294,6 +307,7 @@ int main(void) {
         api_test(bad_requests_are_refused_by_name),
         api_test(parameters_that_change_no_result_are_accepted),
         api_test(parameters_that_might_change_the_result_are_refused),
+        api_test(usual_mistakes_in_json_are_named),
     };
     return run_api_tests(tests);
 }
