@@ -118,8 +118,8 @@ static Status adopt_round_scale(Training *training) {
     if (training->is_flush || round->submissions == 0) return STATUS_OK;
     json_t *kept = NULL;
     if (round->options.size > 0)
-        TRY(json_parse(round->options.data, round->options.size, JSON_DECODE_INT_AS_REAL, &kept,
-                       NULL));
+        TRY(json_parse(round->options.data, round->options.size, JSON_DECODE_INT_AS_REAL,
+                       (Meter){0}, &kept, NULL));
     const json_t *given = json_object_get(kept, "grad_scale");
     const double scale = given ? json_number_value(given) : 1;
     json_decref(kept);
