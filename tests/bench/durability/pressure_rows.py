@@ -75,7 +75,7 @@ def mixed_load(_, options):
             counts = pool.map(lambda i: run_client(daemon.port, i, deadline), range(CONNECTIONS))
             statuses = sum(counts, Counter())
         peak = daemon.memory("VmHWM") - driver
-    if not {200, 507} <= set(statuses) <= {200, 400, 404, 507}:
+    if not {200, 507} <= set(statuses) <= {200, 404, 413, 507}:
         raise RuntimeError(f"the replies were {statuses}")
     yield Line(
         f"peak resident memory under a limit of {mebibytes(LIMIT)}: {CONNECTIONS} connections, "
