@@ -3,8 +3,8 @@
 #include "daemon/store/changes.h"
 #include "daemon/store/spool.h"
 
-// The blocks through which a spliced buffer is copied, printed and sent.
-enum { STREAMING_BYTES = 2 * LANE_STAGING_BYTES };
+// The blocks through which a spliced buffer is printed and sent.
+enum { STREAMING_BYTES = 768 << 10 };
 
 static size_t due_for(size_t bytes) {
     return bytes - min_size(bytes, SPOOL_ALLOWANCE);

@@ -10,7 +10,10 @@ static Status relay_open(Relay *relay, Device *device, size_t size) {
     if (!device || device->backend->is_host || size == 0) return STATUS_OK;
     relay->lane = lane_pool_try_lease(&device->transfer);
     relay->halves = relay->lane ? relay->lane->staging : malloc(LANE_STAGING_BYTES);
-    return relay->halves ? STATUS_OK : fail_out_of_host_memory();
+    if (!relay->halves) return fail_out_of_host_memory();
+    // Counted and never refused: a connection has one at most, and a full tenant must still read.
+    if (!relay->lane) device->host_used += LANE_STAGING_BYTES;
+    return STATUS_OK;
 }
 
 static char *relay_half(const Relay *relay) {
@@ -29,10 +32,12 @@ static Status relay_start_copy(const Relay *relay, void *to, const void *from, s
 
 static Status relay_close(Relay *relay) {
     const Status status = relay_wait(relay);
-    if (relay->lane)
+    if (relay->lane) {
         lane_pool_return(&relay->device->transfer, relay->lane);
-    else
+    } else if (relay->halves) {
         free(relay->halves);
+        relay->device->host_used -= LANE_STAGING_BYTES;
+    }
     *relay = (Relay){0};
     return status;
 }
