@@ -9,9 +9,10 @@ opt.step({"w": grad})
 
 from .client import Client, connect
 from .errors import EpochChangedError, NoReplyError, ShardBehindError, TensordError
+from .model import Model
 from .optimizer import Optimizer, StepResult
 from .outputs import Outputs
-from .program import Model, Program, Value
+from .program import Program, Value
 from .sharding import ShardedOptimizer
 from .tensor import Tensor, TensorInfo
 

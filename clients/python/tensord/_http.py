@@ -35,6 +35,10 @@ class Address:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError(f"the URL {url!r} does not start with http://, https:// or unix:")
+        if "@" in parts.netloc or parts.query or parts.fragment:
+            raise ValueError(
+                "the URL cannot have a user, a query or a fragment: pass a token apart"
+            )
         uses_tls = parts.scheme == "https"
         endpoint = parts.hostname, parts.port or (443 if uses_tls else 80)
         return Address(parts.netloc, endpoint, parts.path.rstrip("/"), uses_tls=uses_tls)
@@ -55,11 +59,13 @@ class Address:
 
 @dataclass(slots=True)
 class Request:
-    pieces: Sequence[Bytes]
+    head: bytes
+    body: Sequence[Bytes]
+    body_size: int
     reply_has_body: bool
-    into: memoryview | None  # takes the body of a success, if it has that size
     timeout: float | None
-    spins: float  # seconds for which to await the reply without sleeping
+    into: memoryview | None = None  # takes the body of a success, if it has that size
+    spins: float = 0  # seconds for which to await the reply without sleeping
 
 
 @dataclass(slots=True)
@@ -70,13 +76,15 @@ class Response:
 
 
 @lru_cache(maxsize=64)
-def _parse_head(head: bytes) -> tuple[int, Mapping[str, str]]:
+def _parse_head(head: bytes) -> tuple[int, Mapping[str, str], int | None, bool]:
+    """The status, the headers, the body's size if it is stated, and whether it is the last."""
     first, *lines = head.decode("latin-1").split("\r\n")
     headers = {}
     for line in lines:
         name, _, value = line.partition(":")
         headers[name.lower()] = value.strip()
-    return int(first[9:12]), headers
+    size = int(headers["content-length"]) if "content-length" in headers else None
+    return int(first[9:12]), headers, size, headers.get("connection", "").lower() == "close"
 
 
 class Connection:
@@ -103,26 +111,26 @@ class Connection:
         if request.timeout != self._timeout:
             self._set_timeout(request.timeout)
         try:
-            self._send(request.pieces)
+            if request.body_size <= LARGEST_JOINED:
+                self.socket.sendall(request.head + b"".join(request.body))
+            else:
+                self._send_in_pieces([request.head, *request.body])
         except (BrokenPipeError, ConnectionResetError):
             self.is_reusable = False  # a refusal may have come before the end
         if request.spins:
             self._spin(request.spins)
-        status, headers = _parse_head(self._read_until(b"\r\n\r\n"))
-        if headers.get("connection", "").lower() == "close":
+        status, headers, size, is_last = _parse_head(self._read_until(b"\r\n\r\n"))
+        if is_last:
             self.is_reusable = False
         if not request.reply_has_body or status == 304:
             return Response(status, headers, memoryview(b""))
-        if "content-length" not in headers:
+        if size is None:
             return Response(status, headers, self._read_chunks())
-        size, into = int(headers["content-length"]), request.into
+        into = request.into
         fits = into is not None and status < 300 and len(into) == size
         return Response(status, headers, self._read(size, into if fits else None))
 
-    def _send(self, pieces: Sequence[Bytes]) -> None:
-        if sum(map(len, pieces)) <= LARGEST_JOINED:
-            self.socket.sendall(b"".join(pieces))
-            return
+    def _send_in_pieces(self, pieces: Sequence[Bytes]) -> None:
         small: list[Bytes] = []
         for piece in pieces:
             if len(piece) <= LARGEST_JOINED:
@@ -145,12 +153,13 @@ class Connection:
             pass
 
     def _read_until(self, end: bytes) -> bytes:
-        while (position := self._unread.find(end)) < 0:
-            more = self.socket.recv(LARGEST_HEAD)
-            if not more or len(self._unread) > LARGEST_HEAD:
+        unread = self._unread or self.socket.recv(LARGEST_HEAD)
+        found, ending, self._unread = unread.partition(end)
+        while not ending:
+            more = found and self.socket.recv(LARGEST_HEAD)
+            if not more or len(found) > LARGEST_HEAD:
                 raise ConnectionError("the connection closed before a whole reply")
-            self._unread += more
-        found, self._unread = self._unread[:position], self._unread[position + len(end) :]
+            found, ending, self._unread = (found + more).partition(end)
         return found
 
     def _read(self, size: int, into: memoryview | None = None) -> memoryview:

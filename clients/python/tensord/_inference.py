@@ -4,23 +4,78 @@ Calls in a loop repeat their names and shapes, so the JSON for those is cached.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from ._arrays import Raw, to_raw
+import numpy as np
+
+from ._arrays import DTYPES, Raw, to_raw
+from ._http import Bytes
 from ._shared_memory import SMALLEST as SMALLEST_SHARED
 from ._shared_memory import SharedMemory
 from ._transport import Transport, encode_json
-from .tensor import Tensor
 
 ALIGNMENT = 256
-JSON_LENGTH = "Inference-Header-Content-Length"
 LONGEST_CACHED_REPLY = 4096
-REQUEST = b'{"inputs":{%b},%b'
+REQUEST = b'{"inputs":{%b},%b}'
+PLAIN_ENDING = b'"parameters":{"binary_data_output":true}'
+BARE = REQUEST % (b"", PLAIN_ENDING)
 PLAIN_TYPES = frozenset((int, float, bool, list, tuple))
 
-Reply = tuple[dict[str, Raw], Mapping[str, Any]]  # the outputs, and the parameters
+# An output's name, datatype and shape, and where its bytes begin and end.
+Place = tuple[str, str, tuple[int, ...], int, int]
+
+
+def _places(outputs: bytes) -> tuple[Place, ...]:
+    """Takes a reply's JSON from the key "outputs" on."""
+    places, end = [], 0
+    for output in json.loads(b"{" + outputs)["outputs"]:
+        start, end = end, end + output.get("parameters", {}).get("binary_data_size", 0)
+        places.append((output["name"], output["datatype"], tuple(output["shape"]), start, end))
+    return tuple(places)
+
+
+_cached_places = lru_cache(maxsize=256)(_places)
+
+
+@dataclass(slots=True)
+class Reply:
+    text: bytes
+    data: memoryview
+
+    def _places(self) -> tuple[Place, ...]:
+        # What comes before the outputs differs each time, if it counts an optimizer's steps.
+        outputs = self.text[max(self.text.find(b'"outputs":['), 1) :]
+        return (_cached_places if len(outputs) <= LONGEST_CACHED_REPLY else _places)(outputs)
+
+    def raw(self) -> dict[str, Raw]:
+        return {
+            name: Raw(datatype, shape, self.data[start:end])
+            for name, datatype, shape, start, end in self._places()
+        }
+
+    def arrays(self) -> dict[str, Any]:
+        """An output of rank 0 is a NumPy scalar."""
+        arrays = {}
+        for name, datatype, shape, start, end in self._places():
+            if shape or datatype == "BF16":
+                arrays[name] = Raw(datatype, shape, self.data[start:end]).numpy()[()]
+            else:
+                arrays[name] = np.frombuffer(self.data, DTYPES[datatype], 1, start)[0]
+        return arrays
+
+    def parameters(self) -> Mapping[str, Any]:
+        return dict(json.loads(self.text.decode()).get("parameters", {}))
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Plain numbers of a stated type, which the daemon checks that they fit."""
+
+    datatype: object
+    data: object
 
 
 def _member(name: str, value: object) -> bytes:
@@ -49,22 +104,23 @@ def _shared(name: str, raw: Raw, region: str, offset: int) -> bytes:
     return _member(name, {"datatype": raw.datatype, "shape": raw.shape, "parameters": where})
 
 
-_decode_short = lru_cache(maxsize=64)(json.loads)
+def ending_of(parameters: Mapping[str, object], outputs: Sequence[str] = ()) -> bytes:
+    """The members of a request that follow its inputs."""
+    if not (parameters or outputs):
+        return PLAIN_ENDING
+    members: dict[str, object] = {"parameters": {"binary_data_output": True, **parameters}}
+    if outputs:
+        members["outputs"] = outputs
+    return encode_json(members)[1:-1]
 
 
-def send(transport: Transport, path: str, text: bytes, data: list[memoryview]) -> Reply:
-    response = transport.request("POST", path, [text, *data], {JSON_LENGTH: str(len(text))})
-    end = int(response.headers.get("inference-header-content-length", len(response.body)))
-    decode = _decode_short if end <= LONGEST_CACHED_REPLY else json.loads
-    reply = decode(bytes(response.body[:end]))
-    outputs = {}
-    for output in reply["outputs"]:
-        start = end
-        end += output["parameters"]["binary_data_size"] if "parameters" in output else 0
-        outputs[output["name"]] = Raw(
-            output["datatype"], tuple(output["shape"]), response.body[start:end]
-        )
-    return outputs, reply.get("parameters", {})
+def send(transport: Transport, path: str, text: bytes, data: Sequence[Bytes] = ()) -> Reply:
+    # The daemon takes a body with no such header as JSON alone.
+    lines = f"Inference-Header-Content-Length: {len(text)}\r\n" if data else ""
+    response = transport.post(path, (text, *data), lines)
+    body = response.body
+    end = int(response.headers.get("inference-header-content-length") or len(body))
+    return Reply(body[:end].tobytes(), body[end:])
 
 
 def _send_shared(
@@ -81,7 +137,7 @@ def _send_shared(
         memory[offset : offset + len(raw.data)] = raw.data
         described[position] = _shared(name, raw, region, offset)
         offset += -(-len(raw.data) // ALIGNMENT) * ALIGNMENT
-    return send(transport, path, REQUEST % (b",".join(described), ending), [])
+    return send(transport, path, REQUEST % (b",".join(described), ending))
 
 
 def infer(
@@ -89,21 +145,20 @@ def infer(
     shared: SharedMemory,
     path: str,
     inputs: Mapping[str, object],
-    parameters: Mapping[str, object],
-    **rest: object,
+    ending: bytes,
 ) -> Reply:
-    """An input is a resident tensor or its name, an array, or numbers whose type the op settles."""
+    """An input is a resident tensor's name, an array, or numbers whose type the op settles."""
     members: list[bytes] = []
     arrays: list[tuple[int, str, Raw]] = []
     data: list[memoryview] = []
     size = 0
     for name, value in inputs.items():
-        if isinstance(value, Tensor):
-            members.append(_resident(name, value.name))
-        elif type(value) is str:
+        if isinstance(value, str):
             members.append(_resident(name, value))
         elif type(value) in PLAIN_TYPES:
             members.append(_member(name, value))
+        elif type(value) is Numbers:
+            members.append(_member(name, vars(value)))
         else:
             raw = to_raw(value)
             length = len(raw.data)
@@ -111,9 +166,6 @@ def infer(
             members.append(_binary(name, raw.datatype, raw.shape, length))
             data.append(raw.data)
             size += length + ALIGNMENT
-    ending = b'"parameters":{"binary_data_output":true}}'
-    if parameters or rest:
-        ending = encode_json({"parameters": {"binary_data_output": True, **parameters}, **rest})[1:]
 
     if size >= SMALLEST_SHARED:
         action = partial(_send_shared, transport, path, members, arrays, ending)

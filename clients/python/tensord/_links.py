@@ -12,6 +12,7 @@ from . import _inference
 from ._arrays import Raw
 from ._cuda import ImportedBlock
 from ._transport import encode_json
+from .client import Client
 from .optimizer import Optimizer
 
 # PyTorch spins while it waits for the GPU, too. Waking can take half as long as a large step.
@@ -27,30 +28,32 @@ def tensor_from(raw: Raw) -> Any:
 class HostLink:
     """Gradients go up and parameters come down with each step."""
 
-    def __init__(self, remote: Optimizer, params: Mapping[str, Any], fresh: Container[str]) -> None:
+    def __init__(
+        self, client: Client, remote: Optimizer, params: Mapping[str, Any], fresh: Container[str]
+    ) -> None:
         """The parameters named in `fresh` go to the daemon, and the others come from it."""
+        self._client = client
         self._remote = remote
         self._params = params
         for name, param in params.items():
             if name in fresh:
-                remote.client.put(name, param)
+                client.put(name, param)
             else:
-                param.copy_(tensor_from(remote.client._transfers.get(name)))
+                param.copy_(tensor_from(client._transfers.get(name)))
         # Only a comparison shows a write through `data`, which leaves no version behind.
         self._in_daemon = {name: param.clone() for name, param in params.items()}
 
     def step(self, parameters: Mapping[str, object]) -> None:
-        client = self._remote.client
+        client = self._client
         gradients = {name: p.grad for name, p in self._params.items() if p.grad is not None}
         for name in gradients:
             if not torch.equal(self._params[name], self._in_daemon[name]):
                 client.put(name, self._params[name])
                 self._in_daemon[name].copy_(self._params[name])
         path = self._remote._path("/step")
-        outputs, _ = _inference.infer(
-            client._transport, client._shared, path, gradients, parameters, outputs=list(gradients)
-        )
-        for name, raw in outputs.items():
+        ending = _inference.ending_of(parameters, list(gradients))
+        reply = _inference.infer(client._transport, client._shared, path, gradients, ending)
+        for name, raw in reply.raw().items():
             self._params[name].copy_(self._in_daemon[name].copy_(tensor_from(raw)))
 
     def close(self) -> None:
@@ -63,9 +66,11 @@ class DeviceLink:
     An optimizer that never steps holds the gradients, so that they are exported as one block.
     """
 
-    def __init__(self, remote: Optimizer, params: Mapping[str, Any], fresh: Container[str]) -> None:
+    def __init__(
+        self, client: Client, remote: Optimizer, params: Mapping[str, Any], fresh: Container[str]
+    ) -> None:
         """OSError if the daemon's memory is not on the parameters' GPU."""
-        client = remote.client
+        self._client = client
         self._remote = remote
         self._params = params
         self._device = next(iter(params.values())).device
@@ -110,8 +115,8 @@ class DeviceLink:
             self._trained, self._inputs = trained, encode_json(inputs)
         body = b'{"inputs":%b,"parameters":%b}' % (self._inputs, encode_json(parameters))
         torch.cuda.current_stream(self._device).synchronize()
-        transport = self._remote.client._transport
-        transport.request("POST", self._remote._path("/step"), [body], spins=STEP_SPIN_SECONDS)
+        transport = self._client._transport
+        transport.post(self._remote._path("/step"), [body], spins=STEP_SPIN_SECONDS)
 
     def _gather(self, gradients: list[Any]) -> None:
         apart = [
@@ -150,4 +155,4 @@ class DeviceLink:
         self._holder.release()
         self._holder.delete()
         for name in self._gradient_names.values():
-            self._remote.client.tensor(name).delete()
+            self._client.tensor(name).delete()

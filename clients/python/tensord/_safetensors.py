@@ -6,11 +6,14 @@ from ._arrays import DATATYPES, Raw
 from ._http import Bytes
 from ._transport import decode_json, encode_json
 
+METADATA = "__metadata__"
 _NAMES = {code: name for name, (_, code) in DATATYPES.items()}
 
 
 def encode(tensors: Mapping[str, Raw], metadata: Mapping[str, str] | None = None) -> list[Bytes]:
-    header: dict[str, object] = {"__metadata__": dict(metadata)} if metadata else {}
+    if METADATA in tensors:
+        raise ValueError(f"safetensors reserves the name {METADATA!r}")
+    header: dict[str, object] = {METADATA: dict(metadata)} if metadata else {}
     end = 0
     for name, raw in tensors.items():
         start, end = end, end + len(raw.data)
@@ -27,7 +30,7 @@ def decode(file: memoryview) -> tuple[dict[str, Raw], dict[str, str]]:
     """The tensors, and the metadata."""
     start = 8 + int.from_bytes(file[:8], "little")
     header = decode_json(file[8:start])
-    metadata = header.pop("__metadata__", {})
+    metadata = header.pop(METADATA, {})
     data = file[start:]
     return {
         name: Raw(

@@ -2,10 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from keyword import iskeyword
 from numbers import Real
 from typing import Any
 
 from ._arrays import datatype_of
+
+
+def add_once(given: dict[str, object], key: str, value: object) -> None:
+    if key in given:
+        raise TypeError(f"{key!r} is given twice")
+    given[key] = value
 
 
 @dataclass(frozen=True)
@@ -21,11 +28,10 @@ class Signature:
     ) -> tuple[dict[str, object], dict[str, object]]:
         if len(positional) > len(self.inputs):
             raise TypeError(f"{self.name}() takes the inputs {', '.join(self.inputs) or 'none'}")
-        inputs = {
-            name: value
-            for name, value in zip(self.inputs, positional, strict=False)
-            if value is not None
-        }
+        inputs = {}
+        for name, value in zip(self.inputs, positional, strict=False):
+            if value is not None:
+                inputs[name] = value
         parameters: dict[str, object] = {}
         for key, value in named.items():
             if key in inputs:
@@ -38,7 +44,8 @@ class Signature:
             elif key in ("datatype", "index_type"):
                 parameters[key] = datatype_of(value)
             else:
-                parameters[key.removesuffix("_")] = value  # as in lambda_
+                is_escaped = key.endswith("_") and iskeyword(key[:-1])  # as lambda_ is
+                add_once(parameters, key[:-1] if is_escaped else key, value)
         return inputs, parameters
 
 

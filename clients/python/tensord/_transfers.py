@@ -71,7 +71,7 @@ class Transfers:
             x = {"datatype": raw.datatype, "shape": raw.shape, "parameters": where}
             with self._staged(name, "UINT8", (0,)) as staging:
                 request = {"inputs": {"x": x}, "parameters": {"store.y": staging}}
-                return _inference.send(self.transport, COPY, encode_json(request), [])
+                return _inference.send(self.transport, COPY, encode_json(request))
 
         return self.shared.use(len(raw.data), copy_in)
 
@@ -130,7 +130,7 @@ class Transfers:
         def copy_out(region: str, memory: memoryview) -> Raw:
             output = {"name": "y", "parameters": _inference.in_region(region, 0, size)}
             request = encode_json({"inputs": {"x": name}, "outputs": [output]})
-            raw = _inference.send(self.transport, COPY, request, [])[0]["y"]
+            raw = _inference.send(self.transport, COPY, request).raw()["y"]
             count = int(np.prod(raw.shape)) * DTYPES[raw.datatype].itemsize
             return Raw(raw.datatype, raw.shape, np.frombuffer(memory, np.uint8, count).copy().data)
 

@@ -53,6 +53,10 @@ def header_line(name: str, value: str) -> str:
     return f"{name}: {value}\r\n"
 
 
+def header_lines(headers: Mapping[str, str]) -> str:
+    return "".join(itertools.starmap(header_line, headers.items()))
+
+
 class Transport:
     def __init__(
         self, url: str, token: str | None, ca_file: str | None, timeout: float | None, attempts: int
@@ -63,9 +67,10 @@ class Transport:
         self.attempts = attempts
         self.epoch = ""
         self._tls = ssl.create_default_context(cafile=ca_file) if self.address.uses_tls else None
-        self._headers = header_line("Host", self.address.authority)
+        self._headers = {"Host": self.address.authority}
         if token:
-            self._headers += header_line("Authorization", f"Bearer {token}")
+            self._headers["Authorization"] = f"Bearer {token}"
+        self._header_lines = header_lines(self._headers)
         self._idle: list[Connection] = []
         self._begin_process()
 
@@ -111,31 +116,55 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         into: memoryview | None = None,
         waits: float = 0,
-        spins: float = 0,
     ) -> Response:
-        """Whatever may change state carries a key, so any request can be sent again."""
-        key = self.unique_id()
-        head = f"{method} {self.address.prefix}{path} HTTP/1.1\r\n{self._headers}"
+        """Whatever may change state carries a key, so any request can be sent again.
+
+        The caller's headers take the place of ours.
+        """
+        key, size = self.unique_id(), sum(map(len, body))
+        own = dict(self._headers)
         if self.epoch:
-            head += f"Tensord-Epoch: {self.epoch}\r\n"
+            own["Tensord-Epoch"] = self.epoch
         if method not in ("GET", "HEAD"):
-            head += f"Content-Length: {sum(map(len, body))}\r\n"
-            if not headers or "Idempotency-Key" not in headers:
-                head += f"Idempotency-Key: {key}\r\n"
-        for name, value in headers.items() if headers else ():
-            head += header_line(name, value)
+            own["Idempotency-Key"] = key
+        if size or "Idempotency-Key" in own:
+            own["Content-Length"] = str(size)
+        if headers:
+            replaced = {name.lower() for name in headers}
+            own = {name: value for name, value in own.items() if name.lower() not in replaced}
+        lines = "".join([f"{name}: {value}\r\n" for name, value in own.items()])
+        if headers:
+            lines += header_lines(headers)
+        head = f"{method} {self.address.prefix}{path} HTTP/1.1\r\n{lines}\r\n"
         timeout = None if self.timeout is None else self.timeout + waits
-        request = Request([f"{head}\r\n".encode(), *body], method != "HEAD", into, timeout, spins)
-        for attempt in range(self.attempts - 1):
+        return self._send(Request(head.encode(), body, size, method != "HEAD", timeout, into))
+
+    def post(self, path: str, body: Sequence[Bytes], lines: str = "", spins: float = 0) -> Response:
+        """As request(), in fewer steps for calls in a loop. `lines` are further headers."""
+        size = sum(map(len, body))
+        if self.epoch:
+            lines = f"{lines}Tensord-Epoch: {self.epoch}\r\n"
+        head = (
+            f"POST {self.address.prefix}{path} HTTP/1.1\r\n{self._header_lines}{lines}"
+            f"Content-Length: {size}\r\nIdempotency-Key: {self.unique_id()}\r\n\r\n"
+        )
+        return self._send(Request(head.encode(), body, size, True, self.timeout, None, spins))
+
+    def _send(self, request: Request) -> Response:
+        attempt = 1
+        while True:
             try:
                 response = self._attempt(request)
-                if not 502 <= response.status <= 504:
-                    return self._checked(response)
             except NoReplyError as error:
-                if error.code != "no_reply":
+                if error.code != "no_reply" or attempt >= self.attempts:
                     raise
-            time.sleep(min(FIRST_PAUSE * 2**attempt, LONGEST_PAUSE))
-        return self._checked(self._attempt(request))
+            else:
+                if response.status == 200 and self.epoch:
+                    return response
+                if not 502 <= response.status <= 504 or attempt >= self.attempts:
+                    return self._checked(response)
+            time.sleep(min(FIRST_PAUSE * 2 ** min(attempt - 1, 16), LONGEST_PAUSE))
+            attempt += 1
 
     def _attempt(self, request: Request) -> Response:
         try:

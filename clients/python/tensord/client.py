@@ -1,113 +1,29 @@
 import contextlib
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from . import _inference, _safetensors
-from ._arrays import Array, Raw, datatype_of, to_raw
-from ._shared_memory import SharedMemory
-from ._signatures import Signature, names_in, op_signatures
-from ._transfers import Transfers, dims_text
-from ._transport import Transport, decode_json, encode_json, path_of, with_query
+from . import _calls, _safetensors
+from ._arrays import Array, datatype_of, to_raw
+from ._base_client import BaseClient
+from ._calls import Store
+from ._signatures import add_once
+from ._transfers import dims_text
+from ._transport import encode_json, path_of, with_query
 from .errors import TensordError
+from .model import Model
 from .optimizer import Optimizer, Params, definition_of
-from .outputs import one_or_all
-from .program import Model, Program
-from .tensor import Tensor, TensorInfo, name_of, one_or_many
-
-Store = Tensor | str | Mapping[str, Tensor | str] | None
+from .program import Program
+from .tensor import Tensor, TensorInfo, list_tensors, name_of
 
 
-class Client:
+class Client(BaseClient):
     """A daemon's tensors, optimizers and ops. Threads may share one, and it survives fork().
 
     Every op is a method: `td.huber_loss(y_pred, y_true, delta=2)`. See `call`.
     """
-
-    def __init__(
-        self,
-        url: str | None = None,
-        token: str | None = None,
-        *,
-        ca_file: str | None = None,
-        timeout: float | None = 300,
-        attempts: int = 4,
-        connections: int = 4,
-        shared_memory: bool = True,
-    ) -> None:
-        """The first three default to $TENSORD_URL, $TENSORD_TOKEN and $TENSORD_CA_FILE.
-
-        `timeout` is the seconds of silence after which a request is given up. `attempts` are made
-        if a connection fails or the daemon is busy. A large tensor travels over `connections`.
-        """
-        if attempts < 1 or connections < 1:
-            raise ValueError("attempts and connections must be at least 1")
-        url = url or os.environ.get("TENSORD_URL") or "http://127.0.0.1:8000"
-        token = token or os.environ.get("TENSORD_TOKEN")
-        ca_file = ca_file or os.environ.get("TENSORD_CA_FILE") or None
-        self._again = partial(
-            Client,
-            url,
-            token,
-            ca_file=ca_file,
-            timeout=timeout,
-            attempts=attempts,
-            connections=connections,
-            shared_memory=shared_memory,
-        )
-        self._transport = Transport(url, token, ca_file, timeout, attempts)
-        self._shared = SharedMemory(self._transport, shared_memory)
-        self._transfers = Transfers(self._transport, self._shared, connections)
-        self._signatures: dict[str, Signature] = {}
-
-    def __reduce__(self) -> tuple[object, ...]:
-        """A copy in another process has the same token, and expects the same epoch."""
-        return self._again, (), {"epoch": self.epoch}
-
-    def __setstate__(self, state: Mapping[str, str]) -> None:
-        self._transport.epoch = state["epoch"]
-
-    def __repr__(self) -> str:
-        return f"Client({self.url!r})"
-
-    def __enter__(self) -> "Client":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        with self._transport.clearing_up():
-            self._shared.close()
-        self._transport.close()
-
-    @property
-    def url(self) -> str:
-        return self._transport.url
-
-    @property
-    def epoch(self) -> str:
-        """It changes when a restart may have lost state. Empty before the first reply."""
-        return self._transport.epoch
-
-    def request(
-        self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
-    ) -> Any:
-        """Reaches any route. Bytes go and come as they are, and all else as JSON."""
-        if body is not None and not isinstance(body, bytes | bytearray | memoryview):
-            body = encode_json(body)
-        elif isinstance(body, memoryview) and len(body) != body.nbytes:
-            body = body.tobytes()
-        response = self._transport.request(method, path, [body] if body else [], headers)
-        is_json = response.body and response.headers.get("content-type") == "application/json"
-        return decode_json(response.body) if is_json else bytes(response.body)
-
-    def info(self) -> dict[str, Any]:
-        """The daemon's version and device, and this tenant's memory."""
-        return dict(self.request("GET", "/v2"))
 
     def checkpoint(self) -> None:
         """Returns once all that was acknowledged is on disk."""
@@ -117,9 +33,10 @@ class Client:
         self, name: Tensor | str, array: Any, *, ttl: float | None = None, if_absent: bool = False
     ) -> Tensor:
         """Creates or replaces a tensor. With `if_absent`, one that exists is left as it is."""
+        name = name_of(name, self)
         with _tolerating(412 if if_absent else None):
-            self._transfers.put(name_of(name), to_raw(array), ttl, if_absent)
-        return self.tensor(name_of(name))
+            self._transfers.put(name, to_raw(array), ttl, if_absent)
+        return self.tensor(name)
 
     def full(
         self,
@@ -145,14 +62,13 @@ class Client:
         return self.tensor(name)
 
     def get(self, name: Tensor | str) -> Array:
-        return self._transfers.get(name_of(name)).numpy()
+        return self._transfers.get(name_of(name, self)).numpy()
 
     def tensor(self, name: str) -> Tensor:
         return Tensor(self, name)
 
     def tensors(self, prefix: str = "") -> list[TensorInfo]:
-        listed = self.request("GET", with_query("/v2/tensors", prefix=prefix))["tensors"]
-        return [TensorInfo(t["name"], t["datatype"], tuple(t["shape"]), t["bytes"]) for t in listed]
+        return list_tensors(self, prefix)
 
     def put_all(self, arrays: Mapping[str, Any], prefix: str = "") -> dict[str, Tensor]:
         """Stores them all in one step, or none."""
@@ -162,28 +78,24 @@ class Client:
 
     def get_all(self, prefix: str = "") -> dict[str, Array]:
         """The tensors whose names start so, as they were at one moment, without the prefix."""
-        return {
-            name.removeprefix(prefix): raw.numpy() for name, raw in self._get_all(prefix).items()
-        }
-
-    def _get_all(self, prefix: str) -> dict[str, Raw]:
         path = with_query("/v2/tensors", prefix=prefix, format="safetensors")
-        return _safetensors.decode(self._transport.request("GET", path).body)[0]
+        tensors, _ = _safetensors.decode(self._transport.request("GET", path).body)
+        return {name.removeprefix(prefix): raw.numpy() for name, raw in tensors.items()}
 
     def adam(self, name: str, params: Params, **settings: object) -> Optimizer:
         """`params` are tensors, or groups as in PyTorch. Repeating a definition keeps the state."""
-        return self._create_optimizer(name, params, {"algorithm": "adam", **settings})
+        return self._create_optimizer(name, params, _with_algorithm(settings, "adam"))
 
     def adamw(self, name: str, params: Params, **settings: object) -> Optimizer:
-        return self._create_optimizer(name, params, {"algorithm": "adamw", **settings})
+        return self._create_optimizer(name, params, _with_algorithm(settings, "adamw"))
 
     def sgd(self, name: str, params: Params, **settings: object) -> Optimizer:
-        return self._create_optimizer(name, params, {"algorithm": "sgd", **settings})
+        return self._create_optimizer(name, params, _with_algorithm(settings, "sgd"))
 
     def _create_optimizer(
         self, name: str, params: Params, settings: Mapping[str, object]
     ) -> Optimizer:
-        self.request("PUT", path_of("optimizers", name), {**settings, **definition_of(params)})
+        self.request("PUT", path_of("optimizers", name), definition_of(self, params, settings))
         return self.optimizer(name)
 
     def optimizer(self, name: str) -> Optimizer:
@@ -197,10 +109,7 @@ class Client:
 
     def model(self, name: str) -> Model:
         """A stored program."""
-        metadata = self.request("GET", path_of("models", name))
-        return Model(
-            self, Signature(name, names_in(metadata["inputs"]), names_in(metadata["outputs"]))
-        )
+        return Model._described_by(self, self.request("GET", path_of("models", name)))
 
     def models(self) -> list[str]:
         return [model["name"] for model in self.request("POST", "/v2/repository/index")]
@@ -219,54 +128,7 @@ class Client:
         An input is an array, a Tensor or its name, or plain numbers. `store` keeps outputs in the
         daemon, and gives their Tensors. One result comes alone, and several as Outputs.
         """
-        return self._call(self._signature(op), inputs, named, store, outputs)
-
-    def _call(
-        self,
-        signature: Signature,
-        positional: Sequence[object],
-        named: Mapping[str, object],
-        store: Store,
-        outputs: Sequence[str],
-    ) -> Any:
-        inputs, parameters = signature.bind(positional, named)
-        if store is not None and not isinstance(store, Mapping):
-            if len(signature.outputs) != 1:
-                raise TypeError(f"store must map some of {', '.join(signature.outputs)} to names")
-            store = {signature.outputs[0]: store}
-        stored = {}
-        for port, name in store.items() if store else ():
-            stored[port] = self.tensor(name_of(name))
-            parameters[f"store.{port}"] = stored[port].name
-        path = path_of("models", signature.name, "/infer")
-        listed = {"outputs": one_or_many(outputs)} if outputs else {}
-        results: dict[str, Any] = self._infer(path, inputs, parameters, **listed)[0]
-        if stored and not outputs:
-            both = {**stored, **results}
-            results = {port: both[port] for port in signature.outputs if port in both}
-        return one_or_all(results)
-
-    def _infer(
-        self,
-        path: str,
-        inputs: Mapping[str, object],
-        parameters: Mapping[str, object],
-        **rest: object,
-    ) -> tuple[dict[str, Any], Mapping[str, Any]]:
-        outputs, outcome = _inference.infer(
-            self._transport, self._shared, path, inputs, parameters, **rest
-        )
-        return {name: raw.numpy()[()] for name, raw in outputs.items()}, outcome
-
-    def _ops(self) -> dict[str, Signature]:
-        if not self._signatures:
-            self._signatures = op_signatures(self.request("GET", "/v2/ops")["ops"])
-        return self._signatures
-
-    def _signature(self, op: str) -> Signature:
-        if op.startswith("_") or op not in self._ops():
-            raise AttributeError(f"tensord has no op {op!r}")
-        return self._signatures[op]
+        return _calls.call(self, self._signature(op), inputs, named, store, outputs)
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
         signature = self._signature(op)
@@ -282,6 +144,12 @@ class Client:
 
 
 connect = Client
+
+
+def _with_algorithm(settings: dict[str, object], algorithm: str) -> dict[str, object]:
+    if settings.get("algorithm") != algorithm:
+        add_once(settings, "algorithm", algorithm)
+    return settings
 
 
 @contextlib.contextmanager

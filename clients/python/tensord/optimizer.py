@@ -1,29 +1,32 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from . import _safetensors
+from . import _calls, _inference, _safetensors
 from ._arrays import Array, Raw, to_raw
+from ._base_client import BaseClient
+from ._signatures import add_once
 from ._transport import decode_json, path_of, with_query
 from .tensor import Tensor, name_of, one_or_many
-
-if TYPE_CHECKING:
-    from .client import Client
-
 
 Names = Tensor | Iterable[Tensor | str]
 Params = Names | Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
 
-def definition_of(params: Params) -> dict[str, object]:
-    listed = one_or_many(params)
-    if listed and isinstance(listed[0], Mapping):
-        if not all("params" in group for group in listed):
-            raise TypeError('pass a list of tensors, or groups that each have "params"')
-        return {"groups": [{**group, **definition_of(group["params"])} for group in listed]}
-    return {"params": [name_of(tensor) for tensor in listed]}
+def definition_of(
+    client: BaseClient, params: Params, settings: Mapping[str, object]
+) -> dict[str, object]:
+    definition, listed = dict(settings), one_or_many(params)
+    if not (listed and isinstance(listed[0], Mapping)):
+        definition["params"] = [name_of(tensor, client) for tensor in listed]
+    elif all(isinstance(group, Mapping) and "params" in group for group in listed):
+        groups = [definition_of(client, group["params"], group) for group in listed]
+        add_once(definition, "groups", groups)
+    else:
+        raise TypeError('pass a list of tensors, or groups that each have "params"')
+    return definition
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class StepResult:
 class Optimizer:
     """The name of an optimizer in the daemon."""
 
-    client: "Client"
+    client: BaseClient
     name: str
 
     def _path(self, rest: str = "") -> str:
@@ -52,9 +55,10 @@ class Optimizer:
         **parameters: object,
     ) -> StepResult:
         """`gradients` are by Tensor or name. `parameters` are such as lr and expected_step."""
-        return self._submit(
-            "/step", {name_of(key): value for key, value in gradients.items()}, outputs, parameters
-        )
+        inputs: dict[str, object] = {}
+        for tensor, gradient in gradients.items():
+            add_once(inputs, name_of(tensor, self.client), gradient)
+        return self._submit("/step", inputs, outputs, parameters)
 
     def flush(self, *, outputs: Names = (), **parameters: object) -> StepResult:
         """Applies a partial round of `accumulate`."""
@@ -68,9 +72,10 @@ class Optimizer:
         parameters: Mapping[str, object],
     ) -> StepResult:
         given = {key: value for key, value in parameters.items() if value is not None}
-        params, outcome = self.client._infer(
-            self._path(route), inputs, given, outputs=list(map(name_of, one_or_many(outputs)))
-        )
+        wanted = [name_of(tensor, self.client) for tensor in one_or_many(outputs)]
+        ending = _inference.ending_of(given, wanted)
+        reply = _calls.infer(self.client, self._path(route), inputs, ending)
+        params, outcome = reply.arrays(), reply.parameters()
         norm = outcome.get("grad_norm")
         return StepResult(
             outcome["step"], outcome["applied"], None if norm is None else float(norm), params
@@ -93,9 +98,8 @@ class Optimizer:
         return reached
 
     def change(self, params: Params | None = None, **settings: object) -> None:
-        self.client.request(
-            "PATCH", self._path(), {**settings, **(definition_of(params) if params else {})}
-        )
+        changes = settings if params is None else definition_of(self.client, params, settings)
+        self.client.request("PATCH", self._path(), changes)
 
     def reset(self) -> None:
         self.client.request("POST", self._path("/reset"))

@@ -27,4 +27,7 @@ class Outputs:
 
 
 def one_or_all(named: Mapping[str, Any]) -> Any:
-    return next(iter(named.values())) if len(named) == 1 else Outputs(named)
+    if len(named) != 1:
+        return Outputs(named)
+    (only,) = named.values()
+    return only

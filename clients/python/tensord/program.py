@@ -1,21 +1,23 @@
 """Programs, written as the calls that they make."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from . import _calls, _inference
 from ._arrays import datatype_of, to_raw
-from ._signatures import Signature
-from ._transport import path_of
+from ._base_client import BaseClient
+from ._signatures import Signature, add_once
+from ._transport import decode_json, encode_json, path_of
+from .errors import TensordError
+from .model import Model
 from .optimizer import Optimizer
 from .outputs import one_or_all
 from .tensor import Tensor, name_of
-
-if TYPE_CHECKING:
-    from .client import Client, Store
 
 
 @dataclass(eq=False)
@@ -26,6 +28,9 @@ class Value:
     name: str
 
     __array_ufunc__ = None  # or `array * value` would make a step of each element
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a Value is not computed until its program runs, so it cannot be tested")
 
     def __add__(self, other: object) -> "Value":
         result: Value = self.program.add(self, other)
@@ -56,6 +61,41 @@ class Value:
         return -self + other
 
 
+@dataclass(frozen=True)
+class _Step:
+    op: str
+    inputs: Mapping[str, object]  # Values, the names of resident tensors, and constants
+    outputs: Mapping[str, Value]
+    parameters: Mapping[str, object]
+
+    def definition(self) -> dict[str, object]:
+        definition = {
+            "op": self.op,
+            "inputs": {
+                port: each.name if isinstance(each, Value) else each
+                for port, each in self.inputs.items()
+            },
+            "outputs": {port: value.name for port, value in self.outputs.items()},
+            "parameters": self.parameters,
+        }
+        return {key: member for key, member in definition.items() if member or key == "inputs"}
+
+
+@dataclass(frozen=True)
+class _Definition:
+    """What each run of an unchanged program has in common."""
+
+    members: bytes  # "steps" and "outputs", as JSON: the daemon knows a program by this text
+    stores: Mapping[str, object]
+    signature: Signature
+    needed: tuple[str, ...]  # the inputs that a step reads
+
+
+def _as_it_is_now(given: object) -> Any:
+    """A copy, since the caller may go on to change a list or an array."""
+    return decode_json(memoryview(encode_json(given)))
+
+
 class Program:
     """Records steps: each op is a method, which takes Values, Tensors and constants.
 
@@ -65,18 +105,29 @@ class Program:
     p.run(x=x, y=y, repeat=100)
     """
 
-    def __init__(self, client: "Client") -> None:
+    def __init__(self, client: BaseClient) -> None:
         self._client = client
-        self._inputs: dict[str, dict[str, object]] = {}
-        self._steps: list[tuple[str, dict[str, object], dict[str, Value], dict[str, object]]] = []
+        self._inputs: dict[str, dict[str, object]] = {}  # with what was declared of each
+        self._steps: list[_Step] = []
         self._outputs: list[Value] = []
-        self._stores: list[tuple[Value, str]] = []
-        self._minimize: list[tuple[Value, dict[str, object]]] = []
+        self._stores: dict[Value, str] = {}
+        self._minimize: _Step | None = None
         self._residents: set[str] = set()
+        self._defined: _Definition | None = None  # until the next change
 
-    def input(self, name: str, dtype: Any = "f4", shape: Sequence[int] = (-1,)) -> Value:
-        """The type and shape count only once the program is saved; -1 is a free dimension."""
-        self._inputs[name] = {"name": name, "datatype": datatype_of(dtype), "shape": list(shape)}
+    def input(self, name: str, dtype: Any = None, shape: Sequence[int] | None = None) -> Value:
+        """Plain numbers given for it take that type. A saved program also holds arrays to the
+        type and shape, by default FP32 and (-1,); -1 is a free dimension.
+        """
+        stated = {
+            "datatype": None if dtype is None else datatype_of(dtype),
+            "shape": None if shape is None else _as_it_is_now(list(shape)),
+        }
+        declared = dict(self._inputs.get(name, {}))
+        for key, value in stated.items():
+            if value is not None and declared.setdefault(key, value) != value:
+                raise ValueError(f"input {name!r} already has the {key} {declared[key]}")
+        self._inputs[name], self._defined = declared, None
         return Value(self, name)
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
@@ -86,17 +137,12 @@ class Program:
 
         def record(*positional: object, **named: object) -> Any:
             inputs, parameters = signature.bind(positional, named)
+            operands = {port: self._operand(each) for port, each in inputs.items()}
             outputs = {
                 port: Value(self, f"%{len(self._steps)}.{port}") for port in signature.outputs
             }
-            self._steps.append(
-                (
-                    op,
-                    {port: self._operand(each) for port, each in inputs.items()},
-                    outputs,
-                    parameters,
-                )
-            )
+            self._steps.append(_Step(op, operands, outputs, _as_it_is_now(parameters)))
+            self._defined = None
             return one_or_all(outputs)
 
         return record
@@ -107,10 +153,10 @@ class Program:
                 raise ValueError(f"{given.name} belongs to another program")
             return given
         if isinstance(given, Tensor | str):
-            self._residents.add(name_of(given))
-            return name_of(given)
-        if type(given) in (int, float, bool, list, tuple):
-            return given
+            self._residents.add(name := name_of(given, self._client))
+            return name
+        if type(given) in _inference.PLAIN_TYPES:
+            return _as_it_is_now(given)
         raw = to_raw(given)
         return {"datatype": raw.datatype, "shape": raw.shape, "data": raw.numpy().ravel().tolist()}
 
@@ -119,84 +165,91 @@ class Program:
         value: Value = operand if isinstance(operand, Value) else self.detach(given)
         return value
 
-    def output(self, **values: Value | Tensor) -> None:
+    def output(self, /, **values: Value | Tensor) -> None:
         """Names what a run returns. By default that is the loss, or what no step reads."""
         for name, given in values.items():
             value = self._value(given)
-            if not value.name.startswith("%"):
+            if value.name in self._inputs or not value.name.startswith("%"):
                 value = self.detach(value)
             value.name = name
             self._outputs.append(value)
+            self._defined = None
 
     def store(self, value: Value | Tensor, tensor: Tensor | str) -> None:
         """Each run keeps `value` as that tensor, and the next one sees it."""
-        value = self._value(value)
-        is_free = value.name not in self._inputs and all(
-            value is not each for each, _ in self._stores
-        )
-        self._stores.append((value if is_free else self.detach(value), name_of(tensor)))
+        name, value = name_of(tensor, self._client), self._value(value)
+        is_free = value.name not in self._inputs and value not in self._stores
+        self._stores[value if is_free else self.detach(value)] = name
+        self._defined = None
 
     def minimize(self, loss: Value, optimizer: Optimizer | str, **parameters: object) -> None:
-        name = optimizer if isinstance(optimizer, str) else optimizer.name
-        self._minimize = [(self._value(loss), {"optimizer": name, **parameters})]
+        """Ends each run with a step of the optimizer, which no op of that run sees."""
+        if self._minimize:
+            raise ValueError(
+                "a program takes one optimizer step: minimize the sum of the losses, "
+                "or make a program for each"
+            )
+        if not isinstance(optimizer, str):
+            self._client._check_shares_names(optimizer.client, optimizer)
+            optimizer = optimizer.name
+        own = _as_it_is_now({"optimizer": optimizer, **parameters})
+        self._minimize = _Step("minimize", {"loss": self._value(loss)}, {}, own)
+        self._defined = None
 
-    def _definition(self, parameters: Mapping[str, object]) -> dict[str, Any]:
-        names = [*self._inputs, *(value.name for value in self._outputs)]
-        if hidden := [
-            name for i, name in enumerate(names) if name in self._residents or name in names[:i]
-        ]:
-            raise ValueError(f"{hidden[0]!r} names two things in this program")
-        steps = [
-            {
-                "op": op,
-                "inputs": {
-                    port: each.name if isinstance(each, Value) else each
-                    for port, each in inputs.items()
-                },
-                "outputs": {port: value.name for port, value in outputs.items()},
-                "parameters": own,
-            }
-            for op, inputs, outputs, own in self._steps
-        ]
-        steps += [
-            {"op": "minimize", "inputs": {"loss": loss.name}, "parameters": own}
-            for loss, own in self._minimize
-        ]
-        outputs = self._outputs or [loss for loss, _ in self._minimize]
-        stores = {f"store.{value.name}": name for value, name in self._stores}
-        return {
-            "steps": steps,
+    def _check_names(self) -> None:
+        computed = [value.name for step in self._steps for value in step.outputs.values()]
+        for name, count in Counter([*self._inputs, *computed, *self._residents]).items():
+            if count > 1:
+                raise ValueError(f"{name!r} names two things in this program")
+
+    def _define(self) -> _Definition:
+        self._check_names()
+        last = [self._minimize] if self._minimize else []
+        steps = self._steps + last
+        outputs = self._outputs or [value for step in last for value in _values_read(step)]
+        members = {
+            "steps": [step.definition() for step in steps],
             "outputs": [value.name for value in outputs],
-            "parameters": {**stores, **parameters},
         }
+        read = {value.name for step in steps for value in _values_read(step)}
+        self._defined = _Definition(
+            encode_json(members)[1:-1],
+            {f"store.{value.name}": name for value, name in self._stores.items()},
+            Signature("run", tuple(self._inputs), ()),
+            tuple(name for name in self._inputs if name in read),
+        )
+        return self._defined
 
-    def run(self, *inputs: object, **named: object) -> Any:
+    def run(self, /, *inputs: object, **named: object) -> Any:
         """Takes its inputs, and parameters such as `repeat` and `lr`."""
-        given, parameters = Signature("run", tuple(self._inputs), ()).bind(inputs, named)
-        return one_or_all(self._client._infer("/v2/run", given, **self._definition(parameters))[0])
+        defined = self._defined or self._define()
+        given, parameters = defined.signature.bind(inputs, named)
+        for name in defined.needed:
+            # The daemon would take a resident tensor of that name.
+            if name not in given and f"input.{name}" not in parameters:
+                raise TensordError(f'input "{name}" is missing', "missing_input", 400)
+        for name, value in given.items():
+            if type(value) in _inference.PLAIN_TYPES and "datatype" in self._inputs[name]:
+                given[name] = _inference.Numbers(self._inputs[name]["datatype"], value)
+        for key, tensor in defined.stores.items():
+            add_once(parameters, key, tensor)
+        ending = b"%b,%b" % (defined.members, _inference.ending_of(parameters))
+        return one_or_all(_calls.infer(self._client, "/v2/run", given, ending).arrays())
 
-    def save(self, name: str, **defaults: object) -> "Model":
+    def save(self, name: str, **defaults: object) -> Model:
         """Stores it in the daemon, where any client can call it as a model."""
-        definition = {"inputs": list(self._inputs.values()), **self._definition(defaults)}
-        self._client.request("PUT", path_of("models", name), definition)
-        return self._client.model(name)
+        defined = self._defined or self._define()
+        inputs = [
+            {"name": name, "datatype": "FP32", "shape": [-1], **declared}
+            for name, declared in self._inputs.items()
+        ]
+        for key, tensor in defined.stores.items():
+            add_once(defaults, key, tensor)
+        rest = encode_json({"inputs": inputs, "parameters": defaults})
+        path = path_of("models", name)
+        self._client.request("PUT", path, b"{%b,%b" % (defined.members, rest[1:]))
+        return Model._described_by(self._client, self._client.request("GET", path))
 
 
-@dataclass(frozen=True)
-class Model:
-    """A stored program, which is called as an op is."""
-
-    client: "Client"
-    _signature: Signature
-
-    @property
-    def name(self) -> str:
-        return self._signature.name
-
-    def __call__(
-        self, *inputs: object, store: "Store" = None, outputs: Sequence[str] = (), **named: object
-    ) -> Any:
-        return self.client._call(self._signature, inputs, named, store, outputs)
-
-    def delete(self) -> None:
-        self.client.request("DELETE", path_of("models", self.name))
+def _values_read(step: _Step) -> list[Value]:
+    return [each for each in step.inputs.values() if isinstance(each, Value)]

@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class _Shard:
+    client: Client
     optimizer: Optimizer
     ranges: dict[str, tuple[int, int]]  # of each parameter's elements, in row-major order
 
@@ -38,7 +39,7 @@ class _Shard:
         return pieces
 
     def behind(self, step: int, wanted: int) -> ShardBehindError:
-        url = self.optimizer.client.url
+        url = self.client.url
         return ShardBehindError(
             f"the shard at {url} is at step {step}, not {wanted}", "shard_behind"
         )
@@ -63,6 +64,7 @@ class ShardedOptimizer:
             raise ValueError(
                 "max_grad_norm would clip each shard by its own norm; clip the gradients first"
             )
+        self._accumulates = settings.get("accumulate") not in (None, 1)
         clients = [each if isinstance(each, Client) else Client(each) for each in daemons]
         tensors = {key: to_raw(array) for key, array in params.items()}
         self._shapes = {key: raw.shape for key, raw in tensors.items()}
@@ -70,14 +72,14 @@ class ShardedOptimizer:
         if min(sizes.values(), default=0) == 0 or not 0 < len(clients) <= sum(sizes.values()):
             raise ValueError("there must be a daemon, an element for each, and no empty parameter")
         self._shards = [
-            _Shard(client.optimizer(name), _ranges(sizes, i, len(clients)))
+            _Shard(client, client.optimizer(name), _ranges(sizes, i, len(clients)))
             for i, client in enumerate(clients)
         ]
 
         self._label_shards()
 
         def create(shard: _Shard) -> None:
-            client, pieces = shard.optimizer.client, shard.pieces(tensors)
+            client, pieces = shard.client, shard.pieces(tensors)
             for key, raw in pieces.items():
                 if client.put(key, raw, if_absent=True).shape != raw.shape:
                     raise ValueError(f"{key!r} at {client.url} is no piece of these parameters")
@@ -90,7 +92,7 @@ class ShardedOptimizer:
         layout = zlib.crc32(encode_json(sorted(self._shapes.items())))
         with contextlib.ExitStack() as undo:
             for index, shard in enumerate(self._shards):
-                client, place = shard.optimizer.client, [index, len(self._shards), layout]
+                client, place = shard.client, [index, len(self._shards), layout]
                 label = client.tensor(f"{shard.prefix}.shard")
                 if not client.tensors(label.name):
                     undo.callback(label.delete)
@@ -114,8 +116,12 @@ class ShardedOptimizer:
     def step(self, gradients: Mapping[str, Any], step: int, **parameters: object) -> None:
         """Takes each shard from `step` to the next, or with `accumulate` submits to that round.
 
-        A shard that has already had it is left alone; under `accumulate`, name the `worker`.
+        A shard that has already had it is left alone. A round knows that by the `worker`.
         """
+        if self._accumulates and parameters.get("worker") is None:
+            raise TypeError("under accumulate, name the worker, or a repeat would count twice")
+        if "outputs" in parameters:
+            raise TypeError("a sharded step has no outputs: call parameters()")
         tensors = {key: to_raw(array) for key, array in gradients.items()}
         for key, raw in tensors.items():
             if raw.shape != self._shapes.get(key):
@@ -128,7 +134,7 @@ class ShardedOptimizer:
             except TensordError as error:
                 if error.code not in ("already_applied", "step_mismatch"):
                     error.message = (
-                        f"on the shard at {shard.optimizer.client.url}, {error.message}; "
+                        f"on the shard at {shard.client.url}, {error.message}; "
                         f"any other may have taken step {step}"
                     )
                     raise
@@ -151,7 +157,7 @@ class ShardedOptimizer:
         while True:
             step = max(self.steps())
             self._wait(step, timeout)
-            pieces = self._on_each(lambda shard: shard.optimizer.client.get_all(shard.prefix))
+            pieces = self._on_each(lambda shard: shard.client.get_all(shard.prefix))
             if set(self.steps()) == {step}:
                 return step, {
                     key: np.concatenate([each[key] for each in pieces if key in each]).reshape(

@@ -1,15 +1,13 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ._arrays import DTYPES, Array, to_raw
-from ._transport import path_of
+from ._base_client import BaseClient
+from ._transport import path_of, with_query
 from .errors import TensordError
-
-if TYPE_CHECKING:
-    from .client import Client
 
 
 @dataclass(frozen=True)
@@ -24,14 +22,14 @@ class TensorInfo:
 class Tensor:
     """The name of a tensor in the daemon. It holds no data, so each read is of the present."""
 
-    client: "Client"
+    client: BaseClient
     name: str
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r})"
 
     def numpy(self) -> Array:
-        return self.client.get(self.name)
+        return self.client._transfers.get(self.name).numpy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -39,7 +37,7 @@ class Tensor:
         return np.asarray(self.numpy(), dtype)
 
     def info(self) -> TensorInfo:
-        for info in self.client.tensors(self.name):
+        for info in list_tensors(self.client, self.name):
             if info.name == self.name:
                 return info
         raise TensordError(f"there is no tensor {self.name!r}", "not_found", 404)
@@ -75,10 +73,18 @@ class Tensor:
         self.client.request("DELETE", path_of("tensors", self.name, "/export"))
 
 
-def name_of(tensor: Tensor | str) -> str:
+def list_tensors(client: BaseClient, prefix: str) -> list[TensorInfo]:
+    listed = client.request("GET", with_query("/v2/tensors", prefix=prefix))["tensors"]
+    return [TensorInfo(t["name"], t["datatype"], tuple(t["shape"]), t["bytes"]) for t in listed]
+
+
+def name_of(tensor: Tensor | str, client: BaseClient) -> str:
+    """Its name in a request of that client's."""
     if isinstance(tensor, str):
         return tensor
     if isinstance(tensor, Tensor):
+        if tensor.client is not client:
+            client._check_shares_names(tensor.client, tensor)
         return tensor.name
     raise TypeError(f"a Tensor from put(), or its name, is needed here: {type(tensor).__name__}")
 

@@ -24,6 +24,7 @@ class _Session:
     """What an optimizer has in the daemon. It is apart so that it can be cleared up afterwards."""
 
     def __init__(self, client: Client, name: str | None) -> None:
+        self.client = client
         # Each step's request repeats the name twice for each parameter, so it is short.
         self.remote = client.optimizer(name or f"torch-{secrets.token_urlsafe(8)}")
         self.is_named = name is not None
@@ -33,7 +34,7 @@ class _Session:
         self._process = os.getpid()
 
     def connect(self, groups: list[dict[str, Any]], settings: Mapping[str, object]) -> None:
-        client = self.remote.client
+        client = self.client
         linked = set(self.params) if self.link else set()
         self.unlink()
         self.params, definition = {}, []
@@ -48,7 +49,9 @@ class _Session:
             else:
                 client._create_optimizer(self.remote.name, definition, settings)
             fresh = linked | unfilled
-            self.link = self._device_link(fresh) or HostLink(self.remote, self.params, fresh)
+            self.link = self._device_link(fresh) or HostLink(
+                self.client, self.remote, self.params, fresh
+            )
 
     @contextlib.contextmanager
     def _made_in_daemon(self) -> Iterator[set[str]]:
@@ -56,7 +59,7 @@ class _Session:
 
         Until they have them a tensor lists them, so that after a failure nobody resumes from zeros.
         """
-        client = self.remote.client
+        client = self.client
         listing = client.tensor(f"{self._prefix}unfilled")
         present = {info.name: info.shape for info in client.tensors(self._prefix)}
         indices = set(listing.numpy().tolist()) if listing.name in present else set()
@@ -79,9 +82,9 @@ class _Session:
     def _device_link(self, fresh: set[str]) -> DeviceLink | None:
         devices = {param.device for param in self.params.values()}
         is_on_one_gpu = len(devices) == 1 and devices.pop().type == "cuda"
-        if is_on_one_gpu and "cuda_shared_memory" in self.remote.client.info()["extensions"]:
+        if is_on_one_gpu and "cuda_shared_memory" in self.client.info()["extensions"]:
             with contextlib.suppress(OSError):
-                return DeviceLink(self.remote, self.params, fresh)
+                return DeviceLink(self.client, self.remote, self.params, fresh)
         return None
 
     def unlink(self) -> None:
@@ -92,15 +95,15 @@ class _Session:
     def close(self) -> None:
         if self._process != os.getpid():
             return
-        with self.remote.client._transport.clearing_up():
+        with self.client._transport.clearing_up():
             with contextlib.suppress(TensordError):
                 self.unlink()
             if self.is_named:
                 return
             with contextlib.suppress(TensordError):
                 self.remote.delete()
-            for info in self.remote.client.tensors(self._prefix):
-                self.remote.client.tensor(info.name).delete()
+            for info in self.client.tensors(self._prefix):
+                self.client.tensor(info.name).delete()
 
 
 class Adam(torch.optim.Optimizer):

@@ -1,0 +1,58 @@
+"""Calls of ops, programs and optimizers, from Python's arguments to its results."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import _inference
+from ._base_client import BaseClient
+from ._signatures import Signature, add_once
+from ._transport import path_of
+from .outputs import one_or_all
+from .tensor import Tensor, name_of, one_or_many
+
+Store = Tensor | str | Mapping[str, Tensor | str] | None
+
+
+def infer(
+    client: BaseClient, path: str, inputs: Mapping[str, object], ending: bytes
+) -> _inference.Reply:
+    """As _inference.infer, where an input may also be a Tensor."""
+    by_name = {
+        port: name_of(value, client) if isinstance(value, Tensor) else value
+        for port, value in inputs.items()
+    }
+    return _inference.infer(client._transport, client._shared, path, by_name, ending)
+
+
+def call(
+    client: BaseClient,
+    signature: Signature,
+    positional: Sequence[object],
+    named: Mapping[str, object],
+    store: Store,
+    outputs: Sequence[str],
+) -> Any:
+    path = path_of("models", signature.name, "/infer")
+    if not (positional or named or outputs) and store is None:
+        # A training step on resident data, which is short enough for the rest to show.
+        return one_or_all(_inference.send(client._transport, path, _inference.BARE).arrays())
+    inputs, parameters = signature.bind(positional, named)
+    stored = {} if store is None else _stored_tensors(client, signature, store)
+    for port, tensor in stored.items():
+        add_once(parameters, f"store.{port}", tensor.name)
+    ending = _inference.ending_of(parameters, one_or_many(outputs) if outputs else ())
+    results: dict[str, Any] = infer(client, path, inputs, ending).arrays()
+    if stored and not outputs:
+        both = {**stored, **results}
+        results = {port: both[port] for port in signature.outputs if port in both}
+    return one_or_all(results)
+
+
+def _stored_tensors(
+    client: BaseClient, signature: Signature, store: Tensor | str | Mapping[str, Tensor | str]
+) -> dict[str, Tensor]:
+    if not isinstance(store, Mapping):
+        if len(signature.outputs) != 1:
+            raise TypeError(f"store must map some of {', '.join(signature.outputs)} to names")
+        store = {signature.outputs[0]: store}
+    return {port: Tensor(client, name_of(name, client)) for port, name in store.items()}
