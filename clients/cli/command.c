@@ -26,7 +26,8 @@ const Command commands[] = {
      "FILE may be - for standard input. A .safetensors of several tensors takes no NAME.\n"},
     {"get", "[NAME]", 0, 1, get_tensor, "show or save a tensor, or save all with a prefix",
      WRITES " --prefix",
-     "Without NAME, -o FILE.safetensors takes every tensor whose name starts with --prefix.\n"},
+     "Without NAME, -o FILE.safetensors takes every tensor whose name starts with --prefix.\n"
+     "Their names in the file lack the prefix, which put --prefix adds.\n"},
     {"rm", "NAME...", 1, SIZE_MAX, remove_tensors, "delete tensors"},
     {"mv", "NAME NEW", 2, 2, move_tensor, "rename a tensor, replacing NEW"},
     {"call", "MODEL [NAME=VALUE]...", 1, SIZE_MAX, call_model, "call an op or a stored program",

@@ -56,6 +56,14 @@ static Status find_option(const char *word, const Option **option) {
     return fail(STATUS_BAD_PARAMETER, "unknown option \"%s\"; --help lists the options", word);
 }
 
+// A common option may be repeated, to override what an alias gives.
+static Status set_option(Invocation *invocation, const Option *option, const char *value) {
+    if (!option->is_common && option->argument && *field_of(invocation, option))
+        return fail(STATUS_BAD_PARAMETER, "%s is given twice", option->name);
+    *field_of(invocation, option) = value;
+    return STATUS_OK;
+}
+
 // Options may stand anywhere before "--". The other words are moved to the front.
 static Status read_arguments(Invocation *invocation, char **words) {
     invocation->words = words;
@@ -74,7 +82,7 @@ static Status read_arguments(Invocation *invocation, char **words) {
             if (!value) value = option->argument ? *++words : word;
             if (!value)
                 return fail(STATUS_BAD_PARAMETER, "%s needs a value: %s", word, option->argument);
-            *field_of(invocation, option) = value;
+            TRY(set_option(invocation, option, value));
         }
     }
     return STATUS_OK;
@@ -144,10 +152,12 @@ static Status run(Invocation *invocation, const Command *command) {
     TensordOptions settings = {
         .url = invocation->url, .ca_file = invocation->ca_file, .progress = progress_show};
     TRY(check_arguments(invocation, command));
-    if (invocation->timeout)
+    if (invocation->timeout) {
         TRY(status_about(
             element_parse_string(invocation->timeout, DATATYPE_FP64, &settings.timeout), "option",
             "--timeout"));
+        if (settings.timeout == 0) return fail(STATUS_BAD_PARAMETER, "--timeout cannot be 0");
+    }
     TRY(checked(invocation, tensord_open(&invocation->client, &settings)));
     TRY(command->run(invocation));
     return fflush(stdout) == 0 && !ferror(stdout)

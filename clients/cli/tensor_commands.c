@@ -1,3 +1,4 @@
+#include "clients/cli/collection.h"
 #include "clients/cli/files.h"
 #include "clients/cli/results.h"
 #include "clients/cli/table.h"
@@ -18,17 +19,24 @@ Status list_tensors(Invocation *invocation) {
     return ask(invocation, &(TensordRequest){"GET", "/v2/tensors", .query = query}, show_tensors);
 }
 
+static Status describe_safetensors(const Invocation *invocation, Text *file, Datatype stated,
+                                   TensordTensor *tensor) {
+    if (invocation->shape) return fail(STATUS_BAD_PARAMETER, "it has a shape, so takes no --shape");
+    TRY(tensor_from_safetensors(file, NULL, tensor));
+    if (stated == DATATYPE_NONE || stated == (Datatype)tensor->datatype) return STATUS_OK;
+    return fail(STATUS_BAD_DATATYPE, "--datatype is %s, and it holds %s", datatype_name(stated),
+                datatype_name((Datatype)tensor->datatype));
+}
+
 // What can be described here goes through the library, which stripes it.
 static Status describe_file(const Invocation *invocation, Text *file, TensordTensor *tensor) {
     const char *path = invocation->words[1];
     const char *format = invocation->format ? invocation->format : "";
     Datatype stated = DATATYPE_NONE;
     if (invocation->datatype) TRY(datatype_parse(invocation->datatype, &stated));
-    if (invocation->shape ||
-        (*format && strcmp(format, "npy") != 0 && strcmp(format, "safetensors") != 0))
-        return STATUS_OK;
-    if (has_suffix(path, ".safetensors") || strcmp(format, "safetensors") == 0)
-        return status_about(tensor_from_safetensors(file, NULL, tensor), "file", path);
+    if (*format ? strcmp(format, "safetensors") == 0 : has_suffix(path, ".safetensors"))
+        return status_about(describe_safetensors(invocation, file, stated, tensor), "file", path);
+    if (invocation->shape || (*format && strcmp(format, "npy") != 0)) return STATUS_OK;
     return is_npy(file) ? status_about(tensor_from_npy(file, stated, tensor), "file", path)
                         : STATUS_OK;
 }
@@ -73,19 +81,6 @@ Status put_tensor(Invocation *invocation) {
     return status;
 }
 
-// A mistyped prefix must not replace a good file with an empty one.
-static Status check_prefix_matches(Invocation *invocation) {
-    const char *prefix = invocation->prefix ? invocation->prefix : "";
-    const char *query[] = {"prefix", prefix, NULL};
-    json_t *list = NULL;
-    TRY(fetch_json(invocation, &(TensordRequest){"GET", "/v2/tensors", .query = query}, &list));
-    const size_t count = json_array_size(json_object_get(list, "tensors"));
-    json_decref(list);
-    if (count > 0) return STATUS_OK;
-    invocation->failure = TENSORD_REFUSED;
-    return fail(STATUS_NOT_FOUND, "no tensor's name starts with \"%s\"", prefix);
-}
-
 Status get_tensor(Invocation *invocation) {
     ResultFormat format = AS_TABLE;
     TRY(result_format(invocation, &format));
@@ -93,9 +88,7 @@ Status get_tensor(Invocation *invocation) {
         if (format != AS_SAFETENSORS)
             return fail(STATUS_BAD_PARAMETER,
                         "give a NAME, or -o FILE.safetensors for many tensors");
-        TRY(check_prefix_matches(invocation));
-        const char *query[] = {"format", "safetensors", "prefix", invocation->prefix, NULL};
-        return download(invocation, &(TensordRequest){"GET", "/v2/tensors", .query = query});
+        return download_collection(invocation);
     }
     if (invocation->prefix) return fail(STATUS_BAD_PARAMETER, "give either a NAME or --prefix");
     TensordReply *reply = NULL;

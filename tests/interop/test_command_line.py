@@ -37,9 +37,30 @@ def test_tensors_go_in_and_out_in_each_format(ctl):
     ctl("rm f.a")
     ctl("get --prefix f. -o out.safetensors")
     saved = {k: v.tolist() for k, v in safetensors.load_file("out.safetensors").items()}
-    assert saved == {"f.a.npy": X.tolist(), "f.a.json": X.tolist(), "f.c": [0, 1, 2]}
+    assert saved == {"a.npy": X.tolist(), "a.json": X.tolist(), "c": [0, 1, 2]}
     assert "INT64" in ctl("ls f.c")
     assert json.loads(ctl("ls f.c --json"))["tensors"][0]["shape"] == [3]
+
+
+@pytest.mark.parametrize("prefix", ["m/", 'é"'])
+def test_a_prefix_comes_off_as_it_went_on(ctl, prefix):
+    safetensors = pytest.importorskip("safetensors.numpy")
+    model = {"layer.weight": X, f"{prefix}bias": np.arange(3), "empty": np.zeros(0, "u1")}
+    safetensors.save_file(model, "in.safetensors")
+    ctl(f"put in.safetensors --prefix {prefix}")
+    assert f"{prefix}layer.weight" in ctl("ls")
+    ctl(f"get --prefix {prefix} -o out.safetensors")
+    np.testing.assert_equal(safetensors.load_file("out.safetensors"), model)
+    ctl(f"put {prefix}__metadata__ data.npy")
+    assert "reserves" in ctl(f"get --prefix {prefix} -o out.safetensors", status=2)
+
+
+def test_a_safetensors_file_is_held_to_the_stated_type(ctl):
+    ctl("put x data.npy")
+    ctl("get x -o x.safetensors")
+    ctl("put x x.safetensors --datatype FP32")
+    assert "holds FP32" in ctl("put x x.safetensors --datatype FP16", status=2)
+    assert "--shape" in ctl("put x x.safetensors --shape 12", status=2)
 
 
 def test_an_optimizer_and_a_program(ctl, daemon, tmp_path):
@@ -104,6 +125,8 @@ def test_an_output_keeps_its_links_and_mode(ctl):
         ("get x --prefix p -o x.safetensors", "--prefix"),
         ("put data.npy --format npy", "safetensors"),
         ("put x data.npy --ttl 0", "--ttl"),
+        ("get x -o a.npy -o b.npy", "twice"),
+        ("ls --timeout 0", "--timeout"),
         ("ls --json=false", "no value"),
         ("call relu x=[1] x=[2]", "twice"),
         ("optimizer set o lr=1 lr=2", "twice"),
