@@ -71,13 +71,23 @@ static Status parse_request(Exchange *exchange, Inference *inference) {
                                json->data, json->size, spool_meter(&exchange->json));
 }
 
+// A proxy that spreads calls over daemons cannot see into them, and leaves that to this check.
+static Status check_may_change_state(const Exchange *exchange, const Program *program) {
+    if (program->store_count == 0 && !program->training.optimizer) return STATUS_OK;
+    if (!request_header(exchange, STATELESS_HEADER)) return STATUS_OK;
+    return fail(STATUS_FORBIDDEN,
+                "this call would change state, and has the header " STATELESS_HEADER
+                "; behind a proxy, only a tenant that is pinned to a daemon may keep state");
+}
+
 static Status open_program(Exchange *exchange, Inference *inference) {
     const size_t body_bytes = exchange->body_bytes;
     inference->is_open = true;
     inference->invocation.binary_bytes =
         body_bytes == UNKNOWN_SIZE ? UNKNOWN_SIZE : body_bytes - exchange->json.text.size;
     TRY(parse_request(exchange, inference));
-    return program_open(&inference->program, &inference->invocation, &inference->request);
+    TRY(program_open(&inference->program, &inference->invocation, &inference->request));
+    return check_may_change_state(exchange, &inference->program);
 }
 
 static Status check_json_fits(const Exchange *exchange, const Inference *inference) {

@@ -60,6 +60,23 @@ def test_stateless_calls_are_spread_and_outlive_a_daemon(cluster):
         Server(port, "c").call("PUT", "/v2/tensors/w", [1])
 
 
+def test_only_a_pinned_tenants_call_may_store(cluster):
+    port, *daemons = cluster
+    request = {"inputs": {"x": [1] * 100_000}, "parameters": {"store.y": "kept"}}
+    Server(port, "a").call("POST", "/v2/models/relu/infer", request)
+    for daemon in daemons:
+        Server(daemon.port, "c").call("PUT", "/v2/tensors/w", [0])
+        Server(daemon.port, "c").call("PUT", "/v2/optimizers/o", {"params": ["w"]})
+    step = {"inputs": {"w": [1]}, "parameters": {"optimizer": "o"}}
+    for model, body in ("relu", request), ("optimizer_step", step):
+        with pytest.raises(RefusedError, match=r"403.*pinned"):
+            Server(port, "c").call("POST", f"/v2/models/{model}/infer", body)
+    for daemon in daemons:
+        direct = Server(daemon.port, "c")
+        assert [each["name"] for each in direct.call("GET", "/v2/tensors")["tensors"]] == ["w"]
+        assert direct.call("GET", "/v2/tensors/w")["data"] == [0]
+
+
 def test_a_pinned_tenant_never_fails_over(cluster):
     port, first, second = cluster
     a, b = Server(port, "a"), Server(port, "b")
