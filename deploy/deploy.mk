@@ -41,7 +41,7 @@ demo:
 	    $(PYTHON) tests/interop/harness.py $(VENVS)/demo/bin/python clients/examples/svm.py
 
 bundle: $(BUILD)/bin/tensord $(TENSORCTL) $(UNIT_TESTS) $(filter-out %/test_faults,$(API_TESTS)) \
-    $(BENCH_PROGRAMS)
-	@deploy/bundle $(BUILD) $^
+    $(BENCH_PROGRAMS) | baseline
+	@BASELINE=$(BASELINE_TREE) deploy/bundle $(BUILD) $^
 
 include .ci/lint.mk

@@ -1,8 +1,26 @@
 # make bench
 # make bench BENCHMARKS=kernels BENCH_OPTIONS="--device cpu --rows gelu"
+# make bench BASELINE=4b55e19    beside that commit, or a folder in which one is built
 # make bench-triton
 
-BENCHMARKS ?= kernels serving training durability
+BENCHMARKS ?= $(if $(BASELINE),serving training,kernels serving training durability)
+
+.PHONY: baseline
+ifneq ($(wildcard $(BASELINE:=/Makefile)),)
+BASELINE_TREE := $(BASELINE)
+else ifneq ($(BASELINE),)
+BASELINE_COMMIT := $(or $(shell git rev-parse --quiet --verify --short '$(BASELINE)^{commit}'), \
+    $(error BASELINE is neither a commit nor a folder with a Makefile))
+BASELINE_TREE := $(BUILD)/baseline/$(BASELINE_COMMIT)
+
+$(BASELINE_TREE)/exported:
+	$(call announce,GIT)
+	$(Q)git archive -o $(@D).tar $(BASELINE_COMMIT) && tar -xf $(@D).tar -C $(@D) && rm $(@D).tar
+	@touch $@
+
+baseline: $(BASELINE_TREE)/exported
+	+@$(SUBMAKE) -C $(BASELINE_TREE) BUILD=build BASELINE= build/bin/tensord
+endif
 
 # Python loads this beside PyTorch, to run the kernels on PyTorch's tensors.
 KERNEL_BRIDGE := $(BUILD)/tests/bench/libbridge.so
@@ -21,14 +39,15 @@ BENCH_PYTHON ?= $(VENVS)/interop/bin/python
 
 .PHONY: bench bench-programs bench-triton
 .SECONDEXPANSION:
-bench-programs: $(BUILD)/bin/tensord $$(BENCH_PROGRAMS) \
+bench-programs: baseline $(BUILD)/bin/tensord $$(BENCH_PROGRAMS) \
     $$(if $$(filter $$(VENVS)/%,$$(BENCH_PYTHON)),$$(VENVS)/interop/installed)
 
 bench:
 	@$(INSTALL_DEPENDENCIES) build test python
 	+@$(SUBMAKE) bench-programs
 	@status=0; for benchmark in $(BENCHMARKS); do \
-	    BUILD=$(BUILD) PYTHON=$(BENCH_PYTHON) tests/bench/run $$benchmark $(BENCH_OPTIONS) || status=1; \
+	    BUILD=$(BUILD) PYTHON=$(BENCH_PYTHON) BASELINE=$(BASELINE_TREE) \
+	        tests/bench/run $$benchmark $(BENCH_OPTIONS) || status=1; \
 	done; exit $$status
 
 # Only the server's programs are used, so the package's own requirements are left out.
@@ -40,4 +59,4 @@ $(BUILD)/triton/installed: $$(VENVS)/triton/installed
 bench-triton:
 	@$(INSTALL_DEPENDENCIES) build python
 	+@$(SUBMAKE) all $(BUILD)/triton/installed
-	@BUILD=$(BUILD) PYTHON=$(VENVS)/triton/bin/python tests/bench/run triton $(BENCH_OPTIONS)
+	@BUILD=$(BUILD) BASELINE= PYTHON=$(VENVS)/triton/bin/python tests/bench/run triton $(BENCH_OPTIONS)

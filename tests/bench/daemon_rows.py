@@ -5,11 +5,12 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import comparison
 from harness import Daemon
-from table import Table
+from table import Line, Table
 
 CPU_SHRINK = 8
 ROW_SECONDS = 300
@@ -25,6 +26,8 @@ def parse_options(description: str, rows: dict) -> argparse.Namespace:
     add("--seconds", type=float, default=2, help="of each run of calls (default: 2)")
     add("--shrink", type=int, help=f"divides large sizes (default: 1, or {CPU_SHRINK} on the CPU)")
     add("--output", type=Path, metavar="FILE", help="also write the table there")
+    add("--rounds", type=int, default=3, help="of each row, beside a BASELINE (default: 3)")
+    add("--take-turns", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_args()
 
 
@@ -32,14 +35,11 @@ def give_up(*_: object) -> None:
     raise TimeoutError("the row took too long")
 
 
-def run_row(name: str, row: Callable, options: argparse.Namespace, table: Table) -> None:
+def measure(row: Callable, options: argparse.Namespace) -> Iterator[Line]:
     signal.alarm(ROW_SECONDS + round(4 * options.seconds))
     try:
         with Daemon("--device", options.device, "--allow-shared-memory") as daemon:
-            for line in row(daemon, options):
-                table.add(line)
-    except Exception as error:
-        table.add_failure(name, error)
+            yield from row(daemon, options)
     finally:
         signal.alarm(0)
 
@@ -55,8 +55,14 @@ def run_rows(description: str, rows: dict) -> int:
     options.shrink = options.shrink or (CPU_SHRINK if options.device == "cpu" else 1)
 
     signal.signal(signal.SIGALRM, give_up)
+    if options.take_turns:
+        comparison.serve_turns(lambda name: measure(rows[name], options))
+        return 0
     table = Table(options.output, f"{setting}; {len(os.sched_getaffinity(0))} cores")
-    for name in names:
-        run_row(name, rows[name], options, table)
+    if "BASELINE_DAEMON" in os.environ:
+        comparison.compare(names, options.rounds, table)
+    else:
+        for name in names:
+            table.add_row(name, measure(rows[name], options))
     table.end()
     return table.failures > 0

@@ -1,7 +1,7 @@
 """The serving benchmarks' Markdown table, printed a line at a time."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,9 +14,10 @@ class Line:
     ratio: str = ""
     target: str = ""
     missed: bool = False
+    cost: float = 0  # the figure as a number of which less is better, to compare commits by
 
     def at_most(self, value: float, limit: float, unit: Callable[[float], str]) -> "Line":
-        return replace(self, target=f"≤ {unit(limit)}", missed=value > limit)
+        return replace(self, target=f"≤ {unit(limit)}", missed=value > limit, cost=value)
 
     def times(self, ratio: float, least: float) -> "Line":
         return replace(self, ratio=f"{ratio:.2f}×", target=f"≥ {least}×", missed=ratio < least)
@@ -42,6 +43,13 @@ class Table:
         self.misses += line.missed
         figure = f"**{line.figure}**" if line.missed else line.figure
         self.write(f"| {line.work} | {figure} | {line.baseline} | {line.ratio} | {line.target} |")
+
+    def add_row(self, name: str, lines: Iterable[Line]) -> None:
+        try:
+            for line in lines:
+                self.add(line)
+        except Exception as error:
+            self.add_failure(name, error)
 
     def add_failure(self, work: str, error: Exception) -> None:
         self.failures += 1
@@ -79,4 +87,5 @@ def compared(
     unit: Callable[[float], str] = microseconds,
 ) -> Line:
     """Two times in seconds, of which ours should be `least` times as fast."""
-    return Line(work, unit(ours), f"{baseline}: {unit(theirs)}").times(theirs / ours, least)
+    line = Line(work, unit(ours), f"{baseline}: {unit(theirs)}", cost=ours)
+    return line.times(theirs / ours, least)

@@ -28,6 +28,11 @@ RESIDENT = {"inputs": {"y_pred": "y_pred", "y_true": "y_true"}}
 Lines = Iterator[Line]
 
 
+def rival(options: Namespace, measure: Callable[..., float], *arguments: object) -> float:
+    """Beside another commit the table does not show these, which are slow to start."""
+    return math.nan if options.take_turns else measure(*arguments)
+
+
 def check_loss(daemon: Daemon, request: dict, expected: float) -> None:
     loss = daemon.call("POST", HINGE, request)["outputs"][0]["data"][0]
     if not math.isclose(loss, expected, rel_tol=1e-5):
@@ -63,11 +68,12 @@ def clients(daemon: Daemon, options: Namespace) -> Lines:
     prepare_hinge(daemon)
     count, seconds = options.clients, options.seconds
     ours = probes.calls(daemon, count, seconds, HINGE, RESIDENT)["rate"]
-    theirs = pytorch.total_loss_rate(options.device, count, SMALL, seconds)
+    theirs = rival(options, pytorch.total_loss_rate, options.device, count, SMALL, seconds)
     yield Line(
         f"that loss from {count} clients",
         f"{ours:,.0f} a second",
         f"{count} PyTorch processes {theirs:,.0f}",
+        cost=1 / ours,
     ).times(ours / theirs, 15)
 
 
@@ -116,11 +122,17 @@ def transfers(daemon: Daemon, options: Namespace) -> Lines:
         plain = probes.transfer_rate(PLAIN_SOCKET, direction, size, 1)
         one = probes.transfer_rate(daemon, direction, size, 1)
         yield Line(
-            f"{work}, one connection", gigabytes(one), f"plain socket {gigabytes(plain)}"
+            f"{work}, one connection",
+            gigabytes(one),
+            f"plain socket {gigabytes(plain)}",
+            cost=1 / one,
         ).times(one / plain, 0.85)
         striped = probes.transfer_rate(daemon, direction, size, STRIPES)
         yield Line(
-            f"{work}, {STRIPES} stripes", gigabytes(striped), f"one connection {gigabytes(one)}"
+            f"{work}, {STRIPES} stripes",
+            gigabytes(striped),
+            f"one connection {gigabytes(one)}",
+            cost=1 / striped,
         ).times(striped / one, 4)
 
 
@@ -136,11 +148,12 @@ def shared_memory(daemon: Daemon, options: Namespace) -> Lines:
         daemon.call("POST", "/v2/systemsharedmemory/region/input/register", registration)
         check_loss(daemon, request, 0.25)
         ours = size / probes.calls(daemon, 1, options.seconds / 2, HINGE, request)["median"]
-    copy = size / pytorch.copy_seconds(options.device, size)
+    copy = size / rival(options, pytorch.copy_seconds, options.device, size)
     yield Line(
         f"a loss on {mebibytes(size)} of system shared memory",
         gigabytes(ours),
         f"{'memcpy' if options.device == 'cpu' else 'pinned cudaMemcpy'} {gigabytes(copy)}",
+        cost=1 / ours,
     ).times(ours / copy, 0.85)
 
 
@@ -164,6 +177,7 @@ def json_numbers(daemon: Daemon, options: Namespace) -> Lines:
             f"{len(values):,} numbers as JSON, {direction}",
             milliseconds(ours),
             f"jansson alone {milliseconds(jansson[direction])}",
+            cost=ours,
         ).times(jansson[direction] / ours, 8)
     yield Line(
         "host memory's peak growth in either",

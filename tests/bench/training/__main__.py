@@ -2,10 +2,17 @@
 
 import sys
 
+from chain_rows import long_chain
 from client_rows import small_call, torch_adam
 from daemon_rows import run_rows
 from program_rows import small_network, wide_network
 
-ROWS = {"digits": small_network, "wide": wide_network, "adam": torch_adam, "call": small_call}
+ROWS = {
+    "digits": small_network,
+    "wide": wide_network,
+    "chain": long_chain,
+    "adam": torch_adam,
+    "call": small_call,
+}
 
 sys.exit(run_rows(__doc__, ROWS))
