@@ -12,3 +12,6 @@ $(TENSORCTL): $(call objects,$(wildcard clients/cli/*.c) clients/c/json_print.c)
 	$(call link,$(CLIENT_LIBRARY) -lgnutls $(PROTOCOL_LIBS))
 
 all test-programs: $(TENSORCTL)
+
+$(BUILD)/tests/api/test_c_client_limits: $(CLIENT_LIBRARY)
+$(BUILD)/tests/api/test_c_client_limits: private TEST_LIBS += $(CLIENT_LIBRARY)

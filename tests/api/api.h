@@ -52,6 +52,11 @@ void report_unmet(const char *pattern, ...) PRINTF_LIKE(1);
 #define expect(...) expect_reply(&(const Request){__VA_ARGS__})
 const Reply *expect_reply(const Request *request);
 
+// The same, without the check that a refusal changes nothing, which takes a request for each
+// tensor.
+#define expect_answer(...) check_answer(&(const Request){__VA_ARGS__})
+const Reply *check_answer(const Request *request);
+
 // Repeats a request, whose strings are literals, until its reply is as expected.
 #define eventually(...) await_reply(&(const Request){__VA_ARGS__})
 void await_reply(const Request *request);

@@ -94,12 +94,17 @@ static void expect_state(const Request *refused, Text *before) {
     text_free(&after);
 }
 
+const Reply *check_answer(const Request *request) {
+    const Reply *reply = client_send(&client, request);
+    if (!is_as_expected(request, reply)) report_reply(request, reply);
+    return reply;
+}
+
 const Reply *expect_reply(const Request *request) {
     const bool refusal = expected_status(request) >= 400;
     Text before = {0};
     if (refusal) describe_state(&before);
-    const Reply *reply = client_send(&client, request);
-    if (!is_as_expected(request, reply)) report_reply(request, reply);
+    const Reply *reply = check_answer(request);
     if (refusal) expect_state(request, &before);
     return refusal ? NULL : reply;
 }

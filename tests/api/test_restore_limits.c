@@ -1,6 +1,6 @@
 // Whatever the daemon accepted, it restores; and no way round a count is accepted.
-#include "protocol/safetensors.h"
 #include "tests/api/api.h"
+#include "tests/api/bulk.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -22,22 +22,12 @@ static const char *three_stores(const char *prefix) {
                   prefix, prefix, prefix);
 }
 
-// Empty tensors, whose names are their numbers after the prefix.
-static Text empty_tensors(const char *prefix, size_t count) {
-    Text file = {0};
-    SafetensorsWriter writer = safetensors_begin(&file, NULL);
-    for (size_t i = 0; i < count; i++)
-        safetensors_add(&writer, format("%s%zu", prefix, i), DATATYPE_FP32, &(Shape){.rank = 1});
-    assert_ok(safetensors_end(&writer));
-    return file;
-}
-
 TEST(new_names_are_counted_together) {
     start("--max-tensors 2");
     expect("POST /v2/run", three_stores(""), "413 too_large: --max-tensors");
     expect("PUT /v2/models/three", three_stores(""));
     expect(INFER("three"), "{}", "413 too_large: --max-tensors");
-    Text file = empty_tensors("", 3);
+    Text file = zeros_file("", 3, 1);
     expect("POST /v2/tensors", NULL, "413 too_large: --max-tensors", file.data, file.size);
     text_free(&file);
     put_tensor("w", "[1]");
@@ -71,7 +61,7 @@ static atomic_size_t tensors_acknowledged;
 static void *race(void *unused) {
     const size_t racer = racers_started++;
     Client own = {.port = tensord.port};
-    Text file = empty_tensors(format("file%zu.", racer), 2);
+    Text file = zeros_file(format("file%zu.", racer), 2, 1);
     for (int round = 0; round < ROUNDS; round++) {
         // Each makes one tensor more than the last.
         const Request requests[] = {{format("PUT /v2/tensors/put%zu", racer), "[1]"},
@@ -150,14 +140,12 @@ TEST(a_definition_that_has_outgrown_a_request_opens) {
                 definition.size + change.size > (16 << 20) + 3 * GROUPS);
 
     start("");
-    Text file = empty_tensors(prefix, (size_t)GROUPS * EACH);
-    expect("POST /v2/tensors", .bytes = file.data, .size = file.size);
+    put_zeros(prefix, (size_t)GROUPS * EACH, 0);
     expect("PUT /v2/optimizers/o", definition.data);
     json_t *before = json_incref(expect("PATCH /v2/optimizers/o", change.data)->json);
     start("");
     assert_true(json_equal(expect("GET /v2/optimizers/o")->json, before));
     json_decref(before);
-    text_free(&file);
     text_free(&definition);
     text_free(&change);
 }
