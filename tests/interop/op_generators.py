@@ -152,7 +152,10 @@ def poisson_nll_loss(y_pred):
 def classification(formula, takes_probabilities, **choices):
     def draw(rng, shape):
         shape = shape or lengths(rng, 2)
-        classes = shape[min(len(shape) - 1, 1)]
+        dim = min(len(shape) - 1, 1)
+        # With one class the gradient is rounding noise, whose sign would decide at a later kink.
+        classes = max(shape[dim], 2)
+        shape = (*shape[:dim], classes, *shape[dim + 1 :])
         parameters = some(rng, reduction=REDUCTIONS, **choices)
         targets = indices(rng, shape[:1] + shape[2:] if len(shape) > 1 else (), classes)
         if takes_probabilities and rng.random() < 0.6:
