@@ -131,13 +131,13 @@ TEST(a_definition_that_has_outgrown_a_request_opens) {
         if (i > 0) text_append_string(&definition, i % EACH ? "," : "]},{'params':[");
         text_append_quoted(&definition, format("%s%zu", prefix, i));
     }
-    for (int i = 0; i < GROUPS; i++)
-        text_printf(&change, "%s{'lr':0.123456789012345,'weight_decay':0.123456789012345}",
-                    i > 0 ? "," : "");
+    append_numbered(&change, "{'lr':1,'weight_decay':1,'momentum':0,'dampening':0,'maximize':true}",
+                    GROUPS);
     text_append_string(&definition, "]}]}");
     text_append_string(&change, "]}");
+    // The change's braces and numbers do not count.
     assert_true(definition.size < 16 << 20 &&
-                definition.size + change.size > (16 << 20) + 3 * GROUPS);
+                definition.size + change.size - 7UL * GROUPS > 16 << 20);
 
     start("");
     put_zeros(prefix, (size_t)GROUPS * EACH, 0);
