@@ -46,11 +46,13 @@ def test_tensors_go_in_and_out_in_each_format(ctl):
 def test_a_prefix_comes_off_as_it_went_on(ctl, prefix):
     safetensors = pytest.importorskip("safetensors.numpy")
     model = {"layer.weight": X, f"{prefix}bias": np.arange(3), "empty": np.zeros(0, "u1")}
-    safetensors.save_file(model, "in.safetensors")
+    safetensors.save_file(model, "in.safetensors", {"format": "pt"})
     ctl(f"put in.safetensors --prefix {prefix}")
     assert f"{prefix}layer.weight" in ctl("ls")
     ctl(f"get --prefix {prefix} -o out.safetensors")
     np.testing.assert_equal(safetensors.load_file("out.safetensors"), model)
+    with safetensors.safe_open("out.safetensors", "np") as file:
+        assert file.metadata() == {"format": "pt"}
     ctl(f"put {prefix}__metadata__ data.npy")
     assert "reserves" in ctl(f"get --prefix {prefix} -o out.safetensors", status=2)
 
