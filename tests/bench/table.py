@@ -19,6 +19,10 @@ class Line:
     def at_most(self, value: float, limit: float, unit: Callable[[float], str]) -> "Line":
         return replace(self, target=f"≤ {unit(limit)}", missed=value > limit, cost=value)
 
+    def no_less_than(self, noise: float) -> "Line":
+        """A ratio of two figures that are both next to nothing would mean nothing."""
+        return replace(self, cost=max(self.cost, noise))
+
     def times(self, ratio: float, least: float) -> "Line":
         return replace(self, ratio=f"{ratio:.2f}×", target=f"≥ {least}×", missed=ratio < least)
 

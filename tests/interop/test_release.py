@@ -55,7 +55,7 @@ def test_examples_get_the_released_client(release):
         ("test_python_client.py", "not installs"),
         ("test_torch_optimizer.py", ""),
         ("test_sharding.py", "not ray_workers"),
-        ("test_examples.py", "not cartpole"),
+        ("test_examples.py", "svm"),
     ],
 )
 def test_the_releases_own_tests_pass(release, file, selection):

@@ -192,7 +192,7 @@ def memory(daemon: Daemon, options: Namespace) -> Lines:
     work = f"host memory's peak growth in an upload of {mebibytes(size)}"
     if options.device == "cpu":
         work, growth = f"{work}, less the tensor", max(0, growth - size)
-    yield Line(work, mebibytes(growth)).at_most(growth, 256 * MIB, mebibytes)
+    yield Line(work, mebibytes(growth)).at_most(growth, 256 * MIB, mebibytes).no_less_than(4 * MIB)
 
 
 def start(daemon: Daemon, options: Namespace) -> Lines:
@@ -202,7 +202,8 @@ def start(daemon: Daemon, options: Namespace) -> Lines:
     before = probes.cpu_seconds(daemon)
     time.sleep(options.seconds)
     share = (probes.cpu_seconds(daemon) - before) / options.seconds
-    yield Line("idle CPU, of one core", f"{share:.2%}").at_most(share, 0.01, "{:.0%}".format)
+    idle = Line("idle CPU, of one core", f"{share:.2%}")
+    yield idle.at_most(share, 0.01, "{:.0%}".format).no_less_than(0.002)
 
 
 ROWS = {
