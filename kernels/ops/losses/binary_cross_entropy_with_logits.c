@@ -6,8 +6,8 @@ enum { WEIGHT = Y_TRUE + 1, POS_WEIGHT };
 // if_true * softplus(-x) + if_false * softplus(x). Only one of the two grows with x.
 FORMULA real weighted_surprise(real x, real if_true, real if_false) {
     const real growing = x < 0 ? if_true : if_false;
-    const real linear = growing == 0 ? 0 : growing * real_abs(x);
-    return linear + (if_true + if_false) * real_log1p(logistic_decay(x));
+    const real bounded = (if_true + if_false) * real_log1p(logistic_decay(x));
+    return growing == 0 ? bounded : bounded + growing * real_abs(x);
 }
 
 FORMULA real value(const real *in, const real *p) {

@@ -2,20 +2,20 @@
 #include "kernels/ops/logistic.h"
 #include "kernels/ops/loss.h"
 
-FORMULA real margin(const real *in) {
-    return weighted(in[Y_TRUE], in[Y_PRED]);
+FORMULA real negated_margin(const real *in) {
+    return weighted(-in[Y_TRUE], in[Y_PRED]);
 }
 
 FORMULA real value(const real *in, const real *p) {
-    return softplus(-margin(in));
+    return softplus(negated_margin(in));
 }
 
 FORMULA real slope(const real *in, const real *p) {
-    return -in[Y_TRUE] * logistic(-margin(in)).rising;
+    return -in[Y_TRUE] * logistic(negated_margin(in)).rising;
 }
 
 FORMULA real target_slope(const real *in, const real *p) {
-    return -weighted(logistic(-margin(in)).rising, in[Y_PRED]);
+    return -weighted(logistic(negated_margin(in)).rising, in[Y_PRED]);
 }
 
 LOSS(soft_margin_loss, "ln(1 + exp(-y_true * y_pred))", NO_PARAMETERS);

@@ -17,27 +17,38 @@ FORMULA bool is_left_out(real old_prob, real new_prob, bool masks) {
     return small & !isnan(old_prob) & !isnan(new_prob);
 }
 
-// A subnormal old probability makes its term negligible, whatever its logarithm.
-FORMULA real log_of_old(real old_prob) {
-#ifdef __CUDACC__
-    return real_log_of_normal(old_prob + BY_PRECISION(FLT_MIN, 0));
+// ln(old / new). Adding FLT_MIN keeps a logarithm from the subnormals, and only changes terms that
+// are negligible.
+FORMULA real log_ratio(real old_prob, real new_prob) {
+#if !defined(REAL_BITS) || REAL_BITS == 64
+    return real_log(old_prob) - real_log(new_prob);
+#elif defined(__CUDACC__)
+    return real_log_of_normal(old_prob + FLT_MIN) - real_log(new_prob);
 #else
-    return real_log(old_prob); // the other would make a number of a negative one
+    // A division is cheaper than a second logarithm. Scaling keeps it from overflowing.
+    const bool is_tiny = new_prob < 0x1p-64F;
+    const real ratio = old_prob / (real_abs(new_prob) * (is_tiny ? 0x1p64F : 1));
+    const real logarithm = real_log_of_normal(ratio + FLT_MIN) + (is_tiny ? REAL(64 * M_LN2) : 0);
+    return (old_prob < 0) | (new_prob < 0) ? NAN : logarithm;
 #endif
 }
 
 // A mask leaves out the subnormals, which are costly to take logarithms of.
 FORMULA void kl_term(const real *in, real *out, bool masks) {
-    const real gap = masks ? real_log_of_normal(in[0]) - real_log_of_normal(in[1])
-                           : log_of_old(in[0]) - real_log(in[1]);
+    const real gap =
+        masks ? real_log_of_normal(in[0]) - real_log_of_normal(in[1]) : log_ratio(in[0], in[1]);
     out[0] = is_left_out(in[0], in[1], masks) ? 0 : in[0] * gap;
 }
 
 FORMULA void kl_slope(const real *in, real *out, const real *p, bool masks) {
-    const real slope = -(in[0] * p[TERM_SCALE]) / in[1];
-    // Only without a mask can the slope be infinite, which must not reach a loss that omits it.
-    const bool is_unused = !masks && ((p[TERM_SCALE] == 0) | (in[2] == 0));
-    out[1] = (is_left_out(in[0], in[1], masks) | is_unused ? 0 : slope) * in[2];
+    const real pull = in[0] * p[TERM_SCALE];
+    if (masks) {
+        out[1] = (is_left_out(in[0], in[1], true) ? 0 : -pull / in[1]) * in[2];
+    } else {
+        // An infinite slope must not reach a loss that gives this term no weight.
+        const real slope = -(pull * in[2]) / in[1];
+        out[1] = (pull * in[2] == 0) & !isnan(in[1]) ? 0 : slope;
+    }
 }
 
 #define KL_KERNELS(name, masks)                                                                    \
