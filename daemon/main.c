@@ -1,5 +1,6 @@
+#include "daemon/http/routes.h"
 #include "daemon/http/server.h"
-#include "daemon/log.h"
+#include "daemon/system/log.h"
 #include "protocol/json_memory.h"
 
 #include <signal.h>
@@ -67,7 +68,7 @@ static Status serve(const Options *options, const sigset_t *signals) {
         return STATUS_UNAVAILABLE;
     }
     Service service;
-    Status status = service_open(&service, options, backend);
+    Status status = service_open(&service, options, backend, route_count());
     if (status == STATUS_OK) {
         log_line("tensord " TENSORD_VERSION
                  " on %s (%s), with a memory limit of %zu MiB, and %zu MiB on the host",

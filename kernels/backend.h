@@ -26,9 +26,10 @@ typedef enum {
 
 struct Lane {
     Backend *backend;
-    char *staging;  // host memory that kernels can address and that copies at full speed
-    unsigned step;  // recorded with a fault
-    uint64_t fault; // set by finish(): NO_FAULT, or the first since the last finish()
+    char *staging;     // host memory that kernels can address and that copies at full speed
+    unsigned number;   // in its pool
+    unsigned position; // where the caller is in its work; it is recorded with a fault
+    uint64_t fault;    // set by finish(): NO_FAULT, or the first since the last finish()
 };
 
 // The whole device's, other processes included. NaN: not known.
@@ -39,13 +40,16 @@ typedef struct {
     double temperature_celsius;
 } DeviceFigures;
 
-// Work that may come again. It must follow from the key alone, and hold no update.
+// Calls that queue work on a lane. They hold no update, and depend on nothing that can change.
 typedef struct {
-    const void *key;
-    size_t key_bytes;
     void (*queue)(Lane *lane, void *context);
     void *context;
-} Replay;
+} Work;
+
+// Work that can be queued again as it was: on the same lane, with the same addresses.
+typedef struct {
+    size_t bytes; // of host memory
+} Recording;
 
 struct Backend {
     char name[16]; // "cpu" or "cuda:N"
@@ -54,6 +58,7 @@ struct Backend {
     bool is_host;           // the host can address its memory
     int device_id;          // CUDA's number for it
     const Sharing *sharing; // NULL if is_host
+    uint64_t unmappings;
 
     void (*close)(Backend *backend);
     // Whether the device is lost to this process.
@@ -86,14 +91,27 @@ struct Backend {
     void (*quantiles)(Lane *lane, const Quantiles *quantiles);
     void (*tasks)(Lane *lane, const Tasks *tasks);
     // Loads the BLAS library on first use, and raises `*scratch_bytes` to what the product needs.
-    Status (*plan_product)(const Backend *backend, const Product *product, size_t *scratch_bytes);
+    Status (*prepare_product)(const Backend *backend, const Product *product,
+                              size_t *scratch_bytes);
     void (*product)(Lane *lane, const Product *product);
     // Does nothing if the lane has a fault. Uses the lower half of the lane's staging.
     void (*update)(Lane *lane, const Update *update);
 
-    // Queues the work, or a recording of earlier work with the same key. NULL if is_host.
-    void (*replay)(Lane *lane, const Replay *replay);
+    // Runs none of the work. NULL if it cannot be recorded, which is no error.
+    Recording *(*record)(Lane *lane, Work work);
+    void (*replay)(Lane *lane, const Recording *recording);
+    void (*forget)(Backend *backend, Recording *recording);
 };
+
+// An address that is unmapped may come back as other memory, which an older recording would miss.
+// A back end calls the first before and after it unmaps any.
+static inline void backend_note_unmapping(Backend *backend) {
+    __atomic_fetch_add(&backend->unmappings, 1, __ATOMIC_SEQ_CST);
+}
+
+static inline uint64_t backend_unmappings(const Backend *backend) {
+    return __atomic_load_n(&backend->unmappings, __ATOMIC_SEQ_CST);
+}
 
 typedef struct {
     const char *instructions; // "avx512", "avx2", "portable", or NULL for the best that runs here

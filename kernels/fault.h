@@ -1,5 +1,5 @@
 // An error in the data, which only a kernel can see. A lane keeps the lowest fault word, so the
-// one reported is the first step's first element, however the work was scheduled.
+// one reported is the first launch's first element, however the work was scheduled.
 #pragma once
 
 #include "protocol/util.h"
@@ -15,17 +15,18 @@ typedef enum {
 } FaultKind;
 
 typedef struct {
-    unsigned step;
+    unsigned position; // the lane's, when the kernel was queued
     size_t index;
     FaultKind kind;
 } Fault;
 
 #define NO_FAULT UINT64_MAX
 
-enum { FAULT_KIND_BITS = 4, FAULT_INDEX_BITS = 47 };
+// That leaves 21 bits for the position, and no memory holds 2^40 elements.
+enum { FAULT_KIND_BITS = 3, FAULT_INDEX_BITS = 40, MAX_FAULT_POSITION = (1 << 21) - 2 };
 
-HOST_DEVICE uint64_t fault_word(unsigned step, size_t index, FaultKind kind) {
-    return ((uint64_t)step << FAULT_INDEX_BITS | index) << FAULT_KIND_BITS | (uint64_t)kind;
+HOST_DEVICE uint64_t fault_word(unsigned position, size_t index, FaultKind kind) {
+    return ((uint64_t)position << FAULT_INDEX_BITS | index) << FAULT_KIND_BITS | (uint64_t)kind;
 }
 
 static inline Fault fault_from_word(uint64_t word) {

@@ -83,7 +83,7 @@ $(call objects,$(FORMULA_SOURCES)): FILE_FLAGS := $(FORMULA_FLAGS) \
 $(BUILD)/generated/op_list.h: FORCE
 	$(call remember,$(foreach op,$(sort $(basename $(notdir $(OP_SOURCES)))),'OP($(op))'))
 
-$(call objects,kernels/op_table.c): $(BUILD)/generated/op_list.h
+$(call objects,kernels/ops/table.c): $(BUILD)/generated/op_list.h
 
 KERNELS := $(BUILD)/lib/libkernels.a
 $(KERNELS): $(KERNEL_OBJECTS)

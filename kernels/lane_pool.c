@@ -10,8 +10,10 @@ struct LaneWaiter {
 
 Status lane_pool_open(LanePool *pool, Backend *backend, LaneKind kind, size_t count) {
     *pool = (LanePool){.mutex = PTHREAD_MUTEX_INITIALIZER};
-    for (; pool->idle_count < min_size(count, MAX_POOL_LANES); pool->idle_count++)
+    for (; pool->idle_count < min_size(count, MAX_POOL_LANES); pool->idle_count++) {
         TRY(backend->open_lane(backend, kind, &pool->idle[pool->idle_count]));
+        pool->idle[pool->idle_count]->number = (unsigned)pool->idle_count;
+    }
     return STATUS_OK;
 }
 

@@ -57,14 +57,14 @@ static Status check_upstream(const Call *call, int index) {
                     datatype_name(call->inputs[0].datatype), datatype_name(output->datatype));
     if (upstream->datatype != output->datatype)
         return fail_mixed_types(name, upstream, call->op->outputs[index].name, output);
-    if (!shape_equal(&upstream->shape, &output->shape))
+    if (!shapes_unify(call->symbols, &upstream->shape, &output->shape))
         return fail(STATUS_SHAPE_MISMATCH, "input \"%s\" has shape %s, and \"%s\" has %s", name,
                     shape_text(&upstream->shape).text, call->op->outputs[index].name,
                     shape_text(&output->shape).text);
     return STATUS_OK;
 }
 
-Status op_plan(Call *call) {
+Status op_infer(Call *call) {
     const Op *op = call->op;
     for (int i = 0; op->parameters[i].name; i++)
         if (isnan(call->parameters[i]))
@@ -76,10 +76,14 @@ Status op_plan(Call *call) {
                             (call->wanted >> i & 1);
         call->gradients[i] = wanted ? tensor_like(&call->inputs[i]) : (Tensor){0};
     }
-    call->scratch_bytes = 0;
-    TRY(op->plan(call));
+    TRY(op->infer(call));
     for (int i = 0; call->backward && op->outputs[i].name; i++) TRY(check_upstream(call, i));
     return STATUS_OK;
+}
+
+Status op_prepare(Call *call) {
+    call->scratch_bytes = 0;
+    return call->op->prepare ? call->op->prepare(call) : STATUS_OK;
 }
 
 void op_launch(Lane *lane, const Call *call) {
@@ -111,7 +115,8 @@ Status op_explain_fault(const Op *op, Fault fault) {
 Status op_check_same_shape(const Call *call, int input, int other) {
     const Tensor *tensor = &call->inputs[input];
     const Shape *shape = &call->inputs[other].shape;
-    if (!tensor_is_present(tensor) || shape_equal(&tensor->shape, shape)) return STATUS_OK;
+    if (!tensor_is_present(tensor) || shapes_unify(call->symbols, &tensor->shape, shape))
+        return STATUS_OK;
     return fail(STATUS_SHAPE_MISMATCH, "input \"%s\" has shape %s, and \"%s\" has %s",
                 call->op->inputs[input].name, shape_text(&tensor->shape).text,
                 call->op->inputs[other].name, shape_text(shape).text);
@@ -134,7 +139,7 @@ int op_checked_dimension(const Call *call, int parameter) {
     return rank > 0 ? ((int)call->parameters[parameter] + rank) % rank : 0;
 }
 
-Status op_plan_like_input(Call *call) {
+Status op_infer_like_input(Call *call) {
     call->outputs[0] = tensor_like(&call->inputs[0]);
     return STATUS_OK;
 }

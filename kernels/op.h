@@ -3,10 +3,11 @@
 #pragma once
 
 #include "kernels/backend.h"
+#include "kernels/symbols.h"
 
 #include <float.h>
 
-enum { MAX_INPUTS = 5, MAX_OUTPUTS = 3, MAX_PARAMETERS = 8 };
+enum { MAX_OPS = 256, MAX_INPUTS = 5, MAX_OUTPUTS = 3, MAX_PARAMETERS = 8 };
 
 // Which types a port takes, and which one inline data gets if it names none.
 typedef enum {
@@ -75,11 +76,12 @@ typedef struct {
 
 typedef struct Op Op;
 
-// One use of an op. The caller fills the first part, op_plan() the datatypes and shapes of the
-// second, and the caller then gives them memory.
+// One use of an op. The caller fills the first part, op_infer() the datatypes and shapes of the
+// second, op_prepare() the scratch's size, and the caller then gives them memory.
 typedef struct {
     const Op *op;
     const Backend *backend;
+    Symbols *symbols; // of the inputs' dimensions; NULL if all are known
     Tensor inputs[MAX_INPUTS];
     double parameters[MAX_PARAMETERS];
     Shape pattern;
@@ -102,9 +104,13 @@ struct Op {
     Port outputs[MAX_OUTPUTS + 1];
     Parameter parameters[MAX_PARAMETERS + 1];
     bool is_loss;
+    bool is_view; // where the output has the input's datatype, it has its bytes too
 
-    // The shape rule: checks what the ports cannot say, and describes the outputs and the scratch.
-    Status (*plan)(Call *call);
+    // The shape rule: checks what the ports cannot say, and describes the outputs. A dimension may
+    // be a symbol, so it is compared and combined through symbols.h.
+    Status (*infer)(Call *call);
+    // With all dimensions known: sizes the scratch, and loads any library. May be NULL.
+    Status (*prepare)(Call *call);
     void (*forward)(Lane *lane, const Call *call);
     void (*backward)(Lane *lane, const Call *call); // NULL: not differentiable
     // For rows that share their family's functions.
@@ -121,7 +127,8 @@ const Op *op_find(const char *name);
 // A call with no inputs yet, and the default parameters.
 Call op_call(const Op *op, const Backend *backend);
 // Checks the inputs' types and shapes, and describes what the call writes.
-Status op_plan(Call *call);
+Status op_infer(Call *call);
+Status op_prepare(Call *call);
 void op_launch(Lane *lane, const Call *call);
 // The error for a gradient that reaches an input with DERIVATIVE_REFUSED.
 Status op_refuse_gradient(const char *input);
@@ -135,7 +142,7 @@ Status op_dimension(const Call *call, int parameter, int *dimension);
 // The same, once that has accepted it.
 int op_checked_dimension(const Call *call, int parameter);
 // The shape rule of an op whose output is like its first input.
-Status op_plan_like_input(Call *call);
+Status op_infer_like_input(Call *call);
 // A map over the first input's type and shape, with the call's parameters.
 Map op_map(const Call *call, const Formula *formula);
 

@@ -1,5 +1,5 @@
 // Work on tensors of any type, as independent tasks that are written once for both back ends (see
-// ops/task_formulas.h). What is limited by arithmetic or is hot in training is a map instead.
+// math/task_formulas.h). What is limited by arithmetic or is hot in training is a map instead.
 #pragma once
 
 #include "kernels/tensor.h"

@@ -1,7 +1,6 @@
 #include "kernels/update.h"
 
-#include "kernels/ops/gradient_check.h"
-
+#include <math.h>
 #include <stdlib.h>
 
 bool update_uses_state(const UpdateSettings *settings, Datatype datatype, StateKind state) {

@@ -68,6 +68,12 @@ typedef struct {
     uint8_t gradient_datatype;
 } UpdateTensor;
 
+// A sum of squares that cannot overflow: `scaled` serves when `plain` has.
+typedef struct {
+    double plain;
+    double scaled;
+} Squares;
+
 // Work is dealt out in chunks, none of which spans two tensors.
 enum { UPDATE_CHUNK = 4096 };
 

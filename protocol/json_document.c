@@ -13,6 +13,7 @@ typedef struct {
     JsonDocument *document;
     const char *text;
     const char *end;
+    JsonSpan skipped;
     Text envelope;
     size_t kept_bytes; // of the envelope, without its placeholders
     size_t span_capacity;
@@ -106,20 +107,25 @@ static Status follow_depth(char next, int *depth) {
     return STATUS_OK;
 }
 
+static const char *skip_data(const char *at) {
+    return *at == '[' ? skip_array(at) : at + strcspn(at, ",:]}[{\" \t\r\n");
+}
+
 static Status scan(Scanner *scanner) {
     const char *uncopied = scanner->text;
     int depth = 0;
     const size_t most_values = scanner->document->limits.values;
     size_t values = 1;
     for (const char *at = scanner->text; at < scanner->end;) {
-        const bool array = *at == '[' && starts_data_array(at);
+        const bool is_skipped = at == scanner->skipped.start;
+        const bool array = is_skipped || (*at == '[' && starts_data_array(at));
         values += *at == ',' || *at == '{' || (*at == '[' && !array);
         if (values > most_values)
             return fail(STATUS_TOO_LARGE,
                         "the JSON has over %zu values apart from its arrays of numbers",
                         most_values);
         if (array || starts_number(*at)) {
-            const char *end = array ? skip_array(at) : at + strcspn(at, ",:]}[{\" \t\r\n");
+            const char *end = is_skipped ? scanner->skipped.end : skip_data(at);
             if (!end) return fail_at(scanner, at, "this array is never closed");
             TRY(keep(scanner, uncopied, at));
             TRY(cut_span(scanner, (JsonSpan){at, end}));
@@ -198,12 +204,23 @@ Status json_document_parse(JsonDocument *document, const char *text, size_t size
 
 Status json_document_parse_within(JsonDocument *document, const char *text, size_t size,
                                   JsonLimits limits) {
+    return json_document_parse_around(document, (JsonSpan){text, text + size}, (JsonSpan){0},
+                                      limits);
+}
+
+Status json_document_parse_around(JsonDocument *document, JsonSpan whole, JsonSpan skipped,
+                                  JsonLimits limits) {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    const char *text = whole.start;
+    const size_t size = (size_t)(whole.end - whole.start);
     *document = (JsonDocument){.limits = limits};
     if (size == 0) return fail(STATUS_BAD_JSON, "the text is empty, and JSON was expected");
     TRY(check_is_text(text, size));
-    Scanner scanner = {
-        .document = document, .text = text, .end = text + size, .envelope.meter = limits.meter};
+    Scanner scanner = {.document = document,
+                       .text = text,
+                       .end = whole.end,
+                       .skipped = skipped,
+                       .envelope.meter = limits.meter};
     if (starts_with(text, byte_order_mark)) scanner.text += strlen(byte_order_mark);
     Status status = scan(&scanner);
     if (status == STATUS_OK) status = parse_envelope(&scanner);
@@ -259,13 +276,6 @@ Status json_document_scalar(const JsonDocument *document, const json_t *node, Da
     return element_refuse(span.start, span.end, datatype);
 }
 
-static Status write_to_memory(void *cursor, const void *bytes, size_t count) {
-    char **at = (char **)cursor;
-    memcpy(*at, bytes, count);
-    *at += count;
-    return STATUS_OK;
-}
-
 Status json_check_unquoted(const json_t *node) {
     while (json_is_array(node)) node = json_array_get(node, 0);
     if (!json_is_string(node)) return STATUS_OK;
@@ -283,7 +293,7 @@ Status json_document_numbers(const JsonDocument *document, const json_t *node, D
         return fail(STATUS_BAD_DATA, "a list of at most %zu numbers was expected", capacity);
     *count = shape.dims[0];
     char *cursor = values;
-    return json_array_read(span, datatype, *count, (Sink){write_to_memory, (void *)&cursor});
+    return json_array_read(span, datatype, *count, sink_to_memory(&cursor));
 }
 
 Status json_check_keys(json_t *object, const char *kind, const char *const *known) {
@@ -296,6 +306,41 @@ Status json_check_keys(json_t *object, const char *kind, const char *const *know
         NameList list = {0};
         for (match = known; *match; match++) name_list_add(&list, *match);
         return fail_unknown(STATUS_BAD_PARAMETER, kind, key, &list);
+    }
+    return STATUS_OK;
+}
+
+JsonSpan json_find_member(const char *text, const char *key) {
+    int depth = 0;
+    for (const char *at = text; at && *(at += strcspn(at, "{}[\""));) {
+        if (depth == 1 && starts_with(at, key)) {
+            const char *colon = json_skip_space(at + strlen(key));
+            const char *start = *colon == ':' ? json_skip_space(colon + 1) : colon;
+            const char *end = *colon == ':' && *start == '[' ? skip_array(start) : NULL;
+            if (end) return (JsonSpan){start, end};
+        }
+        depth += (*at == '{') - (*at == '}');
+        if (depth > MAX_JSON_DEPTH || depth < 0) break;
+        if (*at == '[')
+            at = skip_array(at);
+        else
+            at = *at == '"' ? skip_string(at) : at + 1;
+    }
+    return (JsonSpan){0};
+}
+
+Status json_string_pairs(json_t *object, const char ***pairs) {
+    if (!json_is_object(object)) return fail(STATUS_BAD_DATA, "it must be an object of strings");
+    const char **next = *pairs =
+        (const char **)calloc(2 * json_object_size(object) + 1, sizeof *next);
+    if (!next) return fail_out_of_host_memory();
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(object, key, value) {
+        if (!json_is_string(value))
+            return fail(STATUS_BAD_DATA, "the value of \"%.255s\" must be a string", key);
+        *next++ = key;
+        *next++ = json_string_value(value);
     }
     return STATUS_OK;
 }

@@ -37,6 +37,9 @@ Status json_document_parse(JsonDocument *document, const char *text, size_t size
 // The same, with other limits than a request's.
 Status json_document_parse_within(JsonDocument *document, const char *text, size_t size,
                                   JsonLimits limits);
+// The same, where `skipped` is a value that json_find_member() found. It is not read.
+Status json_document_parse_around(JsonDocument *document, JsonSpan whole, JsonSpan skipped,
+                                  JsonLimits limits);
 void json_document_free(JsonDocument *document);
 
 // Whether `node` is a number, a boolean or an array of them, and if so its text.
@@ -59,6 +62,13 @@ Status json_document_numbers(const JsonDocument *document, const json_t *node, D
 
 // Refuses a key that is not in `known`, which ends in NULL. `kind` is what to call a key.
 Status json_check_keys(json_t *object, const char *kind, const char *const *known);
+
+// The text of an array that is a member of the outermost object, found without building anything.
+// It is empty if there is none. `key` has its quotes.
+JsonSpan json_find_member(const char *text, const char *key);
+
+// An object of strings as its keys and values in turn, and then NULL. Free the array.
+Status json_string_pairs(json_t *object, const char ***pairs);
 
 // The member, or NULL if it is missing or null: some clients write null for what is unset.
 json_t *json_member(const json_t *object, const char *key);

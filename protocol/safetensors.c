@@ -128,11 +128,6 @@ Status safetensors_parse_header(const char *bytes, size_t size, Meter meter,
     return status;
 }
 
-const char *safetensors_metadata(const SafetensorsHeader *header, const char *key) {
-    const json_t *metadata = json_member(header->document.root, SAFETENSORS_METADATA);
-    return json_string_value(json_member(metadata, key));
-}
-
 void safetensors_header_free(SafetensorsHeader *header) {
     json_document_free(&header->document);
     free(header->entries);

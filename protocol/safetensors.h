@@ -30,8 +30,6 @@ Status safetensors_header_size(const char *prefix, size_t *size);
 // Reads the file up to its data; a NUL follows. Free the header whatever the result.
 Status safetensors_parse_header(const char *bytes, size_t size, Meter meter,
                                 SafetensorsHeader *header);
-// NULL if it has none.
-const char *safetensors_metadata(const SafetensorsHeader *header, const char *key);
 void safetensors_header_free(SafetensorsHeader *header);
 
 // Appends a header to `text`. The data starts aligned, and follows in the order of the additions.

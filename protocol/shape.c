@@ -16,7 +16,7 @@ Status shape_append(Shape *shape, int64_t dimension) {
     // Zeros count as ones: kernels multiply any subset of the dimensions.
     size_t room = MAX_ELEMENTS;
     for (int i = 0; i < shape->rank; i++)
-        if (shape->dims[i] != FREE_DIMENSION) room /= max_size(shape->dims[i], 1);
+        if (shape->dims[i] <= MAX_ELEMENTS) room /= max_size(shape->dims[i], 1);
     if ((size_t)dimension > room)
         return fail(STATUS_BAD_SHAPE, "the shape is too large: it describes over 2^46 elements");
     shape->dims[shape->rank++] = (size_t)dimension;
@@ -110,7 +110,7 @@ ShapeText shape_dims_text(const Shape *shape) {
     char *at = result.text;
     for (int i = 0; i < shape->rank; i++) {
         if (i > 0) *at++ = ',';
-        at += snprintf(at, 16, "%zd", (ssize_t)shape->dims[i]);
+        at += snprintf(at, 16, "%zd", shape->dims[i] > MAX_ELEMENTS ? -1 : (ssize_t)shape->dims[i]);
     }
     return result;
 }

@@ -41,7 +41,8 @@ size_t shape_count(const Shape *shape);
 size_t shape_bytes(const Shape *shape, Datatype datatype);
 bool shape_equal(const Shape *a, const Shape *b);
 
-// "2,3" and "[2,3]". Use `.text` within the calling expression.
+// "2,3" and "[2,3]", with −1 for a dimension that is no length. Use `.text` within the calling
+// expression.
 ShapeText shape_dims_text(const Shape *shape);
 ShapeText shape_text(const Shape *shape);
 

@@ -36,6 +36,16 @@ const char *status_message(void) {
     return message;
 }
 
+void outcome_capture(Outcome *outcome, Status status) {
+    outcome->status = status;
+    if (status != STATUS_OK) memcpy(outcome->message, message, sizeof message);
+}
+
+Status outcome_report(const Outcome *outcome) {
+    if (outcome->status != STATUS_OK) memcpy(message, outcome->message, sizeof message);
+    return outcome->status;
+}
+
 const char *status_code(Status status) {
     return statuses[status].code;
 }

@@ -70,5 +70,16 @@ static inline Status status_about(Status status, const char *kind, const char *n
     return status;
 }
 
+// A failure with its sentence, for work that may end on another thread than the one that reports
+// it.
+typedef struct {
+    Status status;
+    char message[STATUS_MESSAGE_SIZE];
+} Outcome;
+
+void outcome_capture(Outcome *outcome, Status status);
+// Makes the sentence this thread's, and returns the status.
+Status outcome_report(const Outcome *outcome);
+
 const char *status_code(Status status);
 unsigned status_http(Status status);

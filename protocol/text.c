@@ -86,6 +86,10 @@ void text_append_quoted(Text *text, const char *string) {
     text_append(text, "\"", 1);
 }
 
+void text_separate(Text *text) {
+    if (!text->failed && text->data[text->size - 1] != '[') text_append_string(text, ",");
+}
+
 Status text_status(const Text *text) {
     if (text->was_refused)
         return fail(STATUS_OUT_OF_MEMORY,

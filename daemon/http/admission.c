@@ -90,7 +90,8 @@ Status admit_request(Exchange *exchange) {
     else if (audience != FOR_BROWSERS)
         TRY(authenticate(exchange));
     if (audience != FOR_BROWSERS) TRY(take_place(exchange));
-    exchange->tenant = exchange->json.tenant = exchange->held.tenant = &exchange->account->tenant;
+    exchange->context.tenant = exchange->json.tenant = exchange->held.tenant =
+        &exchange->account->tenant;
     const char *epoch = request_header(exchange, EPOCH_HEADER);
     if (!epoch || strcmp(epoch, service->epoch) == 0) return STATUS_OK;
     return fail(

@@ -3,7 +3,6 @@
 #include "daemon/http/admission.h"
 #include "daemon/http/idempotency.h"
 #include "daemon/http/routes.h"
-#include "daemon/store/changes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,13 +12,17 @@
 
 enum { LARGEST_DISCARDED_BODY = 16 << 20, USUAL_REPLY_BYTES = 1000, LARGE_REPLY_BYTES = 64 << 10 };
 
+static Status check_wanted(void *exchange) {
+    return request_check_wanted(exchange);
+}
+
 Exchange *exchange_create(Service *service, Connection *connection, const char *path) {
     Exchange *exchange = malloc(sizeof *exchange + strlen(path) + 1);
     if (!exchange) return NULL;
     Tenant *tenant = &service->accounts.anonymous->tenant;
     *exchange = (Exchange){.service = service,
                            .account = service->accounts.anonymous,
-                           .tenant = tenant,
+                           .context = {tenant, .check_wanted = check_wanted, .client = exchange},
                            .json.tenant = tenant,
                            .held.tenant = tenant,
                            .start = clock_now(),
@@ -108,6 +111,7 @@ static Status open_request(Exchange *exchange, const char *method) {
     const Status admitted = admit_request(exchange);
     if (admitted != STATUS_OK) idempotency_close(exchange);
     TRY(admitted);
+    exchange->context.may_share = request_may_share(exchange);
     TRY(routed);
     TRY(query_parse(exchange->connection->http, &exchange->query));
     if (exchange->route->query_keys)
@@ -200,7 +204,7 @@ static Status replay_held_body(Exchange *exchange) {
 }
 
 static Status run_handler(Exchange *exchange) {
-    reply_charge_open(&exchange->reply_charge, exchange->tenant, &exchange->reply.body);
+    reply_charge_open(&exchange->reply_charge, &exchange->context, &exchange->reply.body);
     // So that a short reply cannot fail once something has changed.
     text_reserve(reply_text(exchange), USUAL_REPLY_BYTES);
     TRY(text_status(reply_text(exchange)));
@@ -214,10 +218,8 @@ static Status run_handler(Exchange *exchange) {
 // A refusal would say that nothing has changed.
 static void respond(Exchange *exchange) {
     if (exchange->status != STATUS_OK) return;
-    const uint64_t changes = changes_count_here();
     Status status = run_handler(exchange);
-    if (status != STATUS_OK && changes_count_here() != changes &&
-        !exchange->reply.stopped_part_way) {
+    if (status != STATUS_OK && exchange->context.commits > 0 && !exchange->reply.stopped_part_way) {
         status_prefix_message("the request was applied, and only its reply failed: ");
         status = STATUS_ALREADY_APPLIED;
     }

@@ -6,7 +6,7 @@
 // connection.
 #pragma once
 
-#include "daemon/engine/program.h"
+#include "daemon/command/inference.h"
 #include "daemon/http/connection.h"
 #include "daemon/http/inflater.h"
 #include "daemon/http/reply.h"
@@ -34,7 +34,7 @@ struct Exchange {
     // For handlers.
     Service *service;
     Account *account;
-    Tenant *tenant;
+    Context context;
     const char *name;  // what the route's {name} stands for
     json_t *query;     // an object of strings, or NULL
     size_t body_bytes; // once inflated; UNKNOWN_SIZE until the end, if the headers do not say

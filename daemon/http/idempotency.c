@@ -2,7 +2,6 @@
 
 #include "daemon/http/infer_reply.h"
 #include "daemon/http/request.h"
-#include "daemon/store/changes.h"
 #include "protocol/name.h"
 
 #include <microhttpd.h>
@@ -61,7 +60,7 @@ void idempotency_close(Exchange *exchange) {
 
 bool idempotency_is_repeat(const Exchange *exchange) {
     return exchange->idempotency &&
-           receipts_know(&exchange->tenant->receipts, exchange->idempotency->key);
+           receipts_know(&exchange->context.tenant->receipts, exchange->idempotency->key);
 }
 
 // Lines of the status, the content type and each header's name and value; an empty line; the body.
@@ -97,7 +96,7 @@ static Status claim(Exchange *exchange, Receipt **receipt) {
     Earlier earlier = {&state->kept};
     for (;;) {
         const Status status =
-            receipts_claim(&exchange->tenant->receipts, state->key,
+            receipts_claim(&exchange->context.tenant->receipts, state->key,
                            (Fingerprint){{hash.high64, hash.low64}}, receipt, &earlier);
         if (status == STATUS_PARTLY_APPLIED) {
             exchange->reply.counts_runs = true;
@@ -117,14 +116,13 @@ Status idempotency_answer(Exchange *exchange, void (*respond)(Exchange *exchange
         exchange->status = STATUS_OK;
         return text_status(&exchange->reply.body.text);
     }
-    changes_watch(&receipt->changes);
+    exchange->context.receipt = receipt;
     respond(exchange);
     receipt->stopped_part_way = exchange->reply.stopped_part_way;
     // That the client has left, or that the daemon is stopping, would be untrue of a retry.
     const bool was_cut_off =
         exchange->status == STATUS_TIMEOUT || exchange->status == STATUS_UNAVAILABLE;
     const bool keeps_reply = receipt->changes > 0 && !was_cut_off && pack(&exchange->reply, kept);
-    receipts_settle(&exchange->tenant->receipts, receipt, keeps_reply ? kept : NULL);
-    changes_unwatch();
+    context_settle(&exchange->context, keeps_reply ? kept : NULL);
     return STATUS_OK;
 }

@@ -1,47 +1,48 @@
 #include "daemon/http/infer_reply.h"
 
 #include "protocol/element.h"
+#include "protocol/tensor_json.h"
 
 #include <inttypes.h>
 
 // The gradient of an optional input that was not given is left out.
 static bool is_present(const Result *result) {
-    return result->name && tensor_is_present(&result->value->tensor);
+    return result->returned->name && type_is_present(&result->type);
 }
 
 static bool is_binary(const Result *result) {
-    return is_present(result) && result->binary && !result->region;
+    return is_present(result) && result->returned->binary && !result->region;
 }
 
 static Status append_data(Body *body, const Result *result, Datatype printed) {
-    const Tensor *tensor = &result->value->tensor;
+    const ValueType *type = &result->type;
     if (result->buffer)
-        return body_splice(body, (Splice){result->buffer, 0, tensor_bytes(tensor), printed});
+        return body_splice(body, (Splice){result->buffer, 0, type_bytes(type), printed});
     if (printed == DATATYPE_NONE)
-        text_append(&body->text, result->bytes, tensor_bytes(tensor));
+        text_append(&body->text, result->bytes, type_bytes(type));
     else
-        elements_print(&body->text, printed, result->bytes, tensor_count(tensor));
+        elements_print(&body->text, printed, result->bytes, shape_count(&type->shape));
     return STATUS_OK;
 }
 
 static Status append_output(Body *body, const Result *result) {
-    const Tensor *tensor = &result->value->tensor;
+    const ValueType *type = &result->type;
     Text *text = &body->text;
     text_append_string(text, "{");
-    tensor_json_describe(text, result->name, tensor->datatype, &tensor->shape);
+    tensor_json_describe(text, result->returned->name, type->datatype, &type->shape);
     if (is_binary(result)) {
-        text_printf(text, ",\"parameters\":{\"binary_data_size\":%zu}", tensor_bytes(tensor));
+        text_printf(text, ",\"parameters\":{\"binary_data_size\":%zu}", type_bytes(type));
     } else if (!result->region) {
         text_append_string(text, ",\"data\":[");
-        TRY(append_data(body, result, tensor->datatype));
+        TRY(append_data(body, result, type->datatype));
         text_append_string(text, "]");
     }
     text_append_string(text, "}");
     return STATUS_OK;
 }
 
-static void append_outcome(Text *text, const Training *training) {
-    text_printf(text, ",\"parameters\":{\"step\":%" PRId64 ",\"applied\":%s", training->step_count,
+static void append_outcome(Text *text, const TrainingOutcome *training) {
+    text_printf(text, ",\"parameters\":{\"step\":%" PRId64 ",\"applied\":%s", training->step,
                 training->applied ? "true" : "false");
     if (training->pending > 0) text_printf(text, ",\"pending\":%zu", training->pending);
     if (training->has_grad_norm) {
@@ -51,7 +52,7 @@ static void append_outcome(Text *text, const Training *training) {
     text_append_string(text, "}");
 }
 
-static Status append_json(Body *body, const char *model, const char *id, const Program *program) {
+static Status append_json(Body *body, const char *model, const char *id, const Job *job) {
     Text *text = &body->text;
     text_append_string(text, "{\"model_name\":");
     text_append_quoted(text, model);
@@ -60,12 +61,12 @@ static Status append_json(Body *body, const char *model, const char *id, const P
         text_append_string(text, ",\"id\":");
         text_append_quoted(text, id);
     }
-    if (program->training.optimizer) append_outcome(text, &program->training);
+    if (job->training.optimizer) append_outcome(text, &job->training.outcome);
     text_append_string(text, ",\"outputs\":[");
-    for (size_t i = 0, written = 0; i < program->result_count; i++) {
-        if (!is_present(&program->results[i])) continue;
+    for (size_t i = 0, written = 0; i < job->results.count; i++) {
+        if (!is_present(&job->results.items[i])) continue;
         if (written++ > 0) text_append_string(text, ",");
-        TRY(append_output(body, &program->results[i]));
+        TRY(append_output(body, &job->results.items[i]));
     }
     text_append_string(text, "]}");
     return text_status(text);
@@ -79,12 +80,12 @@ static Status begin_binary_data(Reply *reply) {
     return STATUS_OK;
 }
 
-Status infer_reply_write(Reply *reply, const char *model, const char *id, const Program *program) {
-    TRY(append_json(&reply->body, model, id, program));
-    for (size_t i = 0, written = 0; i < program->result_count; i++) {
-        if (!is_binary(&program->results[i])) continue;
+Status infer_reply_write(Reply *reply, const char *model, const char *id, const Job *job) {
+    TRY(append_json(&reply->body, model, id, job));
+    for (size_t i = 0, written = 0; i < job->results.count; i++) {
+        if (!is_binary(&job->results.items[i])) continue;
         if (written++ == 0) TRY(begin_binary_data(reply));
-        TRY(append_data(&reply->body, &program->results[i], DATATYPE_NONE));
+        TRY(append_data(&reply->body, &job->results.items[i], DATATYPE_NONE));
     }
     return STATUS_OK;
 }

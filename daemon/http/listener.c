@@ -1,6 +1,6 @@
 #include "daemon/http/listener.h"
 
-#include "daemon/clock.h"
+#include "daemon/system/clock.h"
 #include "protocol/number_text.h"
 #include "protocol/text.h"
 

@@ -1,7 +1,7 @@
 // Listening sockets, and what can be known of a peer.
 #pragma once
 
-#include "daemon/options.h"
+#include "daemon/system/options.h"
 
 typedef struct {
     int socket; // -1: none

@@ -1,6 +1,7 @@
 #include "daemon/http/metrics.h"
 
 #include "daemon/http/routes.h"
+#include "daemon/service/models.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -108,12 +109,11 @@ static void print_latencies(const Page *page, const Account *account) {
 }
 
 static void print_inferences(const Page *page, const Account *account) {
-    const Models *models = &page->service->models;
-    for (size_t i = 0; i < models->count; i++) {
-        const int64_t count = account->statistics[i].successes;
+    for (size_t i = 0; i < built_in_count(); i++) {
+        const int64_t count = account->tenant.statistics[i].successes;
         if (count == 0) continue;
         text_printf(page->text, "tensord_inferences_total{%s,model=\"%s\"} %" PRId64 "\n",
-                    tenant_labels(account).text, models->items[i].name, count);
+                    tenant_labels(account).text, built_in_name(i), count);
     }
 }
 
@@ -132,12 +132,22 @@ static void print_totals(const Page *page) {
         {"memory_limit_bytes", "gauge", offsetof(Account, tenant.memory_limit),
          "The most that may be used."},
         {"host_memory_used_bytes", "gauge", offsetof(Account, tenant.host_used),
-         "Names, JSON, bodies and replies; on the CPU, tensors too."},
+         "Names, plans, JSON, bodies and replies; on the CPU, tensors too."},
         {"host_memory_limit_bytes", "gauge", offsetof(Account, tenant.host_limit),
          "The most of those that may be used."},
         {"tensors", "gauge", offsetof(Account, tenant.tensor_count), "Resident tensors."},
         {"optimizer_steps_total", "counter", offsetof(Account, tenant.steps_applied),
          "Optimizer steps applied."},
+        {"plans_made_total", "counter", offsetof(Account, tenant.plans.made),
+         "Calls that had to be planned."},
+        {"plans_reused_total", "counter", offsetof(Account, tenant.plans.reused),
+         "Calls that found their plan."},
+        {"plan_replays_total", "counter", offsetof(Account, tenant.plans.replays),
+         "Runs of a recording, which on a GPU is a CUDA graph."},
+        {"plan_cache_bytes", "gauge", offsetof(Account, tenant.cache.bytes),
+         "Host memory that graphs and plans take."},
+        {"plan_cache_evictions_total", "counter", offsetof(Account, tenant.cache.evictions),
+         "Graphs and plans that gave way."},
     };
     for (size_t i = 0; i < COUNT_OF(totals); i++) {
         print_family(page->text, totals[i].name, totals[i].type, totals[i].help);

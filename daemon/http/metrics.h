@@ -1,30 +1,7 @@
 // Prometheus metrics. No label holds a name that a client chose; a tenant's is the operator's.
 #pragma once
 
-#include "daemon/clock.h"
-#include "protocol/text.h"
-
-#include <stdatomic.h>
-#include <stdint.h>
-
-typedef struct Account Account;
-typedef struct Service Service;
-
-typedef _Atomic uint64_t Counter;
-
-enum { LATENCY_BUCKETS = 16 };
-
-typedef struct {
-    Counter replies[STATUS_COUNT];
-    Counter latencies[LATENCY_BUCKETS + 1]; // the last is unbounded
-    Counter nanoseconds;
-} RouteTraffic;
-
-typedef struct {
-    RouteTraffic *routes; // in the order of the route table
-    Counter received_bytes;
-    Counter sent_bytes;
-} Traffic;
+#include "daemon/service/service.h"
 
 void traffic_add_request(RouteTraffic *route, Status status, Nanoseconds latency);
 

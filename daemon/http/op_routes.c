@@ -1,5 +1,6 @@
 // The op table, for people and for tools.
 #include "daemon/http/routes.h"
+#include "daemon/import/parameters.h"
 
 #include <math.h>
 

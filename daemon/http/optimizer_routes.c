@@ -1,17 +1,54 @@
-#include "daemon/engine/optimizers.h"
-#include "daemon/http/routes.h"
+#include "daemon/http/optimizer_routes.h"
+
+#include "daemon/durable/definition_text.h"
+#include "daemon/import/optimizer_spec.h"
+#include "protocol/element.h"
+
+#include <inttypes.h>
 
 #define DEFAULT_WAIT (30 * SECOND)
 #define LONGEST_WAIT (3600 * SECOND)
 
-Status put_optimizer(Exchange *exchange) {
-    TRY(request_parse_json(exchange));
-    return optimizer_create(exchange->tenant, exchange->name, &exchange->document,
-                            reply_text(exchange));
+static void describe_losses(Text *text, const Losses *losses) {
+    text_append_string(text, ",\"losses\":[");
+    for (size_t i = losses->count - min_size(losses->count, KEPT_LOSSES); i < losses->count; i++) {
+        const NotedLoss *loss = &losses->items[i % KEPT_LOSSES];
+        text_separate(text);
+        text_printf(text, "[%" PRId64 ",", loss->step);
+        elements_print(text, DATATYPE_FP64, &loss->value, 1);
+        text_append_string(text, "]");
+    }
+    text_append_string(text, "]");
 }
 
-static Status check_wanted(void *exchange) {
-    return request_check_wanted(exchange);
+static void describe(Text *text, const Slot *slot) {
+    const Optimizer *optimizer = (const Optimizer *)slot;
+    text_append_string(text, "{\"name\":");
+    text_append_quoted(text, slot->name);
+    text_printf(text, ",\"step\":%" PRId64 ",\"pending\":%zu,", optimizer->step,
+                optimizer_pending(optimizer));
+    definition_print(text, &optimizer->definition);
+    describe_losses(text, &optimizer->losses);
+    text_append_string(text, "}");
+}
+
+OptimizerView reply_optimizer(Exchange *exchange) {
+    return (OptimizerView){reply_text(exchange), describe};
+}
+
+static Status define(Exchange *exchange, Status (*command)(Context *, const char *,
+                                                           const OptimizerSpec *, OptimizerView)) {
+    TRY(request_parse_json(exchange));
+    OptimizerSpec spec;
+    Status status = optimizer_spec_import(&spec, &exchange->document);
+    if (status == STATUS_OK)
+        status = command(&exchange->context, exchange->name, &spec, reply_optimizer(exchange));
+    optimizer_spec_free(&spec);
+    return status;
+}
+
+Status put_optimizer(Exchange *exchange) {
+    return define(exchange, optimizer_create);
 }
 
 Status get_optimizer(Exchange *exchange) {
@@ -23,28 +60,26 @@ Status get_optimizer(Exchange *exchange) {
     if (timeout > LONGEST_WAIT)
         return fail(STATUS_BAD_PARAMETER, "query parameter \"timeout\" is over %d seconds",
                     (int)(LONGEST_WAIT / SECOND));
-    const StepWait wait = {step, timeout, check_wanted, exchange};
-    return optimizer_describe(exchange->tenant, exchange->name, &wait, reply_text(exchange));
+    return optimizer_show(&exchange->context, exchange->name, (StepWait){step, timeout},
+                          reply_optimizer(exchange));
 }
 
 Status patch_optimizer(Exchange *exchange) {
-    TRY(request_parse_json(exchange));
-    return optimizer_change(exchange->tenant, exchange->name, &exchange->document,
-                            reply_text(exchange));
+    return define(exchange, optimizer_change);
 }
 
 Status reset_optimizer(Exchange *exchange) {
-    return optimizer_reset(exchange->tenant, exchange->name, reply_text(exchange));
+    return optimizer_reset(&exchange->context, exchange->name, reply_optimizer(exchange));
 }
 
 Status delete_optimizer(Exchange *exchange) {
     text_append_string(reply_text(exchange), "{}");
-    return optimizer_delete(exchange->tenant, exchange->name);
+    return optimizer_delete(&exchange->context, exchange->name);
 }
 
 Status list_optimizers(Exchange *exchange) {
     text_append_string(reply_text(exchange), "{\"optimizers\":");
-    TRY(optimizers_list(exchange->tenant, reply_text(exchange)));
+    TRY(reply_listing(exchange, &exchange->context.tenant->optimizers, "", describe));
     text_append_string(reply_text(exchange), "}");
     return STATUS_OK;
 }

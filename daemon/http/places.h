@@ -4,7 +4,7 @@
 // takes a place. When strangers are too many the oldest is cut off, so a newcomer always gets in.
 #pragma once
 
-#include "daemon/http/service.h"
+#include "daemon/service/service.h"
 
 typedef enum {
     STRANGER,

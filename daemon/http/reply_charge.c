@@ -1,6 +1,5 @@
 #include "daemon/http/reply_charge.h"
 
-#include "daemon/store/changes.h"
 #include "daemon/store/spool.h"
 
 // The blocks through which a spliced buffer is printed and sent.
@@ -11,7 +10,7 @@ static size_t due_for(size_t bytes) {
 }
 
 static bool may_overdraw(ReplyCharge *charge) {
-    if (charge->is_overdrawn || changes_count_here() != charge->changes) return true;
+    if (charge->is_overdrawn || charge->context->commits > 0) return true;
     charge->is_overdrawn = !atomic_exchange(&charge->tenant->has_overdrawn_reply, true);
     return charge->is_overdrawn;
 }
@@ -27,8 +26,8 @@ static Status grow(void *context, size_t bytes) {
     return STATUS_OK;
 }
 
-void reply_charge_open(ReplyCharge *charge, Tenant *tenant, Body *body) {
-    *charge = (ReplyCharge){tenant, changes_count_here()};
+void reply_charge_open(ReplyCharge *charge, const Context *context, Body *body) {
+    *charge = (ReplyCharge){context->tenant, context};
     body->text.meter = (Meter){grow, charge};
 }
 

@@ -6,18 +6,19 @@
 #pragma once
 
 #include "daemon/http/body.h"
+#include "daemon/store/context.h"
 
 // Zero is a closed one.
 typedef struct {
     Tenant *tenant;
-    uint64_t changes; // that this thread had made before the request
+    const Context *context;
     size_t bytes;
     size_t charged;
     bool is_overdrawn;
 } ReplyCharge;
 
 // From now on the body's text is charged as it grows.
-void reply_charge_open(ReplyCharge *charge, Tenant *tenant, Body *body);
+void reply_charge_open(ReplyCharge *charge, const Context *context, Body *body);
 // For a body that is complete: keeps only what sending it takes.
 void reply_charge_settle(ReplyCharge *charge, Body *body);
 void reply_charge_close(ReplyCharge *charge);

@@ -65,6 +65,15 @@ Status request_parse_json(Exchange *exchange) {
     return spool_parse_json(&exchange->json, &exchange->document);
 }
 
+Status reply_listing(Exchange *exchange, Registry *registry, const char *prefix,
+                     SlotDescriber *describe) {
+    Text *text = reply_text(exchange);
+    text_append_string(text, "[");
+    TRY(registry_list(registry, prefix, &(Listing){text, describe, ","}));
+    text_append_string(text, "]");
+    return STATUS_OK;
+}
+
 static Status open_json(Exchange *exchange) {
     return request_expect_json(exchange, exchange->body_bytes);
 }

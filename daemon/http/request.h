@@ -27,6 +27,10 @@ Status request_parse_json(Exchange *exchange);
 // For a body that is all JSON.
 extern const Receiver json_receiver;
 
+// Appends a JSON array of the names that start so.
+Status reply_listing(Exchange *exchange, Registry *registry, const char *prefix,
+                     SlotDescriber *describe);
+
 static inline Text *reply_text(Exchange *exchange) {
     return &exchange->reply.body.text;
 }

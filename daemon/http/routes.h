@@ -33,8 +33,11 @@ Handler get_server, get_health, get_metrics, save_checkpoint;
 Handler get_page, get_page_script, get_page_style, get_openapi;
 
 // model_routes.c
-Handler get_model, get_model_ready, get_model_config, get_model_statistics, list_models;
+Handler get_model, get_model_ready, get_model_config, list_models;
 Handler put_model, delete_model, get_model_program;
+
+// statistics_routes.c
+Handler get_model_statistics;
 
 // op_routes.c
 Handler list_ops, get_op;

@@ -1,18 +1,35 @@
 // Many tensors in one body.
-#include "daemon/engine/collections.h"
-#include "daemon/engine/optimizers.h"
-#include "daemon/engine/tensors.h"
-#include "daemon/http/routes.h"
+#include "daemon/http/optimizer_routes.h"
+#include "daemon/http/safetensors_upload.h"
+#include "daemon/http/tensor_routes.h"
 
-static Status send_collection(Exchange *exchange, Collection *collection, Status collected) {
-    Body *body = &exchange->reply.body;
-    Status status = collected;
+static Status write_file(Body *body, const Collection *collection) {
+    const NamedTensor *const end = collection->items + collection->count;
+    SafetensorsWriter writer = safetensors_begin(&body->text, collection->metadata);
+    for (const NamedTensor *each = collection->items; each < end; each++) {
+        if (strcmp(each->name, SAFETENSORS_METADATA) == 0)
+            return fail(STATUS_BAD_NAME,
+                        "safetensors cannot hold a tensor named " SAFETENSORS_METADATA);
+        safetensors_add(&writer, each->name, each->contents.datatype, &each->contents.shape);
+    }
+    TRY(safetensors_end(&writer));
+    for (const NamedTensor *each = collection->items; each < end; each++) {
+        Buffer *buffer = each->contents.buffer;
+        if (buffer)
+            TRY(body_splice(body, (Splice){buffer, 0, buffer->bytes}));
+        else
+            text_append(&body->text, &each->count, sizeof each->count);
+    }
+    return STATUS_OK;
+}
+
+static Status send_collection(Exchange *exchange, const char *name,
+                              Status (*collect)(const Context *, const char *, Collection *)) {
+    Collection collection = {reply_text(exchange)->meter};
     exchange->reply.content_type = CONTENT_BYTES;
-    if (status == STATUS_OK) text_append(&body->text, collection->head.data, collection->head.size);
-    for (size_t i = 0; status == STATUS_OK && i < collection->count; i++)
-        status =
-            body_splice(body, (Splice){collection->buffers[i], 0, collection->buffers[i]->bytes});
-    collection_free(collection);
+    Status status = collect(&exchange->context, name, &collection);
+    if (status == STATUS_OK) status = write_file(&exchange->reply.body, &collection);
+    collection_free(&collection);
     return status;
 }
 
@@ -21,59 +38,68 @@ static const char *prefix_of(const Exchange *exchange) {
     return prefix ? prefix : "";
 }
 
+static void describe_slot(Text *text, const Slot *slot) {
+    tensor_describe(text, slot->name, &((const Resident *)slot)->contents);
+}
+
 Status list_tensors(Exchange *exchange) {
     const char *format = request_query(exchange, "format");
-    Collection collection = {.head.meter = reply_text(exchange)->meter};
     if (format && strcmp(format, "safetensors") == 0)
-        return send_collection(exchange, &collection,
-                               tensors_collect(exchange->tenant, prefix_of(exchange), &collection));
+        return send_collection(exchange, prefix_of(exchange), tensors_collect);
     if (format && strcmp(format, "json") != 0)
         return fail(STATUS_BAD_PARAMETER, "unknown format \"%.64s\"; known: json, safetensors",
                     format);
     text_append_string(reply_text(exchange), "{\"tensors\":");
-    TRY(tensors_list(exchange->tenant, prefix_of(exchange), reply_text(exchange)));
+    TRY(reply_listing(exchange, &exchange->context.tenant->tensors, prefix_of(exchange),
+                      describe_slot));
     text_append_string(reply_text(exchange), "}");
     return STATUS_OK;
 }
 
+// The reply is written first, so that it cannot fail once the tensors are stored.
 Status put_tensors(Exchange *exchange) {
+    SafetensorsUpload *upload = exchange->state;
+    const Collection *collection = &upload->collection;
     const char *format = request_query(exchange, "format");
     if (format && strcmp(format, "safetensors") != 0)
         return fail(STATUS_BAD_PARAMETER, "unknown format \"%.64s\"; known: safetensors", format);
-    TRY(safetensors_intake_finish(exchange->state));
-    text_append_string(reply_text(exchange), "{\"tensors\":");
-    TRY(tensors_put_all(exchange->tenant, prefix_of(exchange), exchange->state,
-                        reply_text(exchange)));
-    text_append_string(reply_text(exchange), "}");
-    return STATUS_OK;
+    TRY(safetensors_upload_finish(upload));
+    Text *text = reply_text(exchange);
+    text_append_string(text, "{\"tensors\":[");
+    for (size_t i = 0; i < collection->count; i++) {
+        if (i > 0) text_append_string(text, ",");
+        tensor_describe(text, collection->items[i].name, &collection->items[i].contents);
+    }
+    text_append_string(text, "]}");
+    TRY(text_status(text));
+    return tensors_put_all(&exchange->context, collection);
 }
 
 Status get_optimizer_state(Exchange *exchange) {
-    Collection collection = {.head.meter = reply_text(exchange)->meter};
-    return send_collection(exchange, &collection,
-                           optimizer_collect_state(exchange->tenant, exchange->name, &collection));
+    return send_collection(exchange, exchange->name, optimizer_collect_state);
 }
 
 Status put_optimizer_state(Exchange *exchange) {
-    TRY(safetensors_intake_finish(exchange->state));
-    TRY(optimizer_put_state(exchange->tenant, exchange->name, exchange->state));
-    return optimizer_describe(exchange->tenant, exchange->name, &(StepWait){0},
-                              reply_text(exchange));
+    SafetensorsUpload *upload = exchange->state;
+    TRY(safetensors_upload_finish(upload));
+    TRY(optimizer_put_state(&exchange->context, exchange->name, &upload->collection));
+    return optimizer_show(&exchange->context, exchange->name, (StepWait){0},
+                          reply_optimizer(exchange));
 }
 
 static Status open_safetensors(Exchange *exchange) {
-    *(SafetensorsIntake *)exchange->state =
-        (SafetensorsIntake){exchange->tenant, exchange->body_bytes};
+    *(SafetensorsUpload *)exchange->state =
+        (SafetensorsUpload){exchange->context.tenant, exchange->body_bytes, prefix_of(exchange)};
     return STATUS_OK;
 }
 
 static Status write_safetensors(Exchange *exchange, const char *bytes, size_t count) {
-    return safetensors_intake_write(exchange->state, bytes, count);
+    return safetensors_upload_write(exchange->state, bytes, count);
 }
 
 static void close_safetensors(Exchange *exchange) {
-    safetensors_intake_close(exchange->state);
+    safetensors_upload_close(exchange->state);
 }
 
-const Receiver safetensors_receiver = {sizeof(SafetensorsIntake), NULL, open_safetensors,
+const Receiver safetensors_receiver = {sizeof(SafetensorsUpload), NULL, open_safetensors,
                                        write_safetensors, close_safetensors};

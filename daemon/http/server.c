@@ -1,8 +1,8 @@
 #include "daemon/http/server.h"
 
 #include "daemon/http/exchange.h"
-#include "daemon/log.h"
-#include "daemon/system_file.h"
+#include "daemon/system/file.h"
+#include "daemon/system/log.h"
 
 #include <microhttpd.h>
 #include <string.h>

@@ -3,8 +3,8 @@
 #include <string.h>
 
 Status get_server(Exchange *exchange) {
-    const Tenant *tenant = exchange->tenant;
-    const bool shares = request_may_share(exchange);
+    const Tenant *tenant = exchange->context.tenant;
+    const bool shares = exchange->context.may_share;
     const Backend *backend = tenant->device->backend;
     text_printf(reply_text(exchange),
                 "{\"name\":\"tensord\",\"version\":\"" TENSORD_VERSION "\",\"extensions\":["

@@ -6,11 +6,6 @@
 #include <microhttpd.h>
 #include <string.h>
 
-Condition request_condition(const Exchange *exchange) {
-    return (Condition){request_header(exchange, "If-Match"),
-                       request_header(exchange, "If-None-Match")};
-}
-
 Status request_format(const Exchange *exchange, TensorFormat *format) {
     static const char *const names[] = {
         [FORMAT_JSON] = "json", [FORMAT_RAW] = "raw", [FORMAT_NPY] = "npy"};
@@ -26,8 +21,14 @@ bool request_header_names_bytes(const Exchange *exchange, const char *header) {
     return value && strcasestr(value, CONTENT_BYTES);
 }
 
+void tensor_describe(Text *text, const char *name, const Contents *contents) {
+    text_append_string(text, "{");
+    tensor_json_describe(text, name, contents->datatype, &contents->shape);
+    text_printf(text, ",\"bytes\":%zu}", shape_bytes(&contents->shape, contents->datatype));
+}
+
 void reply_tensor_state(Exchange *exchange, const char *name, const TensorState *state) {
-    reply_add_header(&exchange->reply, "ETag", "%s", state->etag.text);
+    reply_add_header(&exchange->reply, "ETag", "%s", etag_of(state->version).text);
     tensor_describe(reply_text(exchange), name, &state->contents);
 }
 
@@ -53,12 +54,12 @@ static bool narrow_to_range(const char *range, Splice *splice) {
     return true;
 }
 
-static Status apply_range(Exchange *exchange, const ETag *etag, Splice *splice) {
+static Status apply_range(Exchange *exchange, Version version, Splice *splice) {
     Reply *reply = &exchange->reply;
     const char *range = request_header(exchange, "Range");
     const char *if_range = request_header(exchange, "If-Range");
     const size_t size = splice->bytes;
-    if (!range || (if_range && strcmp(if_range, etag->text) != 0)) return STATUS_OK;
+    if (!range || (if_range && strcmp(if_range, etag_of(version).text) != 0)) return STATUS_OK;
     if (!narrow_to_range(range, splice)) {
         reply_add_header(reply, "Content-Range", "bytes */%zu", size);
         return fail(STATUS_BAD_RANGE, "\"%.64s\" is not one Range within the tensor's %zu bytes",
@@ -74,7 +75,7 @@ static Status write_contents(Exchange *exchange, TensorFormat format, const Tens
     const Contents *contents = &state->contents;
     Text *text = reply_text(exchange);
     Splice splice = {contents->buffer, 0, contents->buffer->bytes};
-    if (format == FORMAT_RAW) TRY(apply_range(exchange, &state->etag, &splice));
+    if (format == FORMAT_RAW) TRY(apply_range(exchange, state->version, &splice));
     if (format == FORMAT_NPY) npy_write_header(text, contents->datatype, &contents->shape);
     if (format != FORMAT_JSON) {
         exchange->reply.content_type = CONTENT_BYTES;
@@ -93,15 +94,14 @@ Status get_tensor(Exchange *exchange) {
     Reply *reply = &exchange->reply;
     TensorFormat format = request_header_names_bytes(exchange, "Accept") ? FORMAT_RAW : FORMAT_JSON;
     TRY(request_format(exchange, &format));
-    const Condition condition = request_condition(exchange);
     TensorState state;
-    TRY(tensor_read(exchange->tenant, exchange->name, &(Condition){condition.if_match}, &state));
-    reply_add_header(reply, "ETag", "%s", state.etag.text);
+    TRY(tensor_read(&exchange->context, exchange->name, read_condition(exchange), &state));
+    reply_add_header(reply, "ETag", "%s", etag_of(state.version).text);
     reply_add_header(reply, "Tensor-Datatype", "%s", datatype_name(state.contents.datatype));
     reply_add_header(reply, "Tensor-Shape", "%s", shape_dims_text(&state.contents.shape).text);
     if (format == FORMAT_RAW) reply_add_header(reply, "Accept-Ranges", "bytes");
     Status status = STATUS_OK;
-    if (condition.if_none_match && etag_is_listed(&state.etag, condition.if_none_match))
+    if (is_not_modified(exchange, state.version))
         reply->code = MHD_HTTP_NOT_MODIFIED;
     else
         status = write_contents(exchange, format, &state);
@@ -110,8 +110,7 @@ Status get_tensor(Exchange *exchange) {
 }
 
 Status delete_tensor(Exchange *exchange) {
-    const Condition condition = request_condition(exchange);
-    TRY(tensor_delete(exchange->tenant, exchange->name, &condition));
+    TRY(tensor_delete(&exchange->context, exchange->name, write_condition(exchange)));
     text_append_string(reply_text(exchange), "{}");
     return STATUS_OK;
 }
@@ -122,9 +121,8 @@ Status move_tensor(Exchange *exchange) {
     TRY(json_check_keys(exchange->document.root, "key", keys));
     const char *to = json_string_value(json_member(exchange->document.root, "to"));
     if (!to) return fail(STATUS_BAD_REQUEST, "\"to\" must give the tensor's new name");
-    const Condition condition = request_condition(exchange);
     TensorState state;
-    TRY(tensor_move(exchange->tenant, exchange->name, to, &condition, &state));
+    TRY(tensor_move(&exchange->context, exchange->name, to, write_condition(exchange), &state));
     reply_tensor_state(exchange, to, &state);
     return STATUS_OK;
 }

@@ -3,7 +3,7 @@
 #include "daemon/http/tensor_routes.h"
 
 typedef struct {
-    TensorIntake intake;
+    TensorUpload upload;
     Nanoseconds ttl;
     const char *fill;
 } Put;
@@ -21,7 +21,7 @@ static bool put_needs_length(const Exchange *exchange) {
 }
 
 static Status read_put_query(const Exchange *exchange, Put *put) {
-    TensorJson *stated = &put->intake.stated;
+    TensorJson *stated = &put->upload.stated;
     const char *datatype = request_query(exchange, "datatype");
     const char *shape = request_query(exchange, "shape");
     if (datatype) TRY(datatype_parse(datatype, &stated->datatype));
@@ -31,46 +31,44 @@ static Status read_put_query(const Exchange *exchange, Put *put) {
     TRY(request_query_seconds(exchange, "ttl", &put->ttl));
     if (request_query(exchange, "ttl") && put->ttl == 0)
         return fail(STATUS_BAD_PARAMETER, "query parameter \"ttl\" must be above 0");
-    return request_format(exchange, &put->intake.format);
+    return request_format(exchange, &put->upload.format);
 }
 
 static Status open_put(Exchange *exchange) {
     Put *put = exchange->state;
-    put->intake = (TensorIntake){.tenant = exchange->tenant,
+    put->upload = (TensorUpload){.tenant = exchange->context.tenant,
                                  .format = implied_format(exchange),
                                  .may_be_npy = !request_query(exchange, "format"),
                                  .body_bytes = exchange->body_bytes,
                                  .max_json = exchange->service->options->max_json};
     TRY(read_put_query(exchange, put));
-    const TensorJson *stated = &put->intake.stated;
+    const TensorJson *stated = &put->upload.stated;
     const Contents described = {NULL, stated->datatype, stated->shape};
     const bool is_described = stated->has_shape && stated->datatype != DATATYPE_NONE;
-    const Condition condition = request_condition(exchange);
-    TRY(tensor_check_put(exchange->tenant, exchange->name, &condition,
+    TRY(tensor_check_put(&exchange->context, exchange->name, write_condition(exchange),
                          is_described ? &described : NULL));
-    return put->fill ? STATUS_OK : tensor_intake_open(&put->intake);
+    return put->fill ? STATUS_OK : tensor_upload_open(&put->upload);
 }
 
 static Status write_put(Exchange *exchange, const char *bytes, size_t count) {
     Put *put = exchange->state;
     if (put->fill) return fail(STATUS_BAD_REQUEST, "a request with \"fill\" takes no body");
-    return tensor_intake_write(&put->intake, bytes, count);
+    return tensor_upload_write(&put->upload, bytes, count);
 }
 
 Status put_tensor(Exchange *exchange) {
     Put *put = exchange->state;
-    TensorIntake *intake = &put->intake;
-    TRY(put->fill ? tensor_intake_fill(intake, put->fill) : tensor_intake_finish(intake));
-    const Condition condition = request_condition(exchange);
+    TensorUpload *upload = &put->upload;
+    TRY(put->fill ? tensor_upload_fill(upload, put->fill) : tensor_upload_finish(upload));
     TensorState state;
-    TRY(tensor_put(exchange->tenant, exchange->name, &condition, &intake->contents, put->ttl,
-                   &state));
+    TRY(tensor_put(&exchange->context, exchange->name, write_condition(exchange), &upload->contents,
+                   put->ttl, &state));
     reply_tensor_state(exchange, exchange->name, &state);
     return STATUS_OK;
 }
 
 static void close_put(Exchange *exchange) {
-    tensor_intake_close(&((Put *)exchange->state)->intake);
+    tensor_upload_close(&((Put *)exchange->state)->upload);
 }
 
 const Receiver put_receiver = {sizeof(Put), put_needs_length, open_put, write_put, close_put};
@@ -90,10 +88,10 @@ static Status open_patch(Exchange *exchange) {
     StagedPatch *state = exchange->state;
     state->patch.bytes = exchange->body_bytes;
     TRY(request_query_number(exchange, "offset", DATATYPE_UINT64, &state->patch.offset));
-    const Condition condition = request_condition(exchange);
-    TRY(tensor_patch(exchange->tenant, exchange->name, &condition, &state->patch, NULL));
-    TRY(buffer_create(exchange->tenant, state->patch.bytes, &state->staged));
-    return upload_open(&state->upload, exchange->tenant->device, state->staged->data,
+    TRY(tensor_patch(&exchange->context, exchange->name, write_condition(exchange), &state->patch,
+                     NULL));
+    TRY(buffer_create(exchange->context.tenant, state->patch.bytes, &state->staged));
+    return upload_open(&state->upload, exchange->context.tenant->device, state->staged->data,
                        state->patch.bytes);
 }
 
@@ -105,9 +103,9 @@ Status patch_tensor(Exchange *exchange) {
     StagedPatch *state = exchange->state;
     TRY(upload_finish(&state->upload));
     state->patch.staged = state->staged;
-    const Condition condition = request_condition(exchange);
     TensorState patched;
-    TRY(tensor_patch(exchange->tenant, exchange->name, &condition, &state->patch, &patched));
+    TRY(tensor_patch(&exchange->context, exchange->name, write_condition(exchange), &state->patch,
+                     &patched));
     reply_tensor_state(exchange, exchange->name, &patched);
     return STATUS_OK;
 }

@@ -4,15 +4,14 @@
 
 #include <stdlib.h>
 
-#define READER_PATIENCE (30 * SECOND)
 #define LOAN ((size_t)1 << 62) // in `references`
 
 // On the host: the buffer itself, its alignment, and its line in a checkpoint.
 enum { BOOKKEEPING_BYTES = sizeof(Buffer) + 2 * (size_t)DEVICE_ALIGNMENT };
 
-static _Thread_local bool met_loan; // at the thread's last copy
+typedef enum { ORDINARY, EXPORTABLE, AT_ONCE } Manner;
 
-static Status allocate_memory(Buffer *buffer) {
+static Status allocate_memory(Buffer *buffer, bool may_wait) {
     Device *device = buffer->tenant->device;
     Backend *backend = device->backend;
     void *memory = NULL;
@@ -24,14 +23,15 @@ static Status allocate_memory(Buffer *buffer) {
         status = buffer->handle
                      ? backend->sharing->allocate_exported(backend, bytes, &memory, buffer->handle)
                      : backend->allocate(backend, bytes, &memory);
-    } while (loans_await(status, &wait));
+    } while (may_wait && loans_await(status, &wait));
     buffer->data = memory;
     return status;
 }
 
-static Status charge(Tenant *tenant, size_t bytes) {
-    TRY(tenant_charge(tenant, bytes));
-    const Status status = tenant_charge_host(tenant, BOOKKEEPING_BYTES);
+static Status charge(Tenant *tenant, size_t bytes, bool may_wait) {
+    TRY((may_wait ? tenant_charge : tenant_charge_at_once)(tenant, bytes));
+    const Status status =
+        (may_wait ? tenant_charge_host : tenant_charge_host_at_once)(tenant, BOOKKEEPING_BYTES);
     if (status != STATUS_OK) tenant_refund(tenant, bytes);
     return status;
 }
@@ -47,15 +47,17 @@ static void release_memory(const Buffer *buffer) {
     refund(buffer->tenant, buffer->bytes);
 }
 
-static Status create(Tenant *tenant, size_t bytes, bool exportable, Buffer **created) {
-    TRY(charge(tenant, bytes));
+static Status create(Tenant *tenant, size_t bytes, Manner manner, Buffer **created) {
+    const bool exportable = manner == EXPORTABLE;
+    TRY(charge(tenant, bytes, manner != AT_ONCE));
     Buffer *buffer = malloc(sizeof *buffer + (exportable ? sizeof(IpcHandle) : 0));
     if (buffer)
         *buffer = (Buffer){.references = 1,
                            .tenant = tenant,
                            .bytes = bytes,
                            .handle = exportable ? (IpcHandle *)(buffer + 1) : NULL};
-    const Status status = buffer ? allocate_memory(buffer) : fail_out_of_host_memory();
+    const Status status =
+        buffer ? allocate_memory(buffer, manner != AT_ONCE) : fail_out_of_host_memory();
     if (status != STATUS_OK) {
         free(buffer);
         refund(tenant, bytes);
@@ -66,7 +68,7 @@ static Status create(Tenant *tenant, size_t bytes, bool exportable, Buffer **cre
 }
 
 Status buffer_create(Tenant *tenant, size_t bytes, Buffer **buffer) {
-    return create(tenant, bytes, false, buffer);
+    return create(tenant, bytes, ORDINARY, buffer);
 }
 
 static Status keep_if_filled(Status filled, Buffer *buffer, Buffer **kept) {
@@ -83,16 +85,24 @@ Status buffer_create_zeroed(Tenant *tenant, size_t bytes, Buffer **buffer) {
     return keep_if_filled(device_zero(tenant->device, fresh->data, bytes), fresh, buffer);
 }
 
-Status buffer_clone(const Buffer *original, Buffer **clone) {
+static Status clone_in(Manner manner, const Buffer *original, Buffer **clone) {
     Tenant *tenant = original->tenant;
     Buffer *fresh = NULL;
-    TRY(buffer_create(tenant, original->bytes, &fresh));
+    TRY(create(tenant, original->bytes, manner, &fresh));
     return keep_if_filled(device_copy(tenant->device, fresh->data, original->data, fresh->bytes),
                           fresh, clone);
 }
 
+Status buffer_clone(const Buffer *original, Buffer **clone) {
+    return clone_in(ORDINARY, original, clone);
+}
+
+Status buffer_clone_at_once(const Buffer *original, Buffer **clone) {
+    return clone_in(AT_ONCE, original, clone);
+}
+
 Status buffer_create_block(Tenant *tenant, size_t bytes, Buffer **block) {
-    return create(tenant, round_up(max_size(bytes, 1), EXPORT_GRANULE), true, block);
+    return create(tenant, round_up(max_size(bytes, 1), EXPORT_GRANULE), EXPORTABLE, block);
 }
 
 Status buffer_create_part(Buffer *block, size_t offset, size_t bytes, Buffer **part) {
@@ -137,33 +147,10 @@ void buffer_return(Buffer *buffer) {
     loans_note_freed();
 }
 
-static Status replace_with_copy(Buffer **buffer) {
-    Buffer *shared = *buffer;
-    const Status status = buffer_clone(shared, buffer);
-    if (status == STATUS_OUT_OF_MEMORY)
-        return fail(STATUS_BUSY, "it is still being read, and there is no room to write to a copy");
-    if (status == STATUS_OK) buffer_release(shared);
-    return status;
+bool buffer_is_shared(const Buffer *buffer) {
+    return atomic_load(&buffer->references) != 1;
 }
 
-Status buffer_unshare(Buffer **buffer) {
-    const size_t references = atomic_load(&(*buffer)->references);
-    if (references == 1) {
-        (*buffer)->saved = (Place){0};
-        return STATUS_OK;
-    }
-    met_loan = references & LOAN;
-    if (met_loan) loans_begin_copy();
-    const Status status = replace_with_copy(buffer);
-    if (met_loan) loans_end_copy();
-    return status;
-}
-
-// A client may stall for ever, but a checkpoint ends.
-bool buffer_await_readers(Status status, Nanoseconds *deadline) {
-    if (status != STATUS_BUSY) return false;
-    if (*deadline == 0 || met_loan) *deadline = clock_now() + READER_PATIENCE;
-    met_loan = false;
-    clock_sleep(2 * MILLISECOND);
-    return clock_now() < *deadline;
+bool buffer_is_lent(const Buffer *buffer) {
+    return atomic_load(&buffer->references) & LOAN;
 }

@@ -27,6 +27,8 @@ struct Buffer {
 Status buffer_create(Tenant *tenant, size_t bytes, Buffer **buffer);
 Status buffer_create_zeroed(Tenant *tenant, size_t bytes, Buffer **buffer);
 Status buffer_clone(const Buffer *original, Buffer **clone);
+// It does not wait for a checkpoint to give memory back.
+Status buffer_clone_at_once(const Buffer *original, Buffer **clone);
 
 // A zeroed block that other processes can open, and a part of one.
 Status buffer_create_block(Tenant *tenant, size_t bytes, Buffer **block);
@@ -40,9 +42,5 @@ void buffer_release(Buffer *buffer);
 void buffer_lend(Buffer *buffer);
 void buffer_return(Buffer *buffer);
 
-// Precedes every write in place, within its change. It replaces the buffer with a copy if others
-// read it. STATUS_BUSY means that there is no room for one: drop all locks, end the change, and try
-// again while buffer_await_readers() says so.
-Status buffer_unshare(Buffer **buffer);
-// `deadline` starts as 0.
-bool buffer_await_readers(Status status, Nanoseconds *deadline);
+bool buffer_is_shared(const Buffer *buffer);
+bool buffer_is_lent(const Buffer *buffer);

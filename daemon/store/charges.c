@@ -15,6 +15,7 @@ typedef struct {
     size_t bytes;
     const char *setting;
     bool is_shared; // with other tenants, whose use is not this one's to know
+    bool is_host;
 } Budget;
 
 static Demand device_demand(const Tenant *tenant, size_t bytes) {
@@ -39,6 +40,25 @@ static Status explain(const Budget *full) {
                 (size_t)*full->used, full->limit, full->setting);
 }
 
+// Whether it has freed anything. A tenant's own plans go first.
+static bool evict_for(Tenant *tenant, const Budget *full) {
+    if (!full->is_host || full->bytes > full->limit) return false;
+    bool has_evicted = cache_evict_one(&tenant->cache);
+    if (has_evicted || !full->is_shared) return has_evicted;
+    Device *device = tenant->device;
+    pthread_mutex_lock(&device->tenants_mutex);
+    for (Tenant *other = device->tenants; other && !has_evicted; other = other->next_on_device)
+        has_evicted = other->cache.bytes > 0 && cache_evict_one(&other->cache);
+    pthread_mutex_unlock(&device->tenants_mutex);
+    return has_evicted;
+}
+
+static bool take_or_evict(Tenant *tenant, const Budget *budget) {
+    while (!take(budget))
+        if (!evict_for(tenant, budget)) return false;
+    return true;
+}
+
 // Takes all of the demand, or none.
 static Status try_charge(Tenant *tenant, Demand demand) {
     Device *device = tenant->device;
@@ -50,12 +70,13 @@ static Status try_charge(Tenant *tenant, Demand demand) {
         {&device->memory_used, device->memory_limit, demand.device, "--memory-limit", true},
         {&tenant->host_used, device->is_restoring ? SIZE_MAX : host_quota, demand.host,
          host_quota == device->host_limit ? "--host-memory-limit"
-                                          : "this tenant's \"host_memory_limit\""},
+                                          : "this tenant's \"host_memory_limit\"",
+         false, true},
         {&device->host_used, device->is_restoring ? SIZE_MAX : device->host_limit, demand.host,
-         "--host-memory-limit", true},
+         "--host-memory-limit", true, true},
     };
     for (size_t i = 0; i < COUNT_OF(budgets); i++) {
-        if (budgets[i].bytes == 0 || take(&budgets[i])) continue;
+        if (budgets[i].bytes == 0 || take_or_evict(tenant, &budgets[i])) continue;
         for (size_t taken = 0; taken < i; taken++) *budgets[taken].used -= budgets[taken].bytes;
         return explain(&budgets[i]);
     }
@@ -92,6 +113,10 @@ static void subtract(Tenant *tenant, Demand demand) {
 
 Status tenant_charge(Tenant *tenant, size_t bytes) {
     return charge(tenant, device_demand(tenant, bytes), true);
+}
+
+Status tenant_charge_at_once(Tenant *tenant, size_t bytes) {
+    return charge(tenant, device_demand(tenant, bytes), false);
 }
 
 void tenant_charge_anyway(Tenant *tenant, size_t bytes) {

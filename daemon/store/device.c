@@ -5,8 +5,10 @@
 enum { TICKS_BEFORE_TRIM = 8 };
 
 Status device_open(Device *device, Backend *backend) {
-    *device = (Device){
-        .backend = backend, .host_limit = SIZE_MAX, .footprint.mutex = PTHREAD_MUTEX_INITIALIZER};
+    *device = (Device){.backend = backend,
+                       .host_limit = SIZE_MAX,
+                       .footprint.mutex = PTHREAD_MUTEX_INITIALIZER,
+                       .tenants_mutex = PTHREAD_MUTEX_INITIALIZER};
     TRY(lane_pool_open(&device->compute, backend, LANE_COMPUTE, COMPUTE_LANES));
     TRY(lane_pool_open(&device->transfer, backend, LANE_TRANSFER,
                        backend->is_host ? 0 : TRANSFER_LANES));

@@ -2,7 +2,7 @@
 // never keeps it while it waits on a socket.
 #pragma once
 
-#include "daemon/store/footprint.h"
+#include "daemon/system/footprint.h"
 #include "kernels/lane_pool.h"
 
 #include <stdatomic.h>
@@ -29,6 +29,8 @@ typedef struct {
     size_t tensor_limit;       // for each
     atomic_bool pool_was_used; // since device_trim_if_idle() last looked
     unsigned idle_ticks;
+    pthread_mutex_t tenants_mutex;
+    struct Tenant *tenants; // whose caches give way when the host's memory runs out
 } Device;
 
 // Close the device whatever the result. The back end stays the caller's.

@@ -1,16 +1,15 @@
 #include "daemon/store/loans.h"
 
-#include "daemon/clock.h"
+#include "daemon/system/clock.h"
 
 #include <stdatomic.h>
 
 static _Atomic uint64_t stranded;
 static _Atomic uint64_t freed;
 static _Atomic uint64_t checkpoints;
-static _Thread_local bool is_copying;
 
 bool loans_await(Status status, LoanWait *wait) {
-    if (status != STATUS_OUT_OF_MEMORY || is_copying) return false;
+    if (status != STATUS_OUT_OF_MEMORY) return false;
     if (!wait->has_begun) {
         *wait = (LoanWait){true, freed, checkpoints};
         return true;
@@ -22,16 +21,6 @@ bool loans_await(Status status, LoanWait *wait) {
     wait->freed = freed;
     if (is_any_stranded && wait->freed == freed_before) clock_sleep(MILLISECOND);
     return is_any_stranded || wait->freed != freed_before;
-}
-
-void loans_begin_copy(void) {
-    is_copying = true;
-    stranded++;
-}
-
-void loans_end_copy(void) {
-    is_copying = false;
-    freed++;
 }
 
 void loans_note_stranded(void) {

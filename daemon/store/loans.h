@@ -18,12 +18,8 @@ typedef struct {
 // Whether to try again: `do status = allocate(); while (loans_await(status, &wait));`
 bool loans_await(Status status, LoanWait *wait);
 
-// Brackets the copy that a writer makes of a lent buffer. Others wait for it as for a stranded one.
-// The writer itself does not, since it has a better way: dropping its locks first.
-void loans_begin_copy(void);
-void loans_end_copy(void);
-
-// For buffer.c, and for the checkpoint when it has given everything back.
+// In pairs: memory that only a checkpoint keeps in use, and its return.
 void loans_note_stranded(void);
 void loans_note_freed(void);
+// When the checkpoint has given everything back.
 void loans_note_checkpoint_end(void);

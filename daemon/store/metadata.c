@@ -14,27 +14,19 @@ static const char *next_string(const char *string) {
     return string + strlen(string) + 1;
 }
 
-Status metadata_create(Tenant *tenant, json_t *object, Metadata **created) {
-    if (!json_is_object(object)) return fail(STATUS_BAD_DATA, "it must be an object of strings");
-    const char *key = NULL;
-    json_t *value = NULL;
+Status metadata_create(Tenant *tenant, const char *const *pairs, Metadata **created) {
     size_t bytes = sizeof(Metadata);
-    json_object_foreach(object, key, value) {
-        if (!json_is_string(value))
-            return fail(STATUS_BAD_DATA, "the value of \"%.255s\" must be a string", key);
-        bytes += strlen(key) + 1 + json_string_length(value) + 1;
-    }
+    size_t strings = 0;
+    for (; pairs[strings]; strings++) bytes += strlen(pairs[strings]) + 1;
     TRY(tenant_charge_host(tenant, bytes));
     Metadata *metadata = malloc(bytes);
     if (!metadata) {
         tenant_refund_host(tenant, bytes);
         return fail_out_of_host_memory();
     }
-    *metadata = (Metadata){1, tenant, bytes, json_object_size(object)};
+    *metadata = (Metadata){1, tenant, bytes, strings / 2};
     char *at = metadata->strings;
-    json_object_foreach(object, key, value) {
-        at = stpcpy(stpcpy(at, key) + 1, json_string_value(value)) + 1;
-    }
+    for (size_t i = 0; i < strings; i++) at = stpcpy(at, pairs[i]) + 1;
     *created = metadata;
     return STATUS_OK;
 }
@@ -50,14 +42,9 @@ void metadata_release(Metadata *metadata) {
     free(metadata);
 }
 
-void metadata_print(Text *text, const Metadata *metadata) {
-    const char *string = metadata->strings;
-    text_append_string(text, "{");
-    for (size_t i = 0; i < 2 * metadata->count; i++, string = next_string(string)) {
-        if (i > 0) text_append_string(text, i % 2 ? ":" : ",");
-        text_append_quoted(text, string);
-    }
-    text_append_string(text, "}");
+const char *metadata_next(const Metadata *metadata, const char *previous) {
+    const char *next = previous ? next_string(previous) : metadata->strings;
+    return next < (const char *)metadata + metadata->bytes ? next : NULL;
 }
 
 static int compare_addresses(const void *left, const void *right) {

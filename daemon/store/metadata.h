@@ -4,18 +4,16 @@
 
 #include "daemon/store/tenant.h"
 
-#include <jansson.h>
-
 typedef struct Metadata Metadata;
 
-// `object` must map strings to strings.
-Status metadata_create(Tenant *tenant, json_t *object, Metadata **created);
+// `pairs` has keys and values in turn, and then NULL.
+Status metadata_create(Tenant *tenant, const char *const *pairs, Metadata **created);
 // Both take NULL.
 Metadata *metadata_retain(Metadata *metadata);
 void metadata_release(Metadata *metadata);
 
-// Appends it as a JSON object.
-void metadata_print(Text *text, const Metadata *metadata);
+// Its keys and values in turn: the first after NULL, and NULL after the last.
+const char *metadata_next(const Metadata *metadata, const char *previous);
 
 // The entries of all these, apart from keys on which they disagree: keys and values in turn, and
 // then NULL. The strings stay theirs; free the array. `sources` may have repeats, and gets sorted.

@@ -21,7 +21,7 @@ typedef struct {
     Fingerprint fingerprint;
     bool is_running;
     bool stopped_part_way;    // a `repeat` that ended early
-    _Atomic uint64_t changes; // one for each run; see changes_watch()
+    _Atomic uint64_t changes; // its commits: one for each run
     Nanoseconds time;         // since 1970
     char *reply;              // NULL: it is not kept
     size_t reply_bytes;

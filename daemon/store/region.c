@@ -177,3 +177,25 @@ Status region_write(const Region *region, size_t offset, const void *from, size_
 void region_slot_empty(Slot *slot) {
     region_release(((RegionSlot *)slot)->region);
 }
+
+Status regions_check_allowed(const Context *context) {
+    if (context->may_share) return STATUS_OK;
+    return fail(STATUS_FORBIDDEN, "shared memory needs --allow-shared-memory, a client on a Unix "
+                                  "socket or on loopback, and under --tenants an \"shm_prefix\"");
+}
+
+Status region_find(Tenant *tenant, const char *name, Region **region) {
+    Slot *slot = NULL;
+    TRY(registry_open(&tenant->regions, name, ACCESS_READ, &slot));
+    *region = ((RegionSlot *)slot)->region;
+    if (*region) atomic_fetch_add(&(*region)->references, 1);
+    if (*region && (*region)->ttl > 0) (*region)->last_used = clock_now();
+    slot_close(slot);
+    return *region ? STATUS_OK : fail_unknown_region(name);
+}
+
+Status region_find_range(const Context *context, const SharedRange *range, Region **region) {
+    TRY(regions_check_allowed(context));
+    TRY(region_find(context->tenant, range->region, region));
+    return region_check(*region, range->offset, range->bytes);
+}

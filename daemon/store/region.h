@@ -5,7 +5,9 @@
 // engine uses the mapping, through pages that are pinned and so cannot vanish.
 #pragma once
 
+#include "daemon/command/inference.h"
 #include "daemon/store/buffer.h"
+#include "daemon/store/context.h"
 #include "daemon/store/transfer.h"
 
 typedef enum { REGION_SYSTEM, REGION_CUDA } RegionKind;
@@ -37,6 +39,14 @@ Status region_open_system(Tenant *tenant, const char *key, size_t offset, size_t
 Status region_open_cuda(Tenant *tenant, const IpcHandle *handle, size_t bytes, Region **region);
 // Takes NULL.
 void region_release(Region *region);
+
+Status regions_check_allowed(const Context *context);
+// Both take a reference; release it whatever the result.
+Status region_find(Tenant *tenant, const char *name, Region **region);
+Status region_find_range(const Context *context, const SharedRange *range, Region **region);
+
+#define fail_unknown_region(name)                                                                  \
+    fail(STATUS_NOT_FOUND, "there is no such shared memory region as \"%s\"", name)
 
 // Whether the range lies in the region, and the region still in its file.
 Status region_check(Region *region, size_t offset, size_t bytes);

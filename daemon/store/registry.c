@@ -118,6 +118,10 @@ void slot_lock(Slot *slot, Access access) {
     slot->waiting--;
 }
 
+bool slot_try_lock(Slot *slot) {
+    return pthread_rwlock_trywrlock(&slot->lock) == 0;
+}
+
 void slot_yield(const Slot *slot) {
     if (slot->waiting == 0) return;
     const Nanoseconds deadline = clock_now() + 5 * MILLISECOND;
@@ -163,29 +167,28 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static Status append_sorted(Text *text, const char *entries, size_t count) {
+static Status append_sorted(const Listing *listing, const char *entries, size_t count) {
     const char **names = (const char **)calloc(count + 1, sizeof *names);
     if (!names) return fail_out_of_host_memory();
     for (size_t i = 0; i < count; i++)
         names[i] = i == 0 ? entries : next_string(next_string(names[i - 1]));
     qsort((void *)names, count, sizeof *names, compare_names);
-    text_append_string(text, "[");
+    Text *text = listing->text;
     const size_t start = text->size;
     for (size_t i = 0; i < count; i++) {
         const char *description = next_string(names[i]);
-        if (*description && text->size > start) text_append_string(text, ",");
+        if (*description && text->size > start) text_append_string(text, listing->separator);
         text_append_string(text, description);
     }
-    text_append_string(text, "]");
     free((void *)names);
     return STATUS_OK;
 }
 
-Status registry_list(Registry *registry, const char *prefix, SlotDescriber *describe, Text *text) {
-    Text entries = {.meter = text->meter};
-    const size_t count = gather(registry, prefix, describe, &entries);
+Status registry_list(Registry *registry, const char *prefix, const Listing *listing) {
+    Text entries = {.meter = listing->text->meter};
+    const size_t count = gather(registry, prefix, listing->describe, &entries);
     Status status = text_status(&entries);
-    if (status == STATUS_OK) status = append_sorted(text, entries.data, count);
+    if (status == STATUS_OK) status = append_sorted(listing, entries.data, count);
     text_free(&entries);
     return status;
 }

@@ -5,7 +5,7 @@
 // lock and the table's mutex, and can be read under either. The mutex is never held while waiting.
 #pragma once
 
-#include "daemon/clock.h"
+#include "daemon/system/clock.h"
 #include "protocol/text.h"
 
 #include <pthread.h>
@@ -57,6 +57,8 @@ void slot_unpin_locked(Slot *slot);
 
 // Writers go first. A thread locks a slot once at most.
 void slot_lock(Slot *slot, Access access);
+// For writing, if that needs no wait.
+bool slot_try_lock(Slot *slot);
 void slot_unlock(Slot *slot);
 
 // For a thread that has unlocked it and will lock it again: lets those who wait go first.
@@ -69,5 +71,11 @@ void slot_close(Slot *slot);
 // Runs under the mutex. It leaves a slot out by appending nothing.
 typedef void SlotDescriber(Text *text, const Slot *slot);
 
-// Appends a JSON array of the existing slots whose names start with `prefix`, in order of name.
-Status registry_list(Registry *registry, const char *prefix, SlotDescriber *describe, Text *text);
+typedef struct {
+    Text *text;
+    SlotDescriber *describe;
+    const char *separator;
+} Listing;
+
+// Describes the existing slots whose names start with `prefix`, in order of name.
+Status registry_list(Registry *registry, const char *prefix, const Listing *listing);

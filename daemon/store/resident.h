@@ -28,9 +28,11 @@ struct Resident {
     Resident *next;
 };
 
+// No other contents of any of the tenant's tensors have it, before or after a restart.
 typedef struct {
-    char text[40];
-} ETag;
+    uint64_t epoch;
+    uint64_t number;
+} Version;
 
 Status resident_open(Tenant *tenant, const char *name, Access access, Resident **resident);
 void resident_close(Resident *resident);
@@ -42,23 +44,11 @@ Status resident_check_exists(const Resident *resident);
 Status resident_check_removable(const Resident *resident);
 Status resident_check_replaceable(const Resident *resident, Datatype datatype, const Shape *shape);
 
-ETag resident_etag(const Resident *resident);
+Version resident_version(const Resident *resident);
 // A buffer with the present contents, which later writes leave alone.
 Status resident_snapshot(const Resident *resident, Buffer **buffer);
 
-// Precedes a write in place; see buffer_unshare(). resident_mark_written() follows it.
-Status resident_unshare(Resident *resident);
-void resident_mark_written(Resident *resident);
+// With the table's mutex: whether its ttl has passed, and nothing uses or holds it.
+bool resident_has_expired(const Resident *resident, Nanoseconds now);
 
-// A commit has two parts, so that several tensors can change in one moment. The first moves the
-// data into an exported tensor. The second cannot fail, needs the table's mutex, and leaves the
-// former contents in `contents`, for the caller to release. Contents without a buffer delete.
-Status resident_prepare_commit(const Resident *resident, Contents *contents);
-void resident_commit(Tenant *tenant, Resident *resident, Contents *contents);
-// These need the table's mutex too.
-void resident_set_ttl(Tenant *tenant, Resident *resident, Nanoseconds ttl);
-void resident_set_metadata(Resident *resident, Metadata *metadata);
-
-// Takes no locks from the caller.
-void residents_expire(Tenant *tenant);
 void resident_empty(Slot *slot);

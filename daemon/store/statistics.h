@@ -1,8 +1,7 @@
 // A model's figures, as Triton's statistics extension has them.
 #pragma once
 
-#include "daemon/clock.h"
-#include "protocol/text.h"
+#include "daemon/system/clock.h"
 
 #include <stdatomic.h>
 
@@ -18,4 +17,3 @@ typedef struct {
 
 void statistics_add_success(ModelStatistics *statistics, const Nanoseconds phases[PHASE_COUNT]);
 void statistics_add_failure(ModelStatistics *statistics, Nanoseconds duration);
-void statistics_print(Text *text, const char *model, const ModelStatistics *statistics);

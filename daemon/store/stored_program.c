@@ -2,24 +2,26 @@
 
 #include <stdlib.h>
 
-// Each part is charged twice: for its outputs' descriptions, and for a checkpoint's copies.
-static Status charge(void *context, size_t bytes) {
-    StoredProgram *program = context;
-    TRY(tenant_charge_host(program->tenant, 2 * bytes));
-    program->charged += 2 * bytes;
-    return STATUS_OK;
-}
-
-Status stored_program_create(Tenant *tenant, const char *text, size_t size,
+Status stored_program_create(Tenant *tenant, Function *function, const char *text, size_t size,
                              StoredProgram **program) {
     StoredProgram *created = *program = malloc(sizeof *created);
-    if (!created) return fail_out_of_host_memory();
-    *created = (StoredProgram){.references = 1, .tenant = tenant, .held.tenant = tenant};
-    TRY(charge(created, sizeof *created + size));
+    if (!created) {
+        function_destroy(function);
+        return fail_out_of_host_memory();
+    }
+    *created = (StoredProgram){1, tenant, .function = function, .held.tenant = tenant};
     text_append(&created->source, text, size);
-    TRY(text_status(&created->source));
-    return infer_request_parse(&created->definition, REQUEST_DEFINITION, created->source.data, size,
-                               (Meter){charge, created});
+    return text_status(&created->source);
+}
+
+// The text is charged twice, since a checkpoint copies it.
+Status stored_program_seal(StoredProgram *program) {
+    TRY(function_seal_signature(program->function));
+    const size_t bytes = sizeof *program + 2 * program->source.size +
+                         function_bytes(program->function) + program->held.count * sizeof(Claim);
+    TRY(tenant_charge_host(program->tenant, bytes));
+    program->charged = bytes;
+    return STATUS_OK;
 }
 
 Status stored_program_hold(StoredProgram *program, const char *tensor) {
@@ -40,30 +42,6 @@ void stored_program_discard(StoredProgram *program) {
     stored_program_release(program);
 }
 
-static Status swap_locked(Tenant *tenant, ProgramSlot *entry, StoredProgram **program) {
-    StoredProgram *former = entry->program;
-    if (!former && !*program)
-        return fail(STATUS_NOT_FOUND, "there is no stored program \"%s\"", entry->slot.name);
-    if (!former && tenant->program_count >= MAX_STORED_PROGRAMS)
-        return fail(STATUS_TOO_LARGE, "a tenant has at most %d stored programs",
-                    MAX_STORED_PROGRAMS);
-    entry->program = *program;
-    entry->slot.exists = *program != NULL;
-    tenant->program_count = tenant->program_count + entry->slot.exists - (former != NULL);
-    *program = former;
-    return STATUS_OK;
-}
-
-Status stored_program_swap(Tenant *tenant, const char *name, StoredProgram **program) {
-    Slot *slot = NULL;
-    TRY(registry_pin(&tenant->programs, name, &slot));
-    registry_lock(&tenant->programs);
-    const Status status = swap_locked(tenant, (ProgramSlot *)slot, program);
-    slot_unpin_locked(slot);
-    registry_unlock(&tenant->programs);
-    return status;
-}
-
 StoredProgram *stored_program_find(Tenant *tenant, const char *name) {
     if (tenant->program_count == 0) return NULL;
     registry_lock(&tenant->programs);
@@ -80,8 +58,9 @@ StoredProgram *stored_program_retain(StoredProgram *program) {
 
 void stored_program_release(StoredProgram *program) {
     if (!program || --program->references > 0) return;
-    json_decref(program->outputs);
-    infer_request_free(&program->definition);
+    cache_forget(&program->tenant->cache, program->function->serial);
+    function_destroy(program->function);
+    free(program->defect);
     text_free(&program->source);
     tenant_refund_host(program->tenant, program->charged);
     free(program);

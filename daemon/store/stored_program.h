@@ -2,19 +2,19 @@
 // that a call outlasts its deletion. While it is in the table it holds the tensors that it names.
 #pragma once
 
+#include "daemon/command/function.h"
 #include "daemon/store/claims.h"
 #include "daemon/store/statistics.h"
-#include "protocol/infer_request.h"
 
-enum { MAX_STORED_PROGRAMS = 4096, MAX_DEFINITION_BYTES = 1 << 20 };
+enum { MAX_DEFINITION_BYTES = 1 << 20 };
 
 typedef struct {
     atomic_size_t references;
     Tenant *tenant;
     size_t charged;
-    Text source;
-    InferRequest definition;
-    json_t *outputs; // each one's name, datatype and shape, as its metadata lists them
+    Text source; // as its user wrote it
+    Function *function;
+    char *defect; // why it cannot be called, if an earlier release took what this one refuses
     Claims held;
     ModelStatistics statistics;
 } StoredProgram;
@@ -24,17 +24,15 @@ typedef struct {
     StoredProgram *program;
 } ProgramSlot;
 
-// Parses a copy of the text. Release the program whatever the result.
-Status stored_program_create(Tenant *tenant, const char *text, size_t size,
+// Takes the function, and copies the text. Release the program whatever the result.
+Status stored_program_create(Tenant *tenant, Function *function, const char *text, size_t size,
                              StoredProgram **program);
+// Once its function has declared its outputs.
+Status stored_program_seal(StoredProgram *program);
 // The tensor must exist.
 Status stored_program_hold(StoredProgram *program, const char *tensor);
 // Ends its holds, and then releases it: for one that has left the table, or never got there.
 void stored_program_discard(StoredProgram *program);
-
-// Within a change. Replaces what has that name, or with NULL deletes it. On success, `*program`
-// becomes the former one or NULL, for the caller to discard.
-Status stored_program_swap(Tenant *tenant, const char *name, StoredProgram **program);
 
 // Takes a reference. NULL if there is none.
 StoredProgram *stored_program_find(Tenant *tenant, const char *name);

@@ -5,18 +5,32 @@
 #include "daemon/store/stored_program.h"
 
 #include <sys/random.h>
+#include <utlist.h>
+
+static Status charge_for_cache(void *tenant, size_t bytes) {
+    return tenant_charge_host_at_once(tenant, bytes);
+}
+
+static void refund_for_cache(void *tenant, size_t bytes) {
+    tenant_refund_host(tenant, bytes);
+}
 
 void tenant_init(Tenant *tenant, const char *name, Device *device) {
     *tenant =
         (Tenant){.name = name, .device = device, .optimizer_changed = PTHREAD_COND_INITIALIZER};
     tenant_set_limits(tenant, 0, 0);
-    if (getentropy(&tenant->etag_epoch, sizeof tenant->etag_epoch) != 0)
-        tenant->etag_epoch = (uint64_t)clock_read(CLOCK_REALTIME);
+    if (getentropy(&tenant->version_epoch, sizeof tenant->version_epoch) != 0)
+        tenant->version_epoch = (uint64_t)clock_read(CLOCK_REALTIME);
     receipts_init(&tenant->receipts, tenant);
     registry_init(&tenant->tensors, tenant, sizeof(Resident));
     registry_init(&tenant->optimizers, tenant, sizeof(Optimizer));
     registry_init(&tenant->programs, tenant, sizeof(ProgramSlot));
     registry_init(&tenant->regions, tenant, sizeof(RegionSlot));
+    gate_init(&tenant->gate);
+    cache_init(&tenant->cache, (Payer){tenant, charge_for_cache, refund_for_cache});
+    pthread_mutex_lock(&device->tenants_mutex);
+    DL_APPEND2(device->tenants, tenant, previous_on_device, next_on_device);
+    pthread_mutex_unlock(&device->tenants_mutex);
 }
 
 void tenant_set_limits(Tenant *tenant, size_t memory, size_t host_memory) {
@@ -34,11 +48,16 @@ void tenant_release_waiters(Tenant *tenant) {
 }
 
 void tenant_destroy(Tenant *tenant) {
+    Device *device = tenant->device;
+    pthread_mutex_lock(&device->tenants_mutex);
+    DL_DELETE2(device->tenants, tenant, previous_on_device, next_on_device);
+    pthread_mutex_unlock(&device->tenants_mutex);
     receipts_destroy(&tenant->receipts);
     registry_destroy(&tenant->regions, region_slot_empty);
     registry_destroy(&tenant->programs, program_slot_empty);
     registry_destroy(&tenant->optimizers, optimizer_empty);
     registry_destroy(&tenant->tensors, resident_empty);
+    cache_destroy(&tenant->cache);
 }
 
 static Status check_tensor_count(size_t present, size_t more, size_t limit) {
@@ -55,16 +74,26 @@ Status tenant_check_tensor_room(const Tenant *tenant) {
     return check_tensor_count(tenant->tensor_count, 1, tenant->device->tensor_limit);
 }
 
-Status tenant_reserve_tensors(Tenant *tenant, size_t count) {
-    if (count == 0) return STATUS_OK;
-    registry_lock(&tenant->tensors);
-    const Status status = check_tensor_count(tenant->tensor_count + tenant->reserved_tensors, count,
-                                             tenant->device->tensor_limit);
-    if (status == STATUS_OK) tenant->reserved_tensors += count;
-    registry_unlock(&tenant->tensors);
-    return status;
+// A restore takes what was once accepted, even if the limit has since been lowered.
+static bool take_places(const Tenant *tenant, atomic_size_t *places, size_t count, size_t limit,
+                        size_t *present) {
+    *present = *places;
+    do {
+        if (*present + count > limit && !tenant->device->is_restoring) return false;
+    } while (!atomic_compare_exchange_weak(places, present, *present + count));
+    return true;
 }
 
-void tenant_end_reservation(Tenant *tenant, size_t count) {
-    tenant->reserved_tensors -= count;
+Status tenant_reserve_tensors(Tenant *tenant, size_t count) {
+    const size_t limit = tenant->device->tensor_limit;
+    size_t present = 0;
+    if (take_places(tenant, &tenant->tensor_places, count, limit, &present)) return STATUS_OK;
+    return check_tensor_count(present, count, limit);
+}
+
+Status tenant_reserve_programs(Tenant *tenant, size_t count) {
+    size_t present = 0;
+    if (take_places(tenant, &tenant->program_places, count, MAX_STORED_PROGRAMS, &present))
+        return STATUS_OK;
+    return fail(STATUS_TOO_LARGE, "a tenant has at most %d stored programs", MAX_STORED_PROGRAMS);
 }

@@ -1,17 +1,20 @@
 // A tenant owns names and memory: every lookup and every allocation takes one.
-//
-// Locks are taken in this order: an optimizer, tensors (through Claims), a compute lane.
 #pragma once
 
+#include "daemon/runtime/plan_cache.h"
 #include "daemon/store/device.h"
+#include "daemon/store/gate.h"
 #include "daemon/store/receipts.h"
 #include "daemon/store/registry.h"
+#include "daemon/store/statistics.h"
 
 typedef struct Resident Resident;
 
 // How much more host memory than device memory a limit on the latter allows by default. It is
 // room for names, idempotency keys and requests when the tensors have taken all that they may.
 enum { HOST_HEADROOM = 32 << 20 };
+
+enum { MAX_STORED_PROGRAMS = 4096 };
 
 struct Tenant {
     const char *name;
@@ -24,9 +27,9 @@ struct Tenant {
 
     Registry tensors;
     atomic_size_t tensor_count;
-    size_t reserved_tensors; // under the tensors' mutex
-    Resident *expiring;      // those with a ttl; under the tensors' mutex
-    uint64_t etag_epoch;     // random, so that no ETag is reused after a restart
+    atomic_size_t tensor_places; // those, and the ones that transactions are about to add
+    Resident *expiring;          // those with a ttl; under the tensors' mutex
+    uint64_t version_epoch;      // random, so that no version is reused after a restart
     _Atomic uint64_t last_version;
 
     Registry optimizers;
@@ -34,13 +37,20 @@ struct Tenant {
     bool is_closing;
     _Atomic uint64_t steps_applied;
 
-    Registry programs; // its mutex alone guards them
+    Registry programs;
     atomic_size_t program_count;
+    atomic_size_t program_places;
 
     Registry regions;
     atomic_size_t region_count;
 
     Receipts receipts;
+    Gate gate;
+    ModelStatistics *statistics; // of each built-in model; the tenant's owner provides them
+    Cache cache;
+    PlanCounts plans;
+    Tenant *previous_on_device;
+    Tenant *next_on_device;
 };
 
 void tenant_init(Tenant *tenant, const char *name, Device *device);
@@ -52,17 +62,21 @@ void tenant_destroy(Tenant *tenant);
 
 // Fails unless it has room for another tensor now. Only a reservation keeps that room.
 Status tenant_check_tensor_room(const Tenant *tenant);
-// A request reserves all its new names before it changes anything.
+// Each takes that many more places, or none.
 Status tenant_reserve_tensors(Tenant *tenant, size_t count);
-// With the tensors' mutex held, as it was for the commit if there was one.
-void tenant_end_reservation(Tenant *tenant, size_t count);
+Status tenant_reserve_programs(Tenant *tenant, size_t count);
+
+static inline uint64_t tenant_new_version(Tenant *tenant) {
+    return atomic_fetch_add(&tenant->last_version, 1) + 1;
+}
 
 // Device memory. A charge comes before the allocation, and may wait for a checkpoint (loans.h).
 Status tenant_charge(Tenant *tenant, size_t bytes);
+Status tenant_charge_at_once(Tenant *tenant, size_t bytes);
 void tenant_charge_anyway(Tenant *tenant, size_t bytes);
 void tenant_refund(Tenant *tenant, size_t bytes);
 
-// The same for host memory.
+// The same for host memory. Cached plans are evicted before a charge is refused.
 Status tenant_charge_host(Tenant *tenant, size_t bytes);
 // Never waits, so a table's mutex may be held.
 Status tenant_charge_host_at_once(Tenant *tenant, size_t bytes);

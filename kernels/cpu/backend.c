@@ -77,8 +77,9 @@ static void release(Backend *backend, void *memory) {
 }
 
 static void trim(Backend *backend) {
-    (void)backend;
+    backend_note_unmapping(backend);
     host_pool_trim();
+    backend_note_unmapping(backend);
 }
 
 static Status open_lane(Backend *backend, LaneKind kind, Lane **lane) {
@@ -180,9 +181,12 @@ static const Backend functions = {
     .quantiles_scratch = cpu_quantiles_scratch,
     .quantiles = cpu_quantiles,
     .tasks = cpu_tasks,
-    .plan_product = cpu_plan_product,
+    .prepare_product = cpu_prepare_product,
     .product = cpu_product,
     .update = cpu_update,
+    .record = cpu_record,
+    .replay = cpu_replay,
+    .forget = cpu_forget,
 };
 
 Status cpu_backend_open(const CpuOptions *options, Backend **backend) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/cpu.h"
-#include "kernels/ops/bin_search.h"
+#include "kernels/math/bin_search.h"
 
 typedef struct {
     const Digitize *digitize;

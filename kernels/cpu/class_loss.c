@@ -1,8 +1,8 @@
 // cross_entropy and nll_loss. A first pass over the targets checks them and finds the mean's
 // divisor, so that the pass over the scores can write the gradient too.
 #include "kernels/cpu/rows.h"
-#include "kernels/ops/infinity.h"
-#include "kernels/ops/scalar.h"
+#include "kernels/math/infinity.h"
+#include "kernels/math/scalar.h"
 
 typedef struct {
     Lane *lane;
@@ -60,7 +60,7 @@ static void weigh_targets(void *context, size_t task) {
         const int64_t target = target_of(&loss, row);
         if (is_ignored(&loss, target)) continue;
         if ((uint64_t)target >= loss.axis.length) {
-            cpu_record_fault(job->lane, fault_word(job->lane->step, row, FAULT_BAD_INDEX));
+            cpu_record_fault(job->lane, fault_word(job->lane->position, row, FAULT_BAD_INDEX));
             break;
         }
         sum += class_weight(&loss, (size_t)target);

@@ -91,9 +91,12 @@ CPU_PASSES_DECLARE(SquaresLoop, cpu_squares);
 void cpu_sum_axis(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, double divisor);
 void cpu_digitize(Lane *lane, const Digitize *digitize);
 void cpu_tasks(Lane *lane, const Tasks *tasks);
-Status cpu_plan_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
+Status cpu_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
 void cpu_product(Lane *lane, const Product *product);
 void cpu_update(Lane *lane, const Update *update);
+Recording *cpu_record(Lane *lane, Work work);
+void cpu_replay(Lane *lane, const Recording *recording);
+void cpu_forget(Backend *backend, Recording *recording);
 
 // The elements [start, end) of an update's chunk, in the tensor with index `tensor`.
 typedef struct {

@@ -28,7 +28,7 @@ static void histogram_task(void *context, size_t task) {
 
 static bool prepare_thresholds(Lane *lane, const Digitize *digitize) {
     for (size_t i = 0; i < digitize->boundary_count; i++) {
-        const uint64_t fault = prepare_threshold(digitize, i, lane->step);
+        const uint64_t fault = prepare_threshold(digitize, i, lane->position);
         if (fault == NO_FAULT) continue;
         cpu_record_fault(lane, fault);
         return false;

@@ -49,7 +49,7 @@ static size_t widened_bytes(size_t rows, size_t columns) {
     return round_up(rows * columns * sizeof(float), DEVICE_ALIGNMENT);
 }
 
-Status cpu_plan_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
+Status cpu_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
     (void)backend;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_blas);

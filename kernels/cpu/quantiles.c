@@ -1,7 +1,7 @@
 // Quantiles by a radix sort of the numbers as doubles, which skips the bits that the type leaves 0.
 #include "kernels/cpu/rows.h"
-#include "kernels/ops/bin_search.h"
-#include "kernels/ops/quantile.h"
+#include "kernels/math/bin_search.h"
+#include "kernels/math/quantile.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 #include "kernels/cpu/cpu.h"
-#include "kernels/ops/scalar.h"
+#include "kernels/math/scalar.h"
 
 // Neighbouring outputs are summed side by side, so that reads stay contiguous.
 enum { STRIP = 256 };

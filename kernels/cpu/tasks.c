@@ -1,5 +1,5 @@
 #include "kernels/cpu/cpu.h"
-#include "kernels/ops/task_formulas.h"
+#include "kernels/math/task_formulas.h"
 
 typedef struct {
     Lane *lane;
@@ -11,7 +11,7 @@ static void run_share(void *context, size_t share) {
     const TaskJob *job = context;
     const Tasks tasks = *job->tasks;
     for (size_t i = task_start(&job->split, share); i < task_end(&job->split, share); i++) {
-        const uint64_t fault = run_task(&tasks, i, job->lane->step);
+        const uint64_t fault = run_task(&tasks, i, job->lane->position);
         if (fault != NO_FAULT) cpu_record_fault(job->lane, fault);
     }
 }

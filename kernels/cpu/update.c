@@ -1,6 +1,6 @@
 // The passes of an optimizer step: the norm, the check, and the update itself.
 #include "kernels/cpu/cpu.h"
-#include "kernels/ops/gradient_check.h"
+#include "kernels/math/gradient_check.h"
 
 typedef struct {
     Lane *lane;
@@ -28,7 +28,7 @@ static void inspect_chunk(const Inspection *inspection, size_t chunk) {
         const double largest =
             CPU_PASS(LargestLoop, cpu_largest, lane, datatype)(gradient, datatype, count);
         if (!(largest <= gradient_limit(tensor->datatype, inspection->factor)))
-            cpu_record_fault(lane, fault_word(lane->step, range.tensor, FAULT_BAD_GRADIENT));
+            cpu_record_fault(lane, fault_word(lane->position, range.tensor, FAULT_BAD_GRADIENT));
     }
     if (!inspection->squares) return;
     SquaresLoop *squares = CPU_PASS(SquaresLoop, cpu_squares, lane, datatype);

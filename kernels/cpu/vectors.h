@@ -2,7 +2,7 @@
 // place, so a scalar tail would make an element's result depend on where it lies.
 #pragma once
 
-#include "kernels/ops/real.h"
+#include "kernels/math/real.h"
 
 // A multiple of every instruction set's width.
 enum { VECTOR = 16 };

@@ -69,10 +69,12 @@ static void set_functions(Backend *backend) {
     backend->quantiles_scratch = cuda_quantiles_scratch;
     backend->quantiles = cuda_quantiles;
     backend->tasks = cuda_tasks;
-    backend->plan_product = cuda_plan_product;
+    backend->prepare_product = cuda_prepare_product;
     backend->product = cuda_product;
     backend->update = cuda_update;
+    backend->record = cuda_record;
     backend->replay = cuda_replay;
+    backend->forget = cuda_forget;
 }
 
 static Status check_present(int device) {

@@ -2,7 +2,7 @@
 #include "kernels/cuda/fill.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/rows.cuh"
-#include "kernels/ops/infinity.h"
+#include "kernels/math/infinity.h"
 
 namespace {
 

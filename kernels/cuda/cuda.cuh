@@ -51,15 +51,6 @@ struct LaneSignals {
     volatile uint32_t has_fault;
 };
 
-constexpr size_t MAX_RECORDINGS = 16;
-
-struct Recording {
-    void *key;
-    size_t key_bytes;
-    uint64_t runs;
-    cudaGraphExec_t graph;
-};
-
 struct CudaLane {
     Lane base;
     cudaStream_t stream;
@@ -69,7 +60,6 @@ struct CudaLane {
     uint32_t finishes;
     size_t staged_bytes; // of tables that queued work has yet to read
     cudaError_t error;   // the first since the last finish()
-    Recording recordings[MAX_RECORDINGS];
 };
 
 static inline CudaLane *cuda_lane(Lane *lane) {
@@ -129,7 +119,7 @@ static inline size_t power_of_two_from(size_t least) {
 struct Faults {
     unsigned long long *word;
     volatile uint32_t *signal;
-    unsigned step;
+    unsigned position;
 
     DEVICE_MEMBER void record(uint64_t fault) const {
         atomicMin(word, fault);
@@ -137,7 +127,7 @@ struct Faults {
     }
 
     DEVICE_MEMBER void record(size_t index, FaultKind kind) const {
-        record(fault_word(step, index, kind));
+        record(fault_word(position, index, kind));
     }
 
     // Whether an earlier kernel recorded one.
@@ -147,14 +137,15 @@ struct Faults {
 };
 
 static inline Faults faults_of(Lane *lane) {
-    return {&cuda_lane(lane)->memory->fault, &cuda_lane(lane)->signals->has_fault, lane->step};
+    return {&cuda_lane(lane)->memory->fault, &cuda_lane(lane)->signals->has_fault, lane->position};
 }
 
 Status cuda_open_lane(Backend *backend, LaneKind kind, Lane **lane);
 void cuda_close_lane(Lane *lane);
 Status cuda_finish(Lane *lane);
-void cuda_replay(Lane *lane, const Replay *replay);
-void cuda_forget_recordings(Lane *lane);
+Recording *cuda_record(Lane *lane, Work work);
+void cuda_replay(Lane *lane, const Recording *recording);
+void cuda_forget(Backend *backend, Recording *recording);
 
 Status cuda_open_pool(CudaBackend *cuda);
 Status cuda_allocate(Backend *backend, size_t bytes, void **memory);
@@ -186,6 +177,6 @@ void cuda_advantages(Lane *lane, const Advantages *advantages);
 size_t cuda_quantiles_scratch(size_t count, Datatype datatype);
 void cuda_quantiles(Lane *lane, const Quantiles *quantiles);
 void cuda_tasks(Lane *lane, const Tasks *tasks);
-Status cuda_plan_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
+Status cuda_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
 void cuda_product(Lane *lane, const Product *product);
 void cuda_update(Lane *lane, const Update *update);

@@ -1,5 +1,5 @@
 #include "kernels/cuda/pack.cuh"
-#include "kernels/ops/bin_search.h"
+#include "kernels/math/bin_search.h"
 
 namespace {
 
@@ -20,7 +20,7 @@ struct DigitizeJob {
 __global__ void prepare_thresholds(const __grid_constant__ DigitizeJob job) {
     await_earlier_kernels();
     FOR_GRID(i, job.digitize.boundary_count) {
-        const uint64_t fault = prepare_threshold(&job.digitize, i, job.faults.step);
+        const uint64_t fault = prepare_threshold(&job.digitize, i, job.faults.position);
         if (fault != NO_FAULT) job.faults.record(fault);
     }
 }

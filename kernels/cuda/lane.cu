@@ -142,7 +142,6 @@ void cuda_close_lane(Lane *lane) {
         cudaStreamSynchronize(own->stream);
         cudaStreamDestroy(own->stream);
     }
-    cuda_forget_recordings(lane);
     if (own->event) cudaEventDestroy(own->event);
     cuda_release(lane->backend, own->memory);
     cudaFreeHost(lane->staging);

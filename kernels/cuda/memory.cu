@@ -34,7 +34,9 @@ void cuda_release(Backend *backend, void *memory) {
 void cuda_trim(Backend *backend) {
     const CudaBackend *cuda = cuda_enter(backend);
     cudaStreamSynchronize(cuda->pool_stream);
+    backend_note_unmapping(backend);
     cudaMemPoolTrimTo(cuda->pool, 0);
+    backend_note_unmapping(backend);
 }
 
 void cuda_copy(Lane *lane, void *to, const void *from, size_t bytes) {

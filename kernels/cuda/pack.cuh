@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/cuda/cuda.cuh"
-#include "kernels/ops/scalar.h"
+#include "kernels/math/scalar.h"
 
 constexpr size_t PACK_BYTES = 16;
 

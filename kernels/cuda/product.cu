@@ -39,8 +39,8 @@ Blas load_blas() {
     return blas;
 }
 
-// The analyzer cannot see that nothing is multiplied unless cuda_plan_product() found the library.
-// NOLINTBEGIN(clang-analyzer-core.CallAndMessage)
+// The analyzer cannot see that nothing is multiplied unless cuda_prepare_product() found the
+// library. NOLINTBEGIN(clang-analyzer-core.CallAndMessage)
 const Blas &blas() {
     static const Blas loaded = load_blas();
     return loaded;
@@ -156,7 +156,7 @@ bool can_fuse_bias(const Product &product) {
 
 } // namespace
 
-Status cuda_plan_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
+Status cuda_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
     cuda_enter(const_cast<Backend *>(backend));
     if (!blas().handle)
         return fail(STATUS_UNSUPPORTED,

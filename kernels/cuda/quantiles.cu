@@ -3,8 +3,8 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "kernels/cuda/pack.cuh"
-#include "kernels/ops/bin_search.h"
-#include "kernels/ops/quantile.h"
+#include "kernels/math/bin_search.h"
+#include "kernels/math/quantile.h"
 
 namespace {
 

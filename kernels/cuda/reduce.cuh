@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/cuda.cuh"
-#include "kernels/ops/scalar.h"
+#include "kernels/math/scalar.h"
 
 // Every lane gets the sum over its group of `width` neighbours, a power of two.
 template <typename Real>

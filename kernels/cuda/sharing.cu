@@ -39,7 +39,9 @@ static Status allocate_exported(Backend *backend, size_t bytes, void **memory, I
 
 static void release_exported(Backend *backend, void *memory) {
     cuda_enter(backend);
+    backend_note_unmapping(backend);
     cudaFree(memory);
+    backend_note_unmapping(backend);
 }
 
 // How much is mapped from `memory` on, or 0. Only the driver knows, and a client may claim more.
@@ -66,7 +68,9 @@ static Status import(Backend *backend, const IpcHandle *handle, void **memory, s
 
 static void release_imported(Backend *backend, void *memory) {
     cuda_enter(backend);
+    backend_note_unmapping(backend);
     cudaIpcCloseMemHandle(memory);
+    backend_note_unmapping(backend);
 }
 
 const Sharing cuda_sharing = {pin,    unpin,           allocate_exported, release_exported,

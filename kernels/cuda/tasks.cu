@@ -1,5 +1,5 @@
 #include "kernels/cuda/cuda.cuh"
-#include "kernels/ops/task_formulas.h"
+#include "kernels/math/task_formulas.h"
 
 namespace {
 
@@ -11,7 +11,7 @@ struct TaskJob {
 __global__ void run_tasks(const __grid_constant__ TaskJob job) {
     await_earlier_kernels();
     FOR_GRID(task, job.tasks.count) {
-        const uint64_t fault = run_task(&job.tasks, task, job.faults.step);
+        const uint64_t fault = run_task(&job.tasks, task, job.faults.position);
         if (fault != NO_FAULT) job.faults.record(fault);
     }
 }

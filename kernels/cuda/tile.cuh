@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/map_arguments.cuh"
-#include "kernels/ops/real.h"
+#include "kernels/math/real.h"
 
 struct Parameters {
     real values[MAX_MAP_PARAMETERS];

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/pack.cuh"
-#include "kernels/ops/gradient_check.h"
+#include "kernels/math/gradient_check.h"
 
 struct UpdateJob {
     const UpdateTensor *tensors;

@@ -29,19 +29,27 @@ static Axis channels_of(const Call *call) {
     return has_channels(call) ? axis_of(&x->shape, 1) : (Axis){tensor_count(x), 1, 1};
 }
 
-Status channel_activation_plan(Call *call) {
+Status channel_activation_infer(Call *call) {
     const Tensor *x = &call->inputs[X];
     const Shape *learned = &call->inputs[LEARNED].shape;
-    if (has_channels(call) &&
-        (x->shape.rank < 2 || learned->rank != 1 || learned->dims[0] != x->shape.dims[1]))
+    const size_t count = shape_product(call->symbols, learned);
+    // An unknown length may turn out to be 1, or the channels'.
+    if (tensor_is_present(&call->inputs[LEARNED]) && dim_is_known(count) && count != 1 &&
+        (x->shape.rank < 2 || learned->rank != 1 ||
+         !dims_unify(call->symbols, learned->dims[0], x->shape.dims[1])))
         return fail(STATUS_SHAPE_MISMATCH,
                     "input \"%s\" has shape %s, and \"x\" has %s: it needs one element, or one "
                     "for each channel (dimension 1 of x)",
                     call->op->inputs[LEARNED].name, shape_text(learned).text,
                     shape_text(&x->shape).text);
+    return op_infer_like_input(call);
+}
+
+Status channel_activation_prepare(Call *call) {
     if (tensor_is_present(&call->gradients[LEARNED]))
-        call->scratch_bytes = call->backend->channel_sum_scratch(channels_of(call), x->datatype);
-    return op_plan_like_input(call);
+        call->scratch_bytes =
+            call->backend->channel_sum_scratch(channels_of(call), call->inputs[X].datatype);
+    return STATUS_OK;
 }
 
 static Map channel_map(const Call *call, const Formula *formula) {

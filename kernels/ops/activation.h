@@ -26,7 +26,7 @@
 
 #define ACTIVATION_ROW(op, text, check, launch, ...)                                               \
     ROW(op, .summary = (text), .inputs = {ACTIVATION_INPUT}, .outputs = {ACTIVATION_OUTPUT},       \
-        .plan = (check), .forward = (launch), .backward = (launch),                                \
+        .infer = (check), .forward = (launch), .backward = (launch),                               \
         .forward_formula = &op##_forward_formula, .backward_formula = &op##_backward_formula,      \
         .parameters = {__VA_ARGS__})
 
@@ -35,7 +35,7 @@
     ACTIVATION_KERNELS(op, value, slope);                                                          \
     ACTIVATION_ROW(op, text, check, activation_launch, __VA_ARGS__)
 
-#define ACTIVATION(op, text, ...) CHECKED_ACTIVATION(op, text, op_plan_like_input, __VA_ARGS__)
+#define ACTIVATION(op, text, ...) CHECKED_ACTIVATION(op, text, op_infer_like_input, __VA_ARGS__)
 
 // An activation with a learned value for each channel. Its file defines
 //
@@ -58,10 +58,10 @@
     KERNEL(op##_backward, LOOP_CHANNEL_SUM, 3, 2);                                                 \
     ROW(op, .summary = (text),                                                                     \
         .inputs = {ACTIVATION_INPUT, {#port, .optional = (is_optional), GRADIENT("grad_" #port)}}, \
-        .outputs = {ACTIVATION_OUTPUT}, .plan = channel_activation_plan,                           \
-        .forward = channel_activation_forward, .backward = channel_activation_backward,            \
-        .forward_formula = &op##_forward_formula, .backward_formula = &op##_backward_formula,      \
-        .parameters = {__VA_ARGS__})
+        .outputs = {ACTIVATION_OUTPUT}, .infer = channel_activation_infer,                         \
+        .prepare = channel_activation_prepare, .forward = channel_activation_forward,              \
+        .backward = channel_activation_backward, .forward_formula = &op##_forward_formula,         \
+        .backward_formula = &op##_backward_formula, .parameters = {__VA_ARGS__})
 
 #ifdef OP_ROW
 void activation_launch(Lane *lane, const Call *call);
@@ -69,7 +69,8 @@ void activation_launch_formula(Lane *lane, const Call *call, const Formula *form
 // x around the dimension that a parameter names, once op_dimension() has accepted it.
 Axis activation_axis(const Call *call, int parameter);
 
-Status channel_activation_plan(Call *call);
+Status channel_activation_infer(Call *call);
+Status channel_activation_prepare(Call *call);
 void channel_activation_forward(Lane *lane, const Call *call);
 void channel_activation_backward(Lane *lane, const Call *call);
 #endif

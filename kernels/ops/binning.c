@@ -4,13 +4,13 @@ const char *const binning_sides[] = {"left", "right", NULL};
 
 size_t binning_boundary_count(const Call *call) {
     const Tensor *boundaries = &call->inputs[BOUNDARIES];
-    return tensor_is_present(boundaries) ? tensor_count(boundaries)
+    return tensor_is_present(boundaries) ? shape_product(call->symbols, &boundaries->shape)
                                          : (size_t)call->parameters[NUM_BINS];
 }
 
-Status binning_plan(Call *call) {
+Status binning_infer(Call *call) {
     const size_t count = binning_boundary_count(call);
-    if (count > MAX_BOUNDARIES)
+    if (dim_is_known(count) && count > MAX_BOUNDARIES)
         return fail(STATUS_BAD_SHAPE, "input \"boundaries\" has %zu elements, and the limit is %zu",
                     count, MAX_BOUNDARIES);
     const double *p = call->parameters;
@@ -18,7 +18,11 @@ Status binning_plan(Call *call) {
         return fail(STATUS_BAD_PARAMETER,
                     "parameter \"low\" (%g) is above \"high\" (%g), so the boundaries descend",
                     p[LOW], p[HIGH]);
-    call->scratch_bytes = digitize_scratch(count);
+    return STATUS_OK;
+}
+
+Status binning_prepare(Call *call) {
+    call->scratch_bytes = digitize_scratch(binning_boundary_count(call));
     return STATUS_OK;
 }
 

@@ -21,5 +21,6 @@ extern const char *const binning_sides[];
         RANGE_PARAMETER("high", 100, -FLT_MAX, FLT_MAX)
 
 size_t binning_boundary_count(const Call *call);
-Status binning_plan(Call *call);
+Status binning_infer(Call *call);
+Status binning_prepare(Call *call);
 void binning_launch(Lane *lane, const Call *call, bool histogram);

@@ -27,9 +27,9 @@ Shape shape_without(const Shape *shape, int dimension) {
     return rest;
 }
 
-Status arithmetic_plan(Call *call) {
+Status arithmetic_infer(Call *call) {
     TRY(op_check_same_shape(call, 1, 0));
-    return op_plan_like_input(call);
+    return op_infer_like_input(call);
 }
 
 void map_pair(Lane *lane, const Call *call, const Formula *formula, const Tensor *a,
@@ -60,10 +60,10 @@ size_t parts_for(const Backend *backend, size_t tasks, size_t most) {
 }
 
 // Gradients are summed in double, since any number of them may meet in one element.
-void indexing_plan(Call *call, const Shape *gathered) {
-    call->outputs[0] = (Tensor){NULL, call->inputs[0].datatype, *gathered};
+Status indexing_prepare(Call *call) {
     if (tensor_is_present(&call->gradients[0]))
         call->scratch_bytes = tensor_count(&call->inputs[0]) * sizeof(double);
+    return STATUS_OK;
 }
 
 static void scatter(Lane *lane, const Call *call, Tasks tasks) {

@@ -21,14 +21,14 @@ void launch_copy(Lane *lane, const Call *call);
 
 Shape shape_without(const Shape *shape, int dimension);
 
-Status arithmetic_plan(Call *call);
+Status arithmetic_infer(Call *call);
 // result = formula(a, b), or the tasks of that kind for integers.
 void arithmetic_launch(Lane *lane, const Call *call, const Formula *formula, TaskKind for_integers);
 void map_pair(Lane *lane, const Call *call, const Formula *formula, const Tensor *a,
               const Tensor *b, const Tensor *result);
 
 // gather and index_select, whose parameter 0 is the dimension.
-void indexing_plan(Call *call, const Shape *gathered);
+Status indexing_prepare(Call *call);
 void indexing_launch(Lane *lane, const Call *call, bool selects);
 
 // Into how many parts to cut each of `tasks`, so that the device has enough: a power of two.

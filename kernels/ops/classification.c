@@ -20,7 +20,7 @@ static Status check_targets(const Call *call, const Shape *rows) {
     const Tensor *targets = &call->inputs[Y_TRUE];
     const Shape *scores = &call->inputs[Y_PRED].shape;
     if (datatype_is_integer(targets->datatype)) {
-        if (shape_equal(&targets->shape, rows)) return STATUS_OK;
+        if (shapes_unify(call->symbols, &targets->shape, rows)) return STATUS_OK;
         return fail(
             STATUS_SHAPE_MISMATCH,
             "input \"y_true\" has shape %s, and the class indices for a \"y_pred\" of %s have %s",
@@ -37,24 +37,29 @@ static Status check_targets(const Call *call, const Shape *rows) {
     return op_check_same_shape(call, Y_TRUE, Y_PRED);
 }
 
-Status classification_plan(Call *call) {
+Status classification_infer(Call *call) {
     const Tensor *scores = &call->inputs[Y_PRED];
     const Tensor *weights = &call->inputs[CLASS_WEIGHT];
-    const Axis axis = class_axis(&scores->shape);
+    const size_t classes = scores->shape.dims[class_dimension(&scores->shape)];
     const Tensor terms = {NULL, scores->datatype, shape_of_rows(&scores->shape)};
-    if (scores->shape.rank == 0 || (axis.length == 0 && tensor_count(&terms) > 0))
+    const size_t rows = shape_product(call->symbols, &terms.shape);
+    if (scores->shape.rank == 0 || (classes == 0 && !dims_unify(call->symbols, rows, 0)))
         return fail(
             STATUS_BAD_SHAPE,
             "input \"y_pred\" has shape %s, and must be [C] or [N,C,...] with at least one class",
             shape_text(&scores->shape).text);
     TRY(check_targets(call, &terms.shape));
-    if (tensor_is_present(weights) && tensor_count(weights) != axis.length)
+    if (tensor_is_present(weights) && !dims_unify(call->symbols, weights->shape.dims[0], classes))
         return fail(STATUS_SHAPE_MISMATCH,
                     "input \"weight\" has shape %s, and \"y_pred\" has %s: it needs one element "
                     "for each class",
                     shape_text(&weights->shape).text, shape_text(&scores->shape).text);
     call->outputs[0] = loss_output(call, &terms);
-    call->scratch_bytes = class_loss_scratch(axis);
+    return STATUS_OK;
+}
+
+Status classification_prepare(Call *call) {
+    call->scratch_bytes = class_loss_scratch(class_axis(&call->inputs[Y_PRED].shape));
     return STATUS_OK;
 }
 

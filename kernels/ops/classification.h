@@ -16,7 +16,8 @@ enum { IGNORE_INDEX = FIRST_PARAMETER, CLASSIFICATION_PARAMETER_COUNT };
     REDUCTION_PARAMETER, INTEGER_PARAMETER("ignore_index", -100, -LARGEST_INTEGER, LARGEST_INTEGER)
 
 #ifdef OP_ROW
-Status classification_plan(Call *call);
+Status classification_infer(Call *call);
+Status classification_prepare(Call *call);
 // The call as nll_loss means it.
 ClassLoss classification_loss(const Call *call);
 #endif

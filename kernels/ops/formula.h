@@ -13,8 +13,8 @@
 #include "kernels/cpu/formula_loop.h"
 #define KERNEL CPU_KERNEL
 #else
+#include "kernels/math/real.h"
 #include "kernels/op.h"
-#include "kernels/ops/real.h"
 #define OP_ROW
 
 #ifdef WITH_CUDA

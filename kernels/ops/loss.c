@@ -21,7 +21,10 @@ static Status check_broadcasts(const Call *call, int input) {
     bool fits = weight->rank <= terms->rank;
     for (int i = 1; fits && i <= weight->rank; i++) {
         const size_t length = weight->dims[weight->rank - i];
-        fits = length == 1 || length == terms->dims[terms->rank - i];
+        const size_t other = terms->dims[terms->rank - i];
+        // An unknown length may turn out to be 1, or the other.
+        const bool is_undecided = !dim_is_known(length) && other != 1;
+        fits = length == 1 || is_undecided || dims_unify(call->symbols, length, other);
     }
     if (fits) return STATUS_OK;
     return fail(STATUS_SHAPE_MISMATCH,
@@ -29,7 +32,7 @@ static Status check_broadcasts(const Call *call, int input) {
                 call->op->inputs[input].name, shape_text(weight).text, shape_text(terms).text);
 }
 
-Status loss_plan(Call *call) {
+Status loss_infer(Call *call) {
     const Port *ports = call->op->inputs;
     for (int i = 1; ports[i].name; i++)
         TRY(ports[i].optional ? check_broadcasts(call, i) : op_check_same_shape(call, i, Y_PRED));

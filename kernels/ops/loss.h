@@ -45,7 +45,7 @@ typedef enum { REDUCTION_MEAN, REDUCTION_SUM, REDUCTION_NONE, REDUCTION_BATCH_ME
 #define REDUCTION_PARAMETER CHOICE_PARAMETER("reduction", REDUCTION_MEAN, loss_reductions)
 
 #define LOSS_ROW(op, text, launch, ...)                                                            \
-    ROW(op, .summary = (text), .outputs = {LOSS_OUTPUT}, .is_loss = true, .plan = loss_plan,       \
+    ROW(op, .summary = (text), .outputs = {LOSS_OUTPUT}, .is_loss = true, .infer = loss_infer,     \
         .forward = (launch), .backward = (launch), .forward_formula = &op##_forward_formula,       \
         .backward_formula = &op##_backward_formula, __VA_ARGS__)
 
@@ -65,7 +65,7 @@ Tensor loss_output(const Call *call, const Tensor *terms);
 double loss_divisor(const Call *call, const Shape *terms);
 
 // Optional inputs are weights, which broadcast; the others must have one shape.
-Status loss_plan(Call *call);
+Status loss_infer(Call *call);
 void loss_launch(Lane *lane, const Call *call);
 // `target_formula` runs too if the call wants the gradient by y_true.
 void loss_launch_formulas(Lane *lane, const Call *call, const Formula *formula,

@@ -2,10 +2,10 @@
 
 enum { DIM };
 
-Status normalization_plan(Call *call) {
+Status normalization_infer(Call *call) {
     int dimension = 0;
     TRY(op_dimension(call, DIM, &dimension));
-    return op_plan_like_input(call);
+    return op_infer_like_input(call);
 }
 
 void normalization_launch(Lane *lane, const Call *call, bool logarithm) {

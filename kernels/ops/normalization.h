@@ -5,8 +5,8 @@
 
 #define NORMALIZATION(op, text, launch)                                                            \
     ROW(op, .summary = (text), .inputs = {ACTIVATION_INPUT}, .outputs = {ACTIVATION_OUTPUT},       \
-        .parameters = {DIM_PARAMETER}, .plan = normalization_plan, .forward = (launch),            \
+        .parameters = {DIM_PARAMETER}, .infer = normalization_infer, .forward = (launch),          \
         .backward = (launch))
 
-Status normalization_plan(Call *call);
+Status normalization_infer(Call *call);
 void normalization_launch(Lane *lane, const Call *call, bool logarithm);

@@ -1,23 +1,35 @@
-// The JSON scanner, the request's grammar and its arrays of numbers.
-#include "protocol/infer_request.h"
+// The JSON scanner, the request's grammar, its arrays of numbers, and the importer of steps.
+#include "daemon/import/infer_request.h"
 #include "tests/fuzz/fuzz.h"
 
-static void read_data(const TensorJson *tensor) {
-    Shape shape;
-    if (!tensor->data.start || json_array_measure(tensor->data, &shape) != STATUS_OK) return;
-    Datatype datatype = json_array_is_integers(tensor->data) ? DATATYPE_INT64 : DATATYPE_FP32;
-    if (tensor->datatype != DATATYPE_NONE) datatype = tensor->datatype;
+static void read_data(const RequestInput *input) {
+    const Numbers *numbers = &input->numbers;
+    if (!numbers->start) return;
+    Datatype datatype = numbers->kind == NUMBERS_WHOLE ? DATATYPE_INT64 : DATATYPE_FP32;
+    if (type_is_present(&input->type)) datatype = input->type.datatype;
     size_t bytes = 0;
-    const size_t count = shape_count(&shape);
-    if (json_array_read(tensor->data, datatype, count, counting_sink(&bytes)) == STATUS_OK)
+    const size_t count = shape_count(&input->type.shape);
+    if (numbers->read(numbers, datatype, count, counting_sink(&bytes)) == STATUS_OK)
         require(bytes == count * datatype_size(datatype));
 }
 
+static bool parse(RequestKind kind, JsonSpan text, JsonSpan known_steps) {
+    InferRequest request;
+    const bool is_valid =
+        infer_request_parse(&request, kind, text, known_steps, (Meter){0}) == STATUS_OK;
+    for (size_t i = 0; is_valid && i < request.inference.input_count; i++)
+        read_data(&request.inference.inputs[i]);
+    infer_request_free(&request);
+    return is_valid;
+}
+
 void fuzz(char *text, size_t size) {
-    for (RequestKind kind = REQUEST_CALL; kind <= REQUEST_DEFINITION; kind++) {
-        InferRequest request;
-        if (infer_request_parse(&request, kind, text, size, (Meter){0}) == STATUS_OK)
-            for (size_t i = 0; i < request.input_count; i++) read_data(&request.inputs[i].tensor);
-        infer_request_free(&request);
-    }
+    const JsonSpan whole = {text, text + size};
+    parse(REQUEST_CALL, whole, (JsonSpan){0});
+    const bool is_valid = parse(REQUEST_PROGRAM, whole, (JsonSpan){0});
+    const bool is_valid_around = parse(REQUEST_PROGRAM, whole, json_find_member(text, "\"steps\""));
+    require(is_valid_around || !is_valid);
+    Function *function = NULL;
+    (void)definition_import(whole, (Meter){0}, &function);
+    function_destroy(function);
 }

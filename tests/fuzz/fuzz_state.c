@@ -1,6 +1,6 @@
 // Restores the fixture with one file replaced. A manifest gets a right checksum, to get past that.
-#include "daemon/checkpoint/directory.h"
-#include "daemon/checkpoint/manifest.h"
+#include "daemon/durable/directory.h"
+#include "daemon/durable/manifest.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/small_service.h"
 

@@ -1,5 +1,5 @@
 // The file that --tenants names.
-#include "daemon/http/tenants_file.h"
+#include "daemon/import/tenants_file.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdio.h>

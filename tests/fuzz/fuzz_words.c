@@ -1,6 +1,6 @@
 // The short texts: shapes, sizes, names, paths and base64.
 #include "daemon/http/target.h"
-#include "daemon/options.h"
+#include "daemon/system/options.h"
 #include "protocol/base64.h"
 #include "protocol/name.h"
 #include "tests/fuzz/fuzz.h"

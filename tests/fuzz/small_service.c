@@ -1,5 +1,6 @@
 #include "tests/fuzz/small_service.h"
 
+#include "daemon/http/routes.h"
 #include "protocol/json_memory.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -14,6 +15,6 @@ Status small_service_open(Service *service, const char *state_dir) {
         json_watch_memory();
     }
     options.state_dir = state_dir;
-    TRY(service_open(service, &options, backend));
+    TRY(service_open(service, &options, backend, route_count()));
     return service_restore(service);
 }

@@ -1,7 +1,7 @@
 // A daemon within the fuzzer's process: on one CPU thread, with little memory, and new each time.
 #pragma once
 
-#include "daemon/http/service.h"
+#include "daemon/service/service.h"
 
 // `state_dir` may be NULL. Close the service whatever the result.
 Status small_service_open(Service *service, const char *state_dir);

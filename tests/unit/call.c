@@ -89,9 +89,10 @@ static void give_memory(Tensor *tensor) {
     if (tensor_is_present(tensor)) *tensor = poisoned(tensor->datatype, tensor->shape);
 }
 
-void plan_call(Call *call) {
+void prepare_call(Call *call) {
     describe_call(call);
-    expect_ok(op_plan(call));
+    expect_ok(op_infer(call));
+    expect_ok(op_prepare(call));
     if (!call->backward || call->op->is_loss)
         for (int i = 0; call->op->outputs[i].name; i++) give_memory(&call->outputs[i]);
     for (int i = 0; call->op->inputs[i].name; i++) give_memory(&call->gradients[i]);
@@ -104,7 +105,7 @@ uint64_t launch_call(const Call *call) {
 }
 
 void run_call(Call *call) {
-    plan_call(call);
+    prepare_call(call);
     const uint64_t fault = launch_call(call);
     if (fault != NO_FAULT) report_mismatch("unexpected fault %#llx", (unsigned long long)fault);
 }

@@ -14,7 +14,7 @@ void set_parameter_text(Call *call, const char *name, const char *text);
 bool has_choice(const Call *call, const char *name, const char *choice);
 
 // Describes the case, and gives the outputs, gradients and scratch poisoned memory.
-void plan_call(Call *call);
+void prepare_call(Call *call);
 // Runs a planned call to its end, and returns the fault word.
 uint64_t launch_call(const Call *call);
 // Both, expecting no fault.

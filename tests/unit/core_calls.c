@@ -92,7 +92,7 @@ void check_planned(Call *call) {
 }
 
 void check_call(Call *call) {
-    plan_call(call);
+    prepare_call(call);
     check_planned(call);
     end_case();
 }

@@ -169,7 +169,7 @@ static void prepare_client(Client *client, Variant variant, bool faulty) {
     const Shape shape = {2, {small_run() ? 301 : 4099, 37}};
     *client = (Client){.call = random_call(variant, DATATYPE_FP32, shape)};
     if (faulty) client->call.inputs[1] = upload(DATATYPE_FP32, shape_vector(1), (double[]){NAN});
-    plan_call(&client->call);
+    prepare_call(&client->call);
     client->fault = launch_call(&client->call);
     assert_int_equal(client->fault != NO_FAULT, faulty);
     const Results results = results_of(&client->call, &(Reference){0});

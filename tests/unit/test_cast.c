@@ -24,10 +24,11 @@ static void check_cast(Datatype from, Datatype to, Whole value) {
     Call call = forward_call("cast");
     set_parameter(&call, "datatype", to);
     call.inputs[0] = upload_bytes(from, shape_vector(2), given);
-    plan_call(&call);
+    prepare_call(&call);
     const uint64_t fault = launch_call(&call);
-    assert_int_equal(
-        fault, holds(to, value) ? NO_FAULT : fault_word(device.lane->step, 1, FAULT_DOES_NOT_FIT));
+    assert_int_equal(fault, holds(to, value)
+                                ? NO_FAULT
+                                : fault_word(device.lane->position, 1, FAULT_DOES_NOT_FIT));
     if (holds(to, value)) expect_same_bits("y", &call.outputs[0], wanted);
     end_case();
 }

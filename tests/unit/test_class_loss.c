@@ -133,7 +133,7 @@ static void check_bad_index(Call call, Axis axis, Datatype datatype, double inde
     call.inputs[2] =
         upload(DATATYPE_FP32, shape_vector(axis.length), random_values(axis.length, 1, 2));
     set_choice(&call, "reduction", one_in(2) ? "mean" : "none");
-    plan_call(&call);
+    prepare_call(&call);
     assert_int_equal(launch_call(&call), fault_word(0, rows / 2, FAULT_BAD_INDEX));
     end_case();
 }

@@ -7,7 +7,7 @@ static const char *const reductions[] = {"mean", "sum", "none"};
 // Bit i of `outputs` gives output i an upstream gradient.
 static void check_reduction(Call call, const char *reduction, unsigned outputs) {
     set_choice(&call, "reduction", reduction);
-    expect_ok(op_plan(&call));
+    expect_ok(op_infer(&call));
     for (int i = 0; call.op->outputs[i].name; i++)
         if (outputs >> i & 1)
             call.upstream[i] = random_tensor(call.outputs[i].datatype, call.outputs[i].shape, 1, 9);

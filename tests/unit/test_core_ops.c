@@ -30,7 +30,7 @@ static void write_in_place(Call *call) {
 static void check_misplaced(Variant variant, Datatype datatype, size_t length, bool in_place) {
     Call call = random_call(variant, datatype, shape_vector(length));
     if (in_place && call.op->is_loss && !call.backward) set_choice(&call, "reduction", "none");
-    plan_call(&call);
+    prepare_call(&call);
     if (in_place) write_in_place(&call);
     check_planned(&call);
     end_case();
@@ -81,7 +81,7 @@ static void check_repeat(Call *original, size_t first, size_t step) {
     Call call = *original;
     for (size_t k = 0; k < MAX_INPUTS; k++) realign(&call.inputs[k], first + k * step);
     realign(&call.upstream[0], first);
-    plan_call(&call);
+    prepare_call(&call);
     if (device.backend->is_host && step == 0)
         launch_on_one_thread(&call);
     else

@@ -195,7 +195,7 @@ static void check_fault(Datatype x_type, size_t length, size_t count, size_t ind
     for (size_t i = 0; i < count; i++) values[i] = i == index || i + 1 == count ? bad : (double)i;
     Call call = digitize_call(random_tensor(x_type, shape_vector(length), 0, (double)count),
                               upload(DATATYPE_FP32, shape_vector(count), values));
-    plan_call(&call);
+    prepare_call(&call);
     const uint64_t wanted =
         fault_word(0, index, isnan(bad) ? FAULT_NAN_BOUNDARY : FAULT_DESCENDING_BOUNDARY);
     const Tensor counts = poisoned(DATATYPE_INT64, shape_vector(count + 1));

@@ -1,5 +1,6 @@
 // The scanner that keeps numbers out of jansson, and the requests and tensors read through it.
-#include "protocol/infer_request.h"
+#include "daemon/import/infer_request.h"
+#include "protocol/tensor_json.h"
 #include "tests/testing.h"
 
 #include <string.h>
@@ -106,20 +107,21 @@ static const char request_text[] =
     "}";
 
 TEST(a_request_is_sorted_into_its_parts) {
-    static const InputSource sources[] = {SOURCE_JSON, SOURCE_RESIDENT, SOURCE_BINARY,
+    static const InputSource sources[] = {SOURCE_NUMBERS, SOURCE_RESIDENT, SOURCE_BINARY,
                                           SOURCE_RESIDENT};
     InferRequest request;
-    assert_ok(infer_request_parse(&request, REQUEST_CALL, request_text, strlen(request_text),
+    assert_ok(infer_request_parse(&request, REQUEST_CALL,
+                                  (JsonSpan){request_text, strchr(request_text, 0)}, (JsonSpan){0},
                                   (Meter){0}));
     assert_string_equal(request.id, "[1, \"2");
-    assert_int_equal(request.input_count, COUNT_OF(sources));
+    assert_int_equal(request.inference.input_count, COUNT_OF(sources));
     for (size_t i = 0; i < COUNT_OF(sources); i++)
-        assert_int_equal(request.inputs[i].source, sources[i]);
-    assert_int_equal(request.inputs[2].binary_size, 8);
-    assert_int_equal(request.output_count, 2);
-    assert_string_equal(request.outputs[0].name, "NaN");
-    assert_true(request.outputs[1].binary);
-    assert_string_equal(request.stores[0].resident, "f");
+        assert_int_equal(request.inference.inputs[i].source, sources[i]);
+    assert_int_equal(request.inference.inputs[2].binary_size, 8);
+    assert_int_equal(request.inference.output_count, 2);
+    assert_string_equal(request.inference.outputs[0].name, "NaN");
+    assert_true(request.inference.outputs[1].binary);
+    assert_string_equal(request.inference.stores[0].resident, "f");
     assert_int_equal(json_object_size(request.parameters), 1);
     infer_request_free(&request);
 }
@@ -129,7 +131,8 @@ static Status parse_changed(size_t size, size_t position, char replacement) {
     char *text = strndup(request_text, size);
     if (position < size) text[position] = replacement;
     InferRequest request;
-    const Status status = infer_request_parse(&request, REQUEST_CALL, text, size, (Meter){0});
+    const Status status = infer_request_parse(&request, REQUEST_CALL, (JsonSpan){text, text + size},
+                                              (JsonSpan){0}, (Meter){0});
     infer_request_free(&request);
     free(text);
     return status;

@@ -62,7 +62,7 @@ static Call histogram_of(Tensor x, Tensor boundaries) {
     Call call = forward_call("histogram");
     call.inputs[0] = x;
     call.inputs[1] = boundaries;
-    plan_call(&call);
+    prepare_call(&call);
     return call;
 }
 

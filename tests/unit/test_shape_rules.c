@@ -63,7 +63,7 @@ TEST(each_refusal_is_a_400_that_names_its_cause) {
         Call call = forward_call(refusal->op);
         memcpy(call.inputs, refusal->inputs, sizeof call.inputs);
         if (refusal->parameter) set_parameter(&call, refusal->parameter, refusal->value);
-        if (status_http(op_plan(&call)) != 400 || !strstr(status_message(), refusal->mentions))
+        if (status_http(op_infer(&call)) != 400 || !strstr(status_message(), refusal->mentions))
             fail_test("%s should say '%s'; the last message is '%s'", refusal->op,
                       refusal->mentions, status_message());
     }

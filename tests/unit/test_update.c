@@ -288,7 +288,7 @@ TEST(without_the_check_nan_stays_in_its_element) {
 TEST(an_earlier_fault_stops_the_step) {
     Call call = forward_call("digitize");
     call.inputs[0] = call.inputs[1] = upload(DATATYPE_FP32, shape_vector(2), (double[]){2, 1});
-    plan_call(&call);
+    prepare_call(&call);
     const Group group = assorted_group(&methods[0], DATATYPE_BF16, DATATYPE_FP32, 1);
     check_refusal(&group, plain, &call, fault_word(0, 1, FAULT_DESCENDING_BOUNDARY));
 }

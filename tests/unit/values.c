@@ -1,6 +1,6 @@
 #include "tests/unit/values.h"
 
-#include "kernels/ops/scalar.h"
+#include "kernels/math/scalar.h"
 
 #include <stdlib.h>
 

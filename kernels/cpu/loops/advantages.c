@@ -2,7 +2,7 @@
 // takes several, so that only the recurrence itself waits on the step after.
 #include "kernels/cpu/loops/block.h"
 #include "kernels/cpu/rows.h"
-#include "kernels/ops/scalar.h"
+#include "kernels/math/scalar.h"
 
 FORMULA void read_integer_flags(real *to, const void *data, Datatype datatype, size_t first,
                                 size_t count) {

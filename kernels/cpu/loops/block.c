@@ -1,6 +1,6 @@
 #include "kernels/cpu/loops/block.h"
 
-#include "kernels/ops/scalar.h"
+#include "kernels/math/scalar.h"
 
 #if defined(__F16C__) && REAL_BITS == 32
 #include <immintrin.h>

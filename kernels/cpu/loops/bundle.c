@@ -1,6 +1,6 @@
 #include "kernels/cpu/loops/bundle.h"
 
-#include "kernels/ops/scalar.h"
+#include "kernels/math/scalar.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 // -sum(mass * ln p), and the gradient p * sum(mass) - mass. A class index puts a point mass on its
 // class; probabilities and smoothing spread mass over all of them.
 #include "kernels/cpu/loops/logits.h"
-#include "kernels/ops/scalar.h"
+#include "kernels/math/scalar.h"
 
 typedef struct {
     const ClassLoss *loss;

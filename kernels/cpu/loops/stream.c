@@ -1,6 +1,6 @@
 #include "kernels/cpu/loops/stream.h"
 
-#include "kernels/ops/scalar.h"
+#include "kernels/math/scalar.h"
 
 #define NO_OFFSET SIZE_MAX
 

@@ -1,6 +1,6 @@
 #include "kernels/cpu/loops/block.h"
-#include "kernels/ops/scalar.h"
-#include "kernels/ops/update_formula.h"
+#include "kernels/math/scalar.h"
+#include "kernels/math/update_formula.h"
 
 typedef struct {
     const Update *update;

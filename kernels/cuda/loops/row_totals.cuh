@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/rows.cuh"
-#include "kernels/ops/real.h"
+#include "kernels/math/real.h"
 
 // Scores are taken relative to `reference`, which is within 1 of the largest so far.
 template <RowMode MODE, typename Sum>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/rows.cuh"
-#include "kernels/ops/real.h"
+#include "kernels/math/real.h"
 
 template <Datatype TYPE>
 struct PackedWalk {

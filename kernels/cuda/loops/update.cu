@@ -1,6 +1,6 @@
 #include "kernels/cuda/update.cuh"
 
-#include "kernels/ops/update_formula.h"
+#include "kernels/math/update_formula.h"
 
 namespace {
 

@@ -12,12 +12,12 @@ FORMULA real slope(real x, const real *p) {
 }
 
 #ifdef OP_ROW
-static Status plan(Call *call) {
+static Status infer(Call *call) {
     if (call->parameters[ALPHA] == 0)
         return fail(STATUS_BAD_PARAMETER, "parameter \"alpha\" must not be 0");
-    return op_plan_like_input(call);
+    return op_infer_like_input(call);
 }
 #endif
 
-CHECKED_ACTIVATION(celu, "x above 0, else alpha * expm1(x / alpha)", plan,
+CHECKED_ACTIVATION(celu, "x above 0, else alpha * expm1(x / alpha)", infer,
                    REAL_PARAMETER("alpha", 1));

@@ -1,6 +1,6 @@
+#include "kernels/math/infinity.h"
+#include "kernels/math/logistic.h"
 #include "kernels/ops/activation.h"
-#include "kernels/ops/infinity.h"
-#include "kernels/ops/logistic.h"
 
 enum { APPROXIMATE };
 
@@ -70,5 +70,5 @@ static void launch(Lane *lane, const Call *call) {
 }
 #endif
 
-ACTIVATION_ROW(gelu, "x times the normal distribution's mass below x", op_plan_like_input, launch,
+ACTIVATION_ROW(gelu, "x times the normal distribution's mass below x", op_infer_like_input, launch,
                CHOICE_PARAMETER("approximate", 0, approximations));

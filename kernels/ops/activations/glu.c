@@ -1,5 +1,5 @@
+#include "kernels/math/logistic.h"
 #include "kernels/ops/activation.h"
-#include "kernels/ops/logistic.h"
 
 enum { SIGNAL, GATE, UPSTREAM };
 enum { DIM };
@@ -19,15 +19,15 @@ KERNEL(glu_backward, LOOP_MAP, 3, 2);
 
 #ifdef OP_ROW
 
-static Status plan(Call *call) {
+static Status infer(Call *call) {
     const Shape *shape = &call->inputs[0].shape;
     int dimension = 0;
     TRY(op_dimension(call, DIM, &dimension));
-    if (axis_of(shape, dimension).length % 2 != 0)
+    call->outputs[0] = tensor_like(&call->inputs[0]);
+    if (!dim_divide(call->symbols, axis_of(shape, dimension).length, 2,
+                    &call->outputs[0].shape.dims[dimension]))
         return fail(STATUS_BAD_SHAPE, "input \"x\" has shape %s, and dimension %d must be even",
                     shape_text(shape).text, dimension);
-    call->outputs[0] = tensor_like(&call->inputs[0]);
-    call->outputs[0].shape.dims[dimension] /= 2;
     return STATUS_OK;
 }
 
@@ -57,5 +57,5 @@ static void launch(Lane *lane, const Call *call) {
 
 #endif
 
-ACTIVATION_ROW(glu, "a * sigmoid(b), where a and b are the halves of x along dim", plan, launch,
+ACTIVATION_ROW(glu, "a * sigmoid(b), where a and b are the halves of x along dim", infer, launch,
                DIM_PARAMETER);

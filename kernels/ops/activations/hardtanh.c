@@ -11,14 +11,14 @@ FORMULA real slope(real x, const real *p) {
 }
 
 #ifdef OP_ROW
-static Status plan(Call *call) {
+static Status infer(Call *call) {
     const double *p = call->parameters;
     if (p[MIN_VAL] > p[MAX_VAL])
         return fail(STATUS_BAD_PARAMETER, "parameter \"min_val\" (%g) is above \"max_val\" (%g)",
                     p[MIN_VAL], p[MAX_VAL]);
-    return op_plan_like_input(call);
+    return op_infer_like_input(call);
 }
 #endif
 
-CHECKED_ACTIVATION(hardtanh, "min(max(x, min_val), max_val)", plan, REAL_PARAMETER("min_val", -1),
+CHECKED_ACTIVATION(hardtanh, "min(max(x, min_val), max_val)", infer, REAL_PARAMETER("min_val", -1),
                    REAL_PARAMETER("max_val", 1));

@@ -1,5 +1,5 @@
+#include "kernels/math/infinity.h"
 #include "kernels/ops/activation.h"
-#include "kernels/ops/infinity.h"
 
 enum { NEGATIVE_SLOPE };
 

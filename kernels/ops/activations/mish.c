@@ -1,6 +1,6 @@
 // With e = exp(x) and n = e * (e + 2), tanh(ln(1 + e)) is n / (n + 2): one exp serves for all.
+#include "kernels/math/infinity.h"
 #include "kernels/ops/activation.h"
-#include "kernels/ops/infinity.h"
 
 // From here on, that quotient is 1 to the last bit.
 #define SATURATED 20

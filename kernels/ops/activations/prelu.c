@@ -1,5 +1,5 @@
+#include "kernels/math/infinity.h"
 #include "kernels/ops/activation.h"
-#include "kernels/ops/infinity.h"
 
 FORMULA real value(real x, real weight) {
     return x > 0 ? keeping_nan(weight, x) : weight * at_least(x, lowest_for(weight));

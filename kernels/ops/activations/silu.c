@@ -1,6 +1,6 @@
+#include "kernels/math/infinity.h"
+#include "kernels/math/logistic.h"
 #include "kernels/ops/activation.h"
-#include "kernels/ops/infinity.h"
-#include "kernels/ops/logistic.h"
 
 FORMULA real value(real x, const real *p) {
     return finite_below(x) * logistic(x).rising;

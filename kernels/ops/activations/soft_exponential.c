@@ -1,7 +1,7 @@
 // Exponential for alpha > 0, the identity at 0 and logarithmic below. Training starts at alpha = 0,
 // so nothing here may cancel near it.
+#include "kernels/math/infinity.h"
 #include "kernels/ops/activation.h"
-#include "kernels/ops/infinity.h"
 
 // Below this an exponent has underflowed or soon will, and the function is linear to the last bit.
 #define NEGLIGIBLE BY_PRECISION(1e-20, 1e-150)

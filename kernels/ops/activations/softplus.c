@@ -1,5 +1,5 @@
+#include "kernels/math/logistic.h"
 #include "kernels/ops/activation.h"
-#include "kernels/ops/logistic.h"
 
 enum { BETA, THRESHOLD };
 

@@ -1,5 +1,5 @@
+#include "kernels/math/logistic.h"
 #include "kernels/ops/activation.h"
-#include "kernels/ops/logistic.h"
 
 FORMULA real value(real x, const real *p) {
     return real_tanh(x);

@@ -12,14 +12,15 @@ static const struct {
                    {DATATYPE_INT16, INT16_MAX},
                    {DATATYPE_UINT8, UINT8_MAX}};
 
-static Status plan(Call *call) {
+static Status infer(Call *call) {
     const size_t choice = (size_t)call->parameters[INDEX_TYPE];
-    if (binning_boundary_count(call) > index_types[choice].largest)
+    const size_t count = binning_boundary_count(call);
+    if (dim_is_known(count) && count > index_types[choice].largest)
         return fail(STATUS_BAD_PARAMETER,
                     "parameter \"index_type\" is %s, which cannot count %zu boundaries",
-                    index_type_names[choice], binning_boundary_count(call));
+                    index_type_names[choice], count);
     call->outputs[0] = (Tensor){NULL, index_types[choice].datatype, call->inputs[X].shape};
-    return binning_plan(call);
+    return binning_infer(call);
 }
 
 static void forward(Lane *lane, const Call *call) {
@@ -32,6 +33,7 @@ const Op op_digitize = {
     .inputs = {BINNING_INPUTS},
     .outputs = {{"y", .kind = PORT_INDEX}},
     .parameters = {BINNING_PARAMETERS, CHOICE_PARAMETER("index_type", 0, index_type_names)},
-    .plan = plan,
+    .infer = infer,
+    .prepare = binning_prepare,
     .forward = forward,
 };

@@ -1,9 +1,10 @@
 #include "kernels/ops/binning.h"
 
-static Status plan(Call *call) {
-    TRY(binning_plan(call));
-    call->outputs[0] =
-        (Tensor){NULL, DATATYPE_INT64, shape_vector(binning_boundary_count(call) + 1)};
+static Status infer(Call *call) {
+    TRY(binning_infer(call));
+    const size_t count = binning_boundary_count(call);
+    const size_t bins = dim_is_known(count) ? count + 1 : dim_new_symbol(call->symbols);
+    call->outputs[0] = (Tensor){NULL, DATATYPE_INT64, shape_vector(bins)};
     return STATUS_OK;
 }
 
@@ -17,6 +18,7 @@ const Op op_histogram = {
     .inputs = {BINNING_INPUTS},
     .outputs = {{"counts", .kind = PORT_INDEX}},
     .parameters = {BINNING_PARAMETERS},
-    .plan = plan,
+    .infer = infer,
+    .prepare = binning_prepare,
     .forward = forward,
 };

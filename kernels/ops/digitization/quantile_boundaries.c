@@ -2,10 +2,15 @@
 
 enum { COUNT };
 
-static Status plan(Call *call) {
+static Status infer(Call *call) {
     const Tensor *x = &call->inputs[0];
     call->outputs[0] = (Tensor){NULL, datatype_is_float(x->datatype) ? x->datatype : DATATYPE_FP64,
                                 shape_vector((size_t)call->parameters[COUNT])};
+    return STATUS_OK;
+}
+
+static Status prepare(Call *call) {
+    const Tensor *x = &call->inputs[0];
     call->scratch_bytes = call->backend->quantiles_scratch(tensor_count(x), x->datatype);
     return STATUS_OK;
 }
@@ -21,6 +26,7 @@ const Op op_quantile_boundaries = {
     .inputs = {{"x", .kind = PORT_NUMBER}},
     .outputs = {{"boundaries", .rank = 1}},
     .parameters = {INTEGER_PARAMETER("count", 128, 0, MAX_BOUNDARIES)},
-    .plan = plan,
+    .infer = infer,
+    .prepare = prepare,
     .forward = forward,
 };

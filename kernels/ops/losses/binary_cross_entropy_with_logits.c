@@ -1,4 +1,4 @@
-#include "kernels/ops/logistic.h"
+#include "kernels/math/logistic.h"
 #include "kernels/ops/loss.h"
 
 enum { WEIGHT = Y_TRUE + 1, POS_WEIGHT };

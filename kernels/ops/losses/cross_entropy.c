@@ -1,6 +1,6 @@
+#include "kernels/math/infinity.h"
 #include "kernels/ops/building.h"
 #include "kernels/ops/classification.h"
-#include "kernels/ops/infinity.h"
 
 enum { LABEL_SMOOTHING = CLASSIFICATION_PARAMETER_COUNT };
 
@@ -29,9 +29,9 @@ static size_t widened_bytes(const Tensor *scores) {
     return round_up(shape_bytes(&scores->shape, DATATYPE_FP32), DEVICE_ALIGNMENT);
 }
 
-static Status plan(Call *call) {
+static Status prepare(Call *call) {
     const Tensor *scores = &call->inputs[Y_PRED];
-    TRY(classification_plan(call));
+    TRY(classification_prepare(call));
     if (wants_target_gradient(call) && datatype_is_half(scores->datatype))
         call->scratch_bytes = max_size(call->scratch_bytes, 2 * widened_bytes(scores));
     return STATUS_OK;
@@ -81,7 +81,8 @@ const Op op_cross_entropy = {
     .outputs = {LOSS_OUTPUT},
     .parameters = {CLASSIFICATION_PARAMETERS, RANGE_PARAMETER("label_smoothing", 0, 0, 1)},
     .is_loss = true,
-    .plan = plan,
+    .infer = classification_infer,
+    .prepare = prepare,
     .forward = launch,
     .backward = launch,
 };

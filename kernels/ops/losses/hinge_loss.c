@@ -1,4 +1,4 @@
-#include "kernels/ops/infinity.h"
+#include "kernels/math/infinity.h"
 #include "kernels/ops/loss.h"
 
 FORMULA real value(const real *in, const real *p) {

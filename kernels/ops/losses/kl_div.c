@@ -1,5 +1,5 @@
 // y_pred holds log-probabilities. So does y_true with log_target; otherwise it holds probabilities.
-#include "kernels/ops/infinity.h"
+#include "kernels/math/infinity.h"
 #include "kernels/ops/loss.h"
 
 enum { LOG_TARGET = FIRST_PARAMETER };

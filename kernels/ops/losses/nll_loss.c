@@ -12,7 +12,8 @@ const Op op_nll_loss = {
     .outputs = {LOSS_OUTPUT},
     .parameters = {CLASSIFICATION_PARAMETERS},
     .is_loss = true,
-    .plan = classification_plan,
+    .infer = classification_infer,
+    .prepare = classification_prepare,
     .forward = launch,
     .backward = launch,
 };

@@ -1,5 +1,5 @@
 // y_true is a count. y_pred is the logarithm of its rate or, without log_input, the rate.
-#include "kernels/ops/infinity.h"
+#include "kernels/math/infinity.h"
 #include "kernels/ops/loss.h"
 
 enum { LOG_INPUT = FIRST_PARAMETER, FULL, EPS };

@@ -1,5 +1,5 @@
-#include "kernels/ops/infinity.h"
-#include "kernels/ops/logistic.h"
+#include "kernels/math/infinity.h"
+#include "kernels/math/logistic.h"
 #include "kernels/ops/loss.h"
 
 FORMULA real negated_margin(const real *in) {

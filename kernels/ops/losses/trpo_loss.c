@@ -1,6 +1,6 @@
 // The policy-gradient surrogate with a KL penalty. The KL terms are summed as one flat array, so
 // the speed does not depend on how many actions a row has.
-#include "kernels/ops/infinity.h"
+#include "kernels/math/infinity.h"
 #include "kernels/ops/loss.h"
 
 enum { LOG_PROBS, OLD_LOG_PROBS, ADVANTAGES, OLD_PROBS, NEW_PROBS };
@@ -107,19 +107,23 @@ static Workspace workspace_of(const Call *call) {
     return workspace;
 }
 
-static Status plan(Call *call) {
+static Status infer(Call *call) {
     TRY(op_check_same_shape(call, OLD_LOG_PROBS, LOG_PROBS));
     TRY(op_check_same_shape(call, ADVANTAGES, LOG_PROBS));
     TRY(op_check_same_shape(call, NEW_PROBS, OLD_PROBS));
     const Shape *batch = &call->inputs[LOG_PROBS].shape;
     const Shape *probs = &call->inputs[OLD_PROBS].shape;
-    if (probs->dims[0] != batch->dims[0])
+    if (!dims_unify(call->symbols, probs->dims[0], batch->dims[0]))
         return fail(STATUS_SHAPE_MISMATCH,
                     "input \"old_probs\" has shape %s, and \"log_probs\" has %s: they need the "
                     "same first dimension",
                     shape_text(probs).text, shape_text(batch).text);
     for (int i = LOSS_OUT; i <= KL_OUT; i++)
         call->outputs[i] = loss_output(call, &call->inputs[LOG_PROBS]);
+    return STATUS_OK;
+}
+
+static Status prepare(Call *call) {
     call->scratch_bytes = workspace_of(call).bytes;
     return STATUS_OK;
 }
@@ -212,7 +216,8 @@ const Op op_trpo_loss = {
     .parameters = {REDUCTION_PARAMETER, REAL_PARAMETER("max_kl", 0.01),
                    FLAG_PARAMETER("mask", false)},
     .is_loss = true,
-    .plan = plan,
+    .infer = infer,
+    .prepare = prepare,
     .forward = launch,
     .backward = launch,
 };

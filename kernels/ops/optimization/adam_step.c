@@ -1,5 +1,5 @@
+#include "kernels/math/update_formula.h"
 #include "kernels/ops/formula.h"
-#include "kernels/ops/update_formula.h"
 
 enum { PARAMS, GRAD, M, V };
 enum { LR, BETA1, BETA2, EPS, STEPS_TAKEN };
@@ -16,7 +16,7 @@ KERNEL(adam_step, LOOP_MAP, 4, 3);
 
 #ifdef OP_ROW
 
-static Status plan(Call *call) {
+static Status infer(Call *call) {
     for (int i = GRAD; i <= V; i++) TRY(op_check_same_shape(call, i, PARAMS));
     for (int i = 0; i < 3; i++) call->outputs[i] = tensor_like(&call->inputs[PARAMS]);
     return STATUS_OK;
@@ -44,7 +44,7 @@ const Op op_adam_step = {
                    RANGE_PARAMETER("beta2", 0.999, 0, BELOW_ONE),
                    RANGE_PARAMETER("eps", 1e-8, 0, DBL_MAX),
                    INTEGER_PARAMETER("t", 0, 0, LARGEST_INTEGER)},
-    .plan = plan,
+    .infer = infer,
     .forward = forward,
 };
 

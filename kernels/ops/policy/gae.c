@@ -4,7 +4,7 @@ enum { REWARDS, VALUES, NEXT_VALUES, TERMINATED, TRUNCATED };
 enum { ADVANTAGES, RETURNS };
 enum { GAMMA, LAMBDA };
 
-static Status plan(Call *call) {
+static Status infer(Call *call) {
     for (int i = VALUES; i <= TRUNCATED; i++) TRY(op_check_same_shape(call, i, REWARDS));
     call->outputs[ADVANTAGES] = call->outputs[RETURNS] = tensor_like(&call->inputs[REWARDS]);
     return STATUS_OK;
@@ -34,6 +34,6 @@ const Op op_gae = {
                 .derivative = DERIVATIVE_CONSTANT}},
     .outputs = {{.name = "advantages"}, {.name = "returns"}},
     .parameters = {RANGE_PARAMETER("gamma", 0.99, 0, 1), RANGE_PARAMETER("lambda", 0.95, 0, 1)},
-    .plan = plan,
+    .infer = infer,
     .forward = forward,
 };

@@ -17,4 +17,4 @@ static void backward(Lane *lane, const Call *call) {
 #endif
 
 ROW(add, .summary = "a + b", .inputs = {ARITHMETIC_INPUTS}, .outputs = {DATA_OUTPUT},
-    .plan = arithmetic_plan, .forward = forward, .backward = backward);
+    .infer = arithmetic_infer, .forward = forward, .backward = backward);

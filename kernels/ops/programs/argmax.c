@@ -17,16 +17,20 @@ static Tasks search_of(const Call *call) {
                    .parts = parts};
 }
 
-static Status plan(Call *call) {
+static Status infer(Call *call) {
     const Shape *shape = &call->inputs[0].shape;
     int dimension = 0;
     TRY(op_dimension(call, DIM, &dimension));
-    const Tasks search = search_of(call);
-    if (search.axis.length == 0)
+    if (axis_of(shape, dimension).length == 0)
         return fail(STATUS_BAD_SHAPE,
                     "input \"x\" has shape %s, and dimension %d must not be empty",
                     shape_text(shape).text, dimension);
     call->outputs[0] = (Tensor){NULL, DATATYPE_INT64, shape_without(shape, dimension)};
+    return STATUS_OK;
+}
+
+static Status prepare(Call *call) {
+    const Tasks search = search_of(call);
     if (search.parts > 1) call->scratch_bytes = search.count * sizeof(int64_t);
     return STATUS_OK;
 }
@@ -44,4 +48,4 @@ static void launch(Lane *lane, const Call *call) {
 
 ROW(argmax, .summary = "The first position of the largest element along dim",
     .inputs = {{"x", PORT_ANY, .derivative = DERIVATIVE_CONSTANT}}, .outputs = {{"y", PORT_INDEX}},
-    .parameters = {DIMENSION_PARAMETER(-1)}, .plan = plan, .forward = launch);
+    .parameters = {DIMENSION_PARAMETER(-1)}, .infer = infer, .prepare = prepare, .forward = launch);

@@ -36,7 +36,8 @@ static Status check_length(const Call *call, int input, int dimension, int other
                            int other_dimension) {
     const Tensor *tensor = &call->inputs[input];
     const Shape *shape = &call->inputs[other].shape;
-    if (!tensor_is_present(tensor) || tensor->shape.dims[dimension] == shape->dims[other_dimension])
+    if (!tensor_is_present(tensor) ||
+        dims_unify(call->symbols, tensor->shape.dims[dimension], shape->dims[other_dimension]))
         return STATUS_OK;
     return fail(
         STATUS_SHAPE_MISMATCH,
@@ -45,17 +46,20 @@ static Status check_length(const Call *call, int input, int dimension, int other
         shape_text(shape).text);
 }
 
-static Status plan(Call *call) {
+static Status infer(Call *call) {
     TRY(check_length(call, WEIGHT, 1, X, 1));
     TRY(check_length(call, BIAS, 0, WEIGHT, 0));
     call->outputs[0] =
         (Tensor){NULL, call->inputs[X].datatype, shape_vector(call->inputs[X].shape.dims[0])};
-    TRY(shape_append(&call->outputs[0].shape, (int64_t)call->inputs[WEIGHT].shape.dims[0]));
+    return shape_append_dim(&call->outputs[0].shape, call->inputs[WEIGHT].shape.dims[0]);
+}
+
+static Status prepare(Call *call) {
     Product products[PRODUCT_COUNT];
     list_products(call, products);
     for (const Product *each = products; each < products + PRODUCT_COUNT; each++)
         if (each->datatype != DATATYPE_NONE)
-            TRY(call->backend->plan_product(call->backend, each, &call->scratch_bytes));
+            TRY(call->backend->prepare_product(call->backend, each, &call->scratch_bytes));
     return STATUS_OK;
 }
 
@@ -74,5 +78,5 @@ ROW(linear, .summary = "x times the transposed weight, plus bias",
                {"weight", .rank = 2, GRADIENT("grad_weight")},
                {"bias", .rank = 1, .optional = true, GRADIENT("grad_bias")}},
     .outputs = {{"y", .rank = 2, .gradient = "grad_y"}},
-    .parameters = {FLAG_PARAMETER("tf32", false)}, .plan = plan, .forward = launch,
-    .backward = launch);
+    .parameters = {FLAG_PARAMETER("tf32", false)}, .infer = infer, .prepare = prepare,
+    .forward = launch, .backward = launch);

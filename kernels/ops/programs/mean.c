@@ -19,7 +19,7 @@ static Axis averaged_axis(const Call *call) {
                            : axis_of(&x->shape, op_checked_dimension(call, DIM));
 }
 
-static Status plan(Call *call) {
+static Status infer(Call *call) {
     int dimension = 0;
     call->outputs[0] = (Tensor){.datatype = call->inputs[0].datatype};
     if (is_of_all(call)) return STATUS_OK;
@@ -49,5 +49,5 @@ static void backward(Lane *lane, const Call *call) {
 #endif
 
 ROW(mean, .summary = "The mean of all of x, or along dim", .inputs = {{"x", GRADIENT("grad_x")}},
-    .outputs = {DATA_OUTPUT}, .parameters = {DIMENSION_PARAMETER(INFINITY)}, .plan = plan,
+    .outputs = {DATA_OUTPUT}, .parameters = {DIMENSION_PARAMETER(INFINITY)}, .infer = infer,
     .forward = forward, .backward = backward);

@@ -99,7 +99,8 @@ static Status allocate_results(Tensor *tensors, size_t count) {
 
 Status bridge_plan_call(void) {
     Call *call = &job.call;
-    TRY(op_plan(call));
+    TRY(op_infer(call));
+    TRY(op_prepare(call));
     if (!call->backward || call->op->is_loss) TRY(allocate_results(call->outputs, MAX_OUTPUTS));
     TRY(allocate_results(call->gradients, MAX_INPUTS));
     return allocate(call->scratch_bytes, &call->scratch);

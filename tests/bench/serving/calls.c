@@ -1,7 +1,7 @@
 // calls PORT CLIENTS MILLISECONDS PATH BODY
 // Each client posts BODY over its own connection, again and again. Prints the total rate and the
 // latencies as JSON. PORT 0 is a plain socket.
-#include "daemon/clock.h"
+#include "daemon/system/clock.h"
 #include "tests/bench/serving/wire.h"
 
 #include <pthread.h>

@@ -1,6 +1,6 @@
 // jansson_alone FILE
 // Times jansson turning the file's array into floats, and those back into text. Prints JSON.
-#include "daemon/clock.h"
+#include "daemon/system/clock.h"
 #include "tests/bench/serving/wire.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 // transfers PORT up|down BYTES STRIPES REPEATS
 // Moves the tensor "bulk" over that many connections, and prints each repeat's seconds as JSON.
 // PORT 0 is a plain socket, which keeps what it receives.
-#include "daemon/clock.h"
+#include "daemon/system/clock.h"
 #include "tests/bench/serving/wire.h"
 
 #include <pthread.h>

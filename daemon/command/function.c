@@ -1,0 +1,75 @@
+#include "daemon/command/function.h"
+
+#include "protocol/array.h"
+
+#include <stdatomic.h>
+
+static _Atomic uint64_t last_serial;
+
+Status function_create(Function **function) {
+    *function = malloc(sizeof **function);
+    if (!*function) return fail_out_of_host_memory();
+    **function = (Function){.serial = ++last_serial, .loss = NO_VALUE};
+    return STATUS_OK;
+}
+
+Status function_create_for_op(const Operator *op, const Attribute *attributes, size_t count,
+                              Function **function) {
+    TRY(function_create(function));
+    (*function)->op = op;
+    Graph *graph = &(*function)->graph;
+    ValueId inputs[MAX_PORTS];
+    ValueId outputs[MAX_PORTS];
+    for (size_t i = 0; i < op->inputs.count; i++)
+        TRY(graph_add_input(graph, op->inputs.items[i].port.name, NULL, &inputs[i]));
+    for (size_t i = 0; i < op->outputs.count; i++)
+        TRY(graph_add_value(graph, op->outputs.items[i].port.name, &outputs[i]));
+    return graph_add_node(graph, &(Node){op, NULL, inputs, op->inputs.count, outputs,
+                                         op->outputs.count, attributes, count});
+}
+
+Status function_declare_output(Function *function, const char *name, const ValueType *type) {
+    Signature *signature = &function->signature;
+    TRY(pool_adopt(&function->strings, &name));
+    const Declaration output = {name, *type};
+    return ARRAY_APPEND(signature->outputs, signature->output_count, output);
+}
+
+Status function_seal_signature(Function *function) {
+    Signature *signature = &function->signature;
+    const Inference *defaults = &signature->defaults;
+    function->is_stored = true;
+    for (size_t i = 0; i < defaults->input_count; i++)
+        TRY(names_set(&signature->inputs, defaults->inputs[i].name, i));
+    for (size_t i = 0; i < signature->output_count; i++)
+        TRY(names_set(&signature->offered, signature->outputs[i].name, i));
+    for (size_t i = 0; i < defaults->store_count; i++)
+        TRY(names_set(&signature->offered, defaults->stores[i].output, i));
+    return STATUS_OK;
+}
+
+size_t function_bytes(const Function *function) {
+    const Signature *signature = &function->signature;
+    return sizeof *function + graph_bytes(&function->graph) + function->strings.bytes +
+           names_bytes(&function->inputs) + names_bytes(&function->outputs) +
+           function->loose_end_count * sizeof(ValueId) +
+           function->options.override_count * sizeof(Override) +
+           inference_bytes(&signature->defaults) + names_bytes(&signature->inputs) +
+           names_bytes(&signature->offered) + signature->output_count * sizeof(Declaration);
+}
+
+void function_destroy(Function *function) {
+    if (!function) return;
+    Signature *signature = &function->signature;
+    inference_free(&signature->defaults);
+    names_free(&signature->inputs);
+    names_free(&signature->offered);
+    free(signature->outputs);
+    step_options_free(&function->options);
+    free(function->loose_ends);
+    names_free(&function->inputs);
+    names_free(&function->outputs);
+    graph_free(&function->graph);
+    pool_free(&function->strings);
+    free(function);
+}

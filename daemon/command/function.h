@@ -1,0 +1,55 @@
+// What a call runs: a graph, with the names by which a request reaches its values. It is one op, a
+// request's steps, or a stored program, and never changes once it is shared.
+#pragma once
+
+#include "daemon/command/inference.h"
+#include "daemon/command/names.h"
+#include "daemon/graph/operator.h"
+
+typedef struct {
+    const char *name;
+    ValueType type; // FREE_DIMENSION where a length may vary
+} Declaration;
+
+// What a stored program adds to its steps.
+typedef struct {
+    Inference defaults;   // its declared inputs, and what a call need not say
+    Names inputs;         // those that a call may give
+    Declaration *outputs; // those that a call gets unless it lists others
+    size_t output_count;
+    Names offered; // those, and the ones that it stores
+} Signature;
+
+typedef struct {
+    uint64_t serial; // no other function has it
+    Graph graph;
+    Pool strings;
+
+    // For one op, whose ports are the graph's inputs and its node's outputs. NULL otherwise.
+    const Operator *op;
+    Names inputs;        // the names that no earlier step has written, to their places as inputs
+    Names outputs;       // each name that a step writes, to its last value
+    ValueId *loose_ends; // what a reply has by default: the loss, and what no step reads
+    size_t loose_end_count;
+
+    ValueId loss; // what it minimizes, or NO_VALUE
+    const char *loss_origin;
+    StepOptions options; // of that step
+
+    bool is_stored;
+    Signature signature;
+} Function;
+
+// Destroy the function whatever the result.
+Status function_create(Function **function);
+Status function_create_for_op(const Operator *op, const Attribute *attributes, size_t count,
+                              Function **function);
+
+// Adds to the signature.
+Status function_declare_output(Function *function, const char *name, const ValueType *type);
+// Once the signature has its defaults and outputs: calls are held to it from now on.
+Status function_seal_signature(Function *function);
+
+size_t function_bytes(const Function *function);
+// Takes NULL.
+void function_destroy(Function *function);

@@ -1,0 +1,115 @@
+// A computation: nodes that read and write values, in an order in which they can run.
+//
+//     Graph graph = {0};
+//     ValueId x, y;
+//     TRY(graph_add_input(&graph, "x", NULL, &x));
+//     TRY(graph_add_value(&graph, "y", &y));
+//     TRY(graph_add_node(&graph, &(Node){operator_find("relu"), NULL, &x, 1, &y, 1}));
+//
+// Only the code that builds a graph has it as other than `const`. A pass reads one graph and builds
+// another, in which every value keeps its id. A graph holds no address of a tensor.
+#pragma once
+
+#include "daemon/graph/numbers.h"
+#include "daemon/graph/pool.h"
+#include "kernels/op.h"
+
+enum { MAX_NODES = 1 << 20, MAX_VALUES = 1 << 24 };
+
+typedef struct Operator Operator;
+
+typedef uint32_t ValueId;
+#define NO_VALUE UINT32_MAX
+
+typedef struct {
+    Datatype datatype; // DATATYPE_NONE: not inferred yet, or afterwards absent
+    Shape shape;       // its dimensions may be the graph's symbols
+} ValueType;
+
+typedef enum { VALUE_INPUT, VALUE_LITERAL, VALUE_COMPUTED } ValueKind;
+
+typedef struct {
+    const char *name;   // for errors
+    const char *origin; // of the first node that reads an input or a literal
+    ValueKind kind;
+    uint32_t index; // among the graph's inputs or its literals
+    ValueType type;
+    bool is_trained; // an input by which the gradient is wanted
+} Value;
+
+// What a node sets one of its operator's parameters to.
+typedef struct {
+    int parameter; // its place in the operator's list
+    ParameterKind kind;
+    union {
+        double real;
+        int64_t integer;
+        bool flag;
+        int choice;
+        Datatype datatype;
+        Shape shape;
+    };
+} Attribute;
+
+typedef struct {
+    const Operator *op;
+    const char *origin;    // what the user wrote, as in "step 3 (relu)"; may be NULL
+    const ValueId *inputs; // by port; NO_VALUE where one is left out
+    size_t input_count;
+    const ValueId *outputs; // by port; NO_VALUE where an optional one is not wanted
+    size_t output_count;
+    const Attribute *attributes; // those that are not left at their defaults
+    size_t attribute_count;
+} Node;
+
+// Zero is an empty one. It borrows its strings, its literals' text and its symbols.
+typedef struct {
+    Value *values;
+    size_t value_count;
+    Node *nodes;
+    size_t node_count;
+    ValueId *inputs;
+    size_t input_count;
+    Numbers *literals;
+    size_t literal_count;
+    Symbols *symbols; // NULL if every dimension is a number
+    Pool pool;        // holds the nodes' lists
+} Graph;
+
+Status graph_add_input(Graph *graph, const char *name, const char *origin, ValueId *id);
+Status graph_add_literal(Graph *graph, const char *name, const char *origin, const ValueType *type,
+                         const Numbers *numbers, ValueId *id);
+// A value that a node will write.
+Status graph_add_value(Graph *graph, const char *name, ValueId *id);
+// Copies the node and its lists.
+Status graph_add_node(Graph *graph, const Node *node);
+// The same for a graph whose values have types, and gives the node's outputs theirs.
+Status graph_emit(Graph *graph, const Node *node);
+
+// How a pass starts: `graph` gets the values of `source`, and no nodes. Free it whatever the
+// result.
+Status graph_copy_values(Graph *graph, const Graph *source);
+
+// The host memory that it takes.
+size_t graph_bytes(const Graph *graph);
+void graph_free(Graph *graph);
+
+// The type of an absent value for NO_VALUE.
+static inline const ValueType *graph_type(const Graph *graph, ValueId id) {
+    static const ValueType absent = {DATATYPE_NONE};
+    return id == NO_VALUE ? &absent : &graph->values[id].type;
+}
+
+static inline bool type_is_present(const ValueType *type) {
+    return type->datatype != DATATYPE_NONE;
+}
+
+static inline size_t type_bytes(const ValueType *type) {
+    return shape_bytes(&type->shape, type->datatype);
+}
+
+// If `status` is a failure, says where in the user's program it arose.
+static inline Status status_at(Status status, const char *origin) {
+    if (status != STATUS_OK && origin) status_prefix_message("%s: ", origin);
+    return status;
+}

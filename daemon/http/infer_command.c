@@ -1,0 +1,109 @@
+#include "daemon/http/infer_command.h"
+
+#include "daemon/import/step_options.h"
+#include "daemon/import/steps.h"
+
+static bool is_parameter(const InferCommand *command, const char *key) {
+    const Operator *op = command->model.op;
+    if (starts_with(key, "store.") || starts_with(key, "input.") || strcmp(key, "datatype") == 0 ||
+        strcmp(key, "shape") == 0 || strcmp(key, "binary_data_output") == 0)
+        return true;
+    if (!op) return step_options_include(key);
+    for (int i = 0; op->parameters[i].name; i++)
+        if (strcmp(key, op->parameters[i].name) == 0) return true;
+    return false;
+}
+
+// Triton's clients may send any query. But one that was meant for us must not be lost in silence.
+static Status check_query_is_foreign(const InferCommand *command, const Exchange *exchange) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(exchange->query, key, value) {
+        if (is_parameter(command, key))
+            return fail(STATUS_BAD_PARAMETER,
+                        "query parameter \"%.255s\" serves a raw body only; give it in the JSON",
+                        key);
+    }
+    return STATUS_OK;
+}
+
+static JsonSpan json_of(const Exchange *exchange) {
+    const Text *json = &exchange->json.text;
+    return (JsonSpan){json->data, json->data + json->size};
+}
+
+// Steps that have come before, to the byte, are not read again.
+static Status read_program(InferCommand *command, Exchange *exchange) {
+    const JsonSpan json = json_of(exchange);
+    const JsonSpan steps = json.start ? json_find_member(json.start, "\"steps\"") : (JsonSpan){0};
+    const CacheKey source = {steps.start, (size_t)(steps.end - steps.start)};
+    InferRequest *request = &command->request;
+    command->held = function_for_source(&exchange->context, source);
+    TRY(infer_request_parse(request, REQUEST_PROGRAM, json,
+                            command->held.function ? steps : (JsonSpan){0},
+                            spool_meter(&exchange->json)));
+    if (command->held.function) return STATUS_OK;
+    Function *function = NULL;
+    Status status = function_create(&function);
+    if (status == STATUS_OK) status = steps_import(function, &request->document, request->steps);
+    if (status == STATUS_OK)
+        return function_keep(&exchange->context, source, function, &command->held);
+    function_destroy(function);
+    return status;
+}
+
+static Status read_request(InferCommand *command, Exchange *exchange, bool is_raw) {
+    if (is_raw && command->kind == CALL_STEPS)
+        return fail(STATUS_BAD_PROGRAM, "a program's \"steps\" need JSON, and the body is raw");
+    if (is_raw)
+        return infer_request_from_query(&command->request, json_incref(exchange->query),
+                                        exchange->body_bytes);
+    TRY(check_query_is_foreign(command, exchange));
+    if (command->kind == CALL_STEPS) return read_program(command, exchange);
+    if (exchange->json.text.size == 0 && (command->kind == CALL_FLUSH || command->model.stored))
+        return STATUS_OK;
+    return infer_request_parse(&command->request, REQUEST_CALL, json_of(exchange), (JsonSpan){0},
+                               spool_meter(&exchange->json));
+}
+
+static Status read_step_options(InferCommand *command, const Exchange *exchange) {
+    StepOptions *options = &command->request.inference.options;
+    const bool is_named_by_path = command->kind != CALL_MODEL;
+    if (is_named_by_path) options->optimizer = exchange->name;
+    return step_options_read(options, infer_request_parameters(&command->request),
+                             is_named_by_path ? TAKES_UPDATE : TAKES_UPDATE | TAKES_OPTIMIZER);
+}
+
+// An op's parameters are part of its function. Any other's are options.
+static Status read_parameters(InferCommand *command, const Exchange *exchange) {
+    const StoredProgram *stored = command->model.stored;
+    const Operator *op = command->model.op;
+    if (stored && stored->defect) return fail(STATUS_BAD_PROGRAM, "%s", stored->defect);
+    if (op) {
+        Attributes attributes;
+        TRY(attributes_read(&attributes, op, infer_request_parameters(&command->request)));
+        TRY(function_for_op(&exchange->context, op, attributes.items, attributes.count,
+                            &command->held));
+    }
+    const Function *function = stored ? stored->function : command->held.function;
+    command->invocation.function = function;
+    if (!function) return read_step_options(command, exchange);
+    return op ? STATUS_OK : infer_request_read_options(&command->request, function);
+}
+
+Status infer_command_read(InferCommand *command, Exchange *exchange, bool is_raw) {
+    const size_t body_bytes = exchange->body_bytes;
+    command->invocation = (Invocation){
+        NULL, &command->request.inference, command->kind == CALL_FLUSH,
+        body_bytes == UNKNOWN_SIZE ? UNKNOWN_SIZE : body_bytes - exchange->json.text.size};
+    TRY(read_request(command, exchange, is_raw));
+    TRY(read_parameters(command, exchange));
+    return is_raw ? infer_request_name_raw_input(&command->request, command->invocation.function)
+                  : STATUS_OK;
+}
+
+void infer_command_close(InferCommand *command) {
+    infer_request_free(&command->request);
+    function_release(&command->held);
+    stored_program_release(command->model.stored);
+}

@@ -1,0 +1,191 @@
+#include "daemon/import/steps.h"
+
+#include "daemon/import/parameters.h"
+#include "daemon/import/step_options.h"
+#include "daemon/import/tensors.h"
+#include "protocol/array.h"
+
+#include <stdio.h>
+
+#define MINIMIZE "minimize"
+
+// Each object may be NULL.
+typedef struct {
+    const char *op;
+    json_t *inputs;  // from port to a name, or to data
+    json_t *outputs; // from port to a name
+    json_t *parameters;
+} Step;
+
+typedef struct {
+    Function *function;
+    const JsonDocument *document;
+    const char *origin; // of the step being read
+} Importer;
+
+static Status read_ports(const json_t *step, const char *key, json_t **ports) {
+    *ports = json_member(step, key);
+    if (!*ports || json_is_object(*ports)) return STATUS_OK;
+    return fail(STATUS_BAD_PROGRAM, "\"%s\" must be an object from the op's names to the program's",
+                key);
+}
+
+static Status parse_step(json_t *node, Step *step) {
+    static const char *const keys[] = {"op", "inputs", "outputs", "parameters", NULL};
+    step->op = json_string_value(json_member(node, "op"));
+    if (!step->op) return fail(STATUS_BAD_PROGRAM, "it must be an object that names an \"op\"");
+    TRY(json_check_keys(node, "key", keys));
+    TRY(read_ports(node, "inputs", &step->inputs));
+    TRY(read_ports(node, "outputs", &step->outputs));
+    return parameters_of(node, &step->parameters);
+}
+
+static Status add_literal(const Importer *importer, const char *port, json_t *node, ValueId *id) {
+    static const char *const keys[] = {"datatype", "shape", "data", NULL};
+    Function *function = importer->function;
+    RequestInput literal = {0};
+    TRY(json_check_keys(node, "key", keys));
+    TRY(tensor_import(importer->document, node, &literal));
+    Numbers *numbers = &literal.numbers;
+    if (!numbers->start) return fail(STATUS_BAD_DATA, "\"data\" is missing");
+    const size_t length = (size_t)(numbers->end - numbers->start);
+    TRY(meter_charge(importer->document->limits.meter, length));
+    numbers->start = pool_copy_text(&function->strings, numbers->start, length);
+    if (!numbers->start) return fail_out_of_host_memory();
+    numbers->end = numbers->start + length;
+    return graph_add_literal(&function->graph, port, importer->origin, &literal.type, numbers, id);
+}
+
+// A name is an earlier step's output, or else an input of the graph.
+static Status find_named(const Importer *importer, const char *name, ValueId *id) {
+    Function *function = importer->function;
+    size_t found = 0;
+    if (names_get(&function->outputs, name, &found)) {
+        *id = (ValueId)found;
+    } else if (names_get(&function->inputs, name, &found)) {
+        *id = function->graph.inputs[found];
+    } else {
+        TRY(pool_adopt(&function->strings, &name));
+        TRY(names_set(&function->inputs, name, function->graph.input_count));
+        TRY(graph_add_input(&function->graph, name, importer->origin, id));
+    }
+    return STATUS_OK;
+}
+
+static Status read_inputs(const Importer *importer, const Ports *ports, json_t *given,
+                          ValueId *inputs) {
+    for (size_t i = 0; i < ports->count; i++) inputs[i] = NO_VALUE;
+    const char *key = NULL;
+    json_t *node = NULL;
+    json_object_foreach(given, key, node) {
+        size_t position = 0;
+        TRY(ports_find(ports, "input", key, &position));
+        const char *port = ports->items[position].port.name;
+        TRY(status_about(json_is_string(node)
+                             ? find_named(importer, json_string_value(node), &inputs[position])
+                             : add_literal(importer, port, node, &inputs[position]),
+                         "input", port));
+    }
+    return STATUS_OK;
+}
+
+static Status name_output(Function *function, const char *port, const char *name, ValueId id,
+                          ValueId first) {
+    if (!name) return fail(STATUS_BAD_PROGRAM, "output \"%s\" must be given a name", port);
+    TRY(status_about(name_check(name), "output", port));
+    size_t former = 0;
+    if (names_get(&function->outputs, name, &former) && former >= first)
+        return fail(STATUS_BAD_PROGRAM, "two outputs are named \"%s\"", name);
+    TRY(pool_adopt(&function->strings, &name));
+    function->graph.values[id].name = name;
+    return names_set(&function->outputs, name, id);
+}
+
+// Without "outputs", each has the name of its port.
+static Status add_outputs(Function *function, const Ports *ports, json_t *given, ValueId *outputs) {
+    for (size_t i = 0; i < ports->count; i++) {
+        const char *port = ports->items[i].port.name;
+        TRY(graph_add_value(&function->graph, port, &outputs[i]));
+        if (!given) TRY(names_set(&function->outputs, port, outputs[i]));
+    }
+    const char *key = NULL;
+    json_t *node = NULL;
+    json_object_foreach(given, key, node) {
+        size_t position = 0;
+        TRY(ports_find(ports, "output", key, &position));
+        TRY(name_output(function, key, json_string_value(node), outputs[position], outputs[0]));
+    }
+    return STATUS_OK;
+}
+
+static Status add_op(const Importer *importer, const Step *step) {
+    const Operator *op = operator_find(step->op);
+    if (!op)
+        return fail(STATUS_BAD_PROGRAM,
+                    "unknown op; GET /v2/ops lists them, and a last step may be " MINIMIZE);
+    Attributes attributes;
+    ValueId inputs[MAX_PORTS];
+    ValueId outputs[MAX_PORTS] = {0};
+    TRY(attributes_read(&attributes, op, (Parameters){importer->document, step->parameters}));
+    TRY(read_inputs(importer, &op->inputs, step->inputs, inputs));
+    TRY(add_outputs(importer->function, &op->outputs, step->outputs, outputs));
+    return graph_add_node(&importer->function->graph,
+                          &(Node){op, importer->origin, inputs, op->inputs.count, outputs,
+                                  op->outputs.count, attributes.items, attributes.count});
+}
+
+static Status add_minimize(const Importer *importer, const Step *step, bool is_last) {
+    static const char *const keys[] = {"loss", NULL};
+    Function *function = importer->function;
+    const char *loss = json_string_value(json_member(step->inputs, "loss"));
+    if (!is_last) return fail(STATUS_BAD_PROGRAM, "it must be the last step");
+    if (json_object_size(step->outputs) > 0) return fail(STATUS_BAD_PROGRAM, "it has no outputs");
+    TRY(json_check_keys(step->inputs, "input", keys));
+    if (!loss) return fail(STATUS_MISSING_INPUT, "input \"loss\" must name a value");
+    TRY(find_named(importer, loss, &function->loss));
+    function->loss_origin = importer->origin;
+    TRY(step_options_read(&function->options, (Parameters){importer->document, step->parameters},
+                          OPTIONS_OF_TRAINING));
+    return pool_adopt(&function->strings, &function->options.optimizer);
+}
+
+static Status add_step(Importer *importer, const json_t *steps, size_t number) {
+    Step step;
+    const Status parsed = parse_step(json_array_get(steps, number), &step);
+    if (parsed != STATUS_OK) status_prefix_message("step %zu: ", number);
+    TRY(parsed);
+    char origin[96];
+    snprintf(origin, sizeof origin, "step %zu (%.64s)", number, step.op);
+    importer->origin = origin;
+    TRY(pool_adopt(&importer->function->strings, &importer->origin));
+    const bool is_last = number + 1 == json_array_size(steps);
+    return status_at(strcmp(step.op, MINIMIZE) == 0 ? add_minimize(importer, &step, is_last)
+                                                    : add_op(importer, &step),
+                     origin);
+}
+
+static Status list_loose_ends(Function *function, bool *is_read) {
+    const Graph *graph = &function->graph;
+    for (const Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        for (size_t i = 0; i < node->input_count; i++)
+            if (node->inputs[i] != NO_VALUE) is_read[node->inputs[i]] = true;
+    for (ValueId id = 0; id < graph->value_count; id++) {
+        size_t last = 0;
+        if ((!is_read[id] || id == function->loss) &&
+            names_get(&function->outputs, graph->values[id].name, &last) && last == id)
+            TRY(ARRAY_APPEND(function->loose_ends, function->loose_end_count, id));
+    }
+    return STATUS_OK;
+}
+
+Status steps_import(Function *function, const JsonDocument *document, const json_t *steps) {
+    const size_t count = json_array_size(steps);
+    if (count == 0) return fail(STATUS_BAD_PROGRAM, "\"steps\" must list one or more objects");
+    TRY(check_request_count(count, MAX_PROGRAM_STEPS, "steps"));
+    Importer importer = {function, document};
+    for (size_t i = 0; i < count; i++) TRY(add_step(&importer, steps, i));
+    bool *is_read = calloc(function->graph.value_count + 1, sizeof *is_read);
+    const Status status = is_read ? list_loose_ends(function, is_read) : fail_out_of_host_memory();
+    free(is_read);
+    return status;
+}

@@ -1,0 +1,74 @@
+// Gives a request's names their meaning: the graph's inputs and values, and resident tensors.
+#pragma once
+
+#include "daemon/command/function.h"
+#include "daemon/runtime/plan.h"
+#include "daemon/store/claims.h"
+
+// One with neither `given` nor `resident` is an op's port that was left out.
+typedef struct {
+    const char *name;
+    const RequestInput *given;       // its data comes with the request
+    Resident *resident;              // or else it is this tensor
+    const RequestInput *declaration; // a stored program's, which it must fit
+    Resident *param;                 // in an optimizer step, the parameter whose gradient it is
+    ValueType param_type;
+    Buffer *snapshot; // during a run, of a resident gradient that the step itself moves
+    bool is_used;
+    ValueType type; // once it is settled
+} Input;
+
+// An output for the reply.
+typedef struct {
+    const char *name; // NULL: it is for the daemon, and not in the reply
+    bool binary;
+    const RequestOutput *listed; // NULL if it is there by default
+    size_t output;               // among the plan's
+    Resident *param;             // or, in an optimizer step, this parameter once it has moved
+} Returned;
+
+// An output that becomes a resident tensor.
+typedef struct {
+    const char *name;
+    size_t output;
+    Resident *target;
+} Stored;
+
+// The arrays are made large enough at the start, and never move.
+typedef struct {
+    const Function *function; // NULL for an optimizer step
+    const Inference *request;
+    Claims claims;
+    void *memory; // of all the arrays
+    size_t charged;
+
+    Input *inputs; // the graph's, and then those that are only passed on
+    InputSpec *specs;
+    size_t input_count;
+    size_t *fed; // the inputs whose data comes with the request, in its order
+    size_t fed_count;
+    Output *outputs;
+    size_t output_count;
+    Returned *returned;
+    size_t returned_count;
+    Stored *stored;
+    size_t stored_count;
+    size_t loss; // among the returned, or SIZE_MAX
+
+    // Room for a run's.
+    char **bases;
+    Buffer **buffers;
+} Binding;
+
+// Both pin the tensors, and lock none. Close the binding whatever the result; zero is a closed one.
+Status binding_open(Binding *binding, Tenant *tenant, const Function *function,
+                    const Inference *request);
+// The request's inputs are gradients, and its outputs parameters.
+Status binding_open_for_step(Binding *binding, Tenant *tenant, const Inference *request);
+void binding_close(Binding *binding);
+
+// For those two.
+Status binding_make_room(Binding *binding, size_t inputs, size_t returned, size_t stored);
+Status binding_give(Binding *binding, size_t input, const RequestInput *given);
+
+#define fail_given_twice(name) fail(STATUS_BAD_REQUEST, "input \"%.255s\" is given twice", name)

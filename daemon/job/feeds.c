@@ -1,0 +1,140 @@
+#include "daemon/job/feeds.h"
+
+#include <stdlib.h>
+
+static bool is_binary(const Feed *feed) {
+    return feed->input->given->source == SOURCE_BINARY;
+}
+
+static size_t bytes_of(const Feed *feed) {
+    return type_bytes(&feed->input->type);
+}
+
+static Status check_binary_size(const Feeds *feeds, size_t binary_bytes) {
+    size_t described = 0;
+    for (const Feed *feed = feeds->items; feed < feeds->items + feeds->count; feed++)
+        if (is_binary(feed) &&
+            __builtin_add_overflow(described, feed->input->given->binary_size, &described))
+            return fail(STATUS_TOO_LARGE, "the inputs' \"binary_data_size\" add up to over 2^64");
+    if (binary_bytes == UNKNOWN_SIZE || binary_bytes == described) return STATUS_OK;
+    return fail(STATUS_BAD_REQUEST,
+                "the inputs' \"binary_data_size\" add up to %zu, and %zu bytes follow the JSON "
+                "(whose length is in Inference-Header-Content-Length)",
+                described, binary_bytes);
+}
+
+static Status check_source(const Context *context, Feed *feed) {
+    const RequestInput *given = feed->input->given;
+    const ValueType *type = &feed->input->type;
+    if (given->source == SOURCE_SHARED)
+        TRY(region_find_range(context, &given->shared, &feed->region));
+    if (given->source == SOURCE_NUMBERS) return STATUS_OK;
+    return shape_check_bytes(&type->shape, type->datatype, request_input_bytes(given));
+}
+
+// Kernels read a client's CUDA memory where it lies, if it is aligned to its elements.
+static bool is_read_in_place(const Feed *feed) {
+    return feed->region && feed->region->kind == REGION_CUDA &&
+           feed->input->given->shared.offset % datatype_size(feed->input->type.datatype) == 0;
+}
+
+static Status give_memory(Feeds *feeds, Feed *feed) {
+    const size_t bytes = packed_bytes(bytes_of(feed));
+    feed->is_packed = bytes <= PACKED_INPUT_BYTES - feeds->packed_bytes;
+    if (!feed->is_packed) return buffer_create(feeds->tenant, bytes_of(feed), &feed->buffer);
+    feed->packed_offset = feeds->packed_bytes;
+    feeds->packed_bytes += bytes;
+    return STATUS_OK;
+}
+
+char *feed_address(const Feed *feed, char *packed) {
+    if (feed->is_packed) return packed + feed->packed_offset;
+    return feed->buffer ? feed->buffer->data
+                        : feed->region->data + feed->input->given->shared.offset;
+}
+
+static Status open_upload(Feeds *feeds, const Feed *feed) {
+    return upload_open(&feeds->upload, feed->is_packed ? NULL : feeds->tenant->device,
+                       feed_address(feed, feeds->packed), bytes_of(feed));
+}
+
+static Status read_now(Feeds *feeds, const Feed *feed) {
+    const RequestInput *given = feed->input->given;
+    const ValueType *type = &feed->input->type;
+    if (feed->region)
+        return region_read(feed->region, given->shared.offset, feed_address(feed, feeds->packed),
+                           bytes_of(feed), !feed->is_packed);
+    TRY(open_upload(feeds, feed));
+    TRY(given->numbers.read(&given->numbers, type->datatype, shape_count(&type->shape),
+                            upload_sink(&feeds->upload)));
+    return upload_finish(&feeds->upload);
+}
+
+// Opens the upload for the first feed from `filling` on that takes any binary data.
+static Status await_binary_data(Feeds *feeds) {
+    for (; feeds->filling < feeds->count; feeds->filling++) {
+        const Feed *feed = &feeds->items[feeds->filling];
+        if (is_binary(feed) && bytes_of(feed) > 0) return open_upload(feeds, feed);
+    }
+    return STATUS_OK;
+}
+
+static Status about(Status status, const Feed *feed) {
+    return status_about(status, "input", feed->input->name);
+}
+
+Status feeds_open(Feeds *feeds, const Context *context, const Binding *binding,
+                  size_t binary_bytes) {
+    *feeds = (Feeds){context->tenant};
+    if (binding->fed_count == 0) return check_binary_size(feeds, binary_bytes);
+    feeds->items = calloc(binding->fed_count, sizeof *feeds->items);
+    if (!feeds->items) return fail_out_of_host_memory();
+    while (feeds->count < binding->fed_count) {
+        Feed *feed = &feeds->items[feeds->count];
+        feed->input = &binding->inputs[binding->fed[feeds->count++]];
+        TRY(about(check_source(context, feed), feed));
+    }
+    TRY(check_binary_size(feeds, binary_bytes));
+    Feed *const end = feeds->items + feeds->count;
+    for (Feed *feed = feeds->items; feed < end; feed++)
+        if (!is_read_in_place(feed)) TRY(about(give_memory(feeds, feed), feed));
+    if (feeds->packed_bytes > 0) {
+        feeds->packed = malloc(feeds->packed_bytes);
+        if (!feeds->packed) return fail_out_of_host_memory();
+    }
+    for (const Feed *feed = feeds->items; feed < end; feed++)
+        if (!is_read_in_place(feed) && !is_binary(feed)) TRY(about(read_now(feeds, feed), feed));
+    return await_binary_data(feeds);
+}
+
+Status feeds_write(Feeds *feeds, const char *bytes, size_t count) {
+    Upload *upload = &feeds->upload;
+    for (size_t length = 0; count > 0; bytes += length, count -= length) {
+        if (feeds->filling == feeds->count)
+            return fail(STATUS_BAD_REQUEST,
+                        "more bytes follow the JSON than the inputs' \"binary_data_size\" say");
+        length = min_size(count, upload->size - upload->received);
+        TRY(upload_write(upload, bytes, length));
+        if (upload->received < upload->size) continue;
+        TRY(upload_finish(upload));
+        feeds->filling++;
+        TRY(await_binary_data(feeds));
+    }
+    return STATUS_OK;
+}
+
+Status feeds_finish(Feeds *feeds) {
+    if (feeds->filling == feeds->count) return STATUS_OK;
+    return about(upload_finish(&feeds->upload), &feeds->items[feeds->filling]);
+}
+
+void feeds_close(Feeds *feeds) {
+    upload_close(&feeds->upload);
+    for (size_t i = 0; i < feeds->count; i++) {
+        buffer_release(feeds->items[i].buffer);
+        region_release(feeds->items[i].region);
+    }
+    free(feeds->items);
+    free(feeds->packed);
+    *feeds = (Feeds){0};
+}

@@ -1,0 +1,54 @@
+// One call of a function, or one optimizer step, from its binding to its results.
+//
+//     TRY(job_open(&job, context, &invocation));   // binds, plans ahead, and makes room for the
+//     data TRY(job_write(&job, bytes, count));          // as the binary data arrives
+//     job_run(&job);                               // locks, launches, waits once, and commits
+//     TRY(outcome_report(&job.outcome));
+//     ... read job.results ...
+//     job_close(&job);
+//
+// A job holds no lock between these calls, so each may be made on another thread.
+#pragma once
+
+#include "daemon/job/feeds.h"
+#include "daemon/job/results.h"
+#include "daemon/job/training.h"
+
+// What it points to outlives the job.
+typedef struct {
+    const Function *function; // NULL: an optimizer step, whose inputs are gradients
+    const Inference *request;
+    bool is_flush;
+    size_t binary_bytes; // how much binary data will come, or UNKNOWN_SIZE
+} Invocation;
+
+// Zero is a closed one.
+typedef struct {
+    Context *context;
+    StepOptions options; // the function's, under the request's
+    Binding binding;
+    Feeds feeds;
+    Training training;
+    Results results;
+    Plan *plan; // NULL for an optimizer step
+
+    // Where the lane's workspace is too small. Later runs use them again.
+    Buffer *arena;
+    Buffer *update_scratch;
+
+    uint64_t repeat;
+    uint64_t completed;
+    Nanoseconds queued; // waiting for locks and a lane
+    Outcome outcome;
+} Job;
+
+// Close the job whatever the result.
+Status job_open(Job *job, Context *context, const Invocation *invocation);
+Status job_write(Job *job, const char *bytes, size_t count);
+// Makes all its runs, each of which is a transaction, and sets `outcome`.
+void job_run(Job *job);
+void job_close(Job *job);
+
+static inline bool job_changes_state(const Job *job) {
+    return job->training.optimizer || job->binding.stored_count > 0;
+}

@@ -1,0 +1,284 @@
+#include "daemon/job/run.h"
+
+#include "daemon/job/planning.h"
+#include "daemon/runtime/execute.h"
+#include "kernels/math/scalar.h"
+
+#include <string.h>
+
+// The update's position comes after every node's.
+_Static_assert((int)MAX_NODES <= (int)MAX_FAULT_POSITION, "a fault word must hold any position");
+
+typedef struct {
+    Job *job;
+    Transaction *transaction;
+    Workspace workspace;
+    // In the workspace, after the packed inputs; or SIZE_MAX, for the job's buffer.
+    size_t arena_offset;
+    size_t scratch_offset;
+} Run;
+
+// The upper half of a compute lane's staging holds small inputs, and then small outputs.
+static char *staged_inputs(const Lane *lane) {
+    return lane->staging + LANE_STAGING_BYTES / 2;
+}
+
+static char *staged_outputs(const Lane *lane) {
+    return staged_inputs(lane) + PACKED_INPUT_BYTES;
+}
+
+static Status provide_outputs(const Run *run) {
+    Job *job = run->job;
+    const Binding *binding = &job->binding;
+    const Layout *layout = &job->plan->layout;
+    for (size_t i = 0; i < layout->buffer_count; i++) {
+        TRY(buffer_create(job->context->tenant, layout->buffer_sizes[i], &binding->buffers[i]));
+        binding->bases[layout->first_buffer_base + i] = binding->buffers[i]->data;
+    }
+    for (size_t i = 0; i < binding->returned_count; i++) {
+        Result *result = &job->results.items[i];
+        const Location *location = &layout->outputs[binding->returned[i].output];
+        result->staged_offset = location->offset;
+        if (location->base >= layout->first_buffer_base)
+            result->buffer =
+                buffer_retain(binding->buffers[location->base - layout->first_buffer_base]);
+    }
+    for (const Stored *each = binding->stored; each < binding->stored + binding->stored_count;
+         each++) {
+        const ValueType *type = plan_output_type(job->plan, each->output);
+        Buffer *buffer =
+            binding->buffers[layout->outputs[each->output].base - layout->first_buffer_base];
+        const TensorChange change = {each->target, {buffer, type->datatype, type->shape}, KEEP_TTL};
+        TRY(transaction_put(run->transaction, change));
+    }
+    return results_expect_staged(&job->results, layout->staging_bytes);
+}
+
+// A step returns parameters as it leaves them: a copy if they are small or exported.
+static Status provide_params(const Run *run) {
+    Job *job = run->job;
+    size_t staged = 0;
+    for (size_t i = 0; i < job->results.count; i++) {
+        Result *result = &job->results.items[i];
+        const Resident *param = result->returned->param;
+        TRY(result_set_type(result, &(ValueType){param->contents.datatype, param->contents.shape}));
+        const size_t bytes = type_bytes(&result->type);
+        result->staged_offset = staged;
+        if (packed_bytes(bytes) <= STAGED_OUTPUT_BYTES - staged)
+            staged += packed_bytes(bytes);
+        else if (param->exported)
+            TRY(buffer_create(job->context->tenant, bytes, &result->buffer));
+        else
+            result->buffer = buffer_retain(training_moved_buffer(&job->training, param));
+    }
+    return results_expect_staged(&job->results, staged);
+}
+
+// A gradient that is itself a parameter must not move while it is read.
+static Status hold_moving_gradients(const Job *job) {
+    for (size_t i = 0; i < job->binding.input_count; i++) {
+        Input *input = &job->binding.inputs[i];
+        if (input->resident && input->resident->optimizer == job->training.optimizer)
+            TRY(resident_snapshot(input->resident, &input->snapshot));
+    }
+    return STATUS_OK;
+}
+
+// The plan's gradients are its last outputs.
+static size_t gradient_output(const Plan *plan, size_t index) {
+    return plan->output_count - plan->trained_count + index;
+}
+
+static Status add_update(const Run *run) {
+    Job *job = run->job;
+    const Plan *plan = job->plan;
+    const Input *inputs = job->binding.inputs;
+    const size_t count = plan ? plan->trained_count : job->binding.input_count;
+    if (!plan) TRY(hold_moving_gradients(job));
+    TRY(training_begin(&job->training, run->transaction, count, !plan && job->results.count > 0));
+    for (size_t i = 0; i < count; i++) {
+        const ValueType *type =
+            plan ? plan_output_type(plan, gradient_output(plan, i)) : &inputs[i].type;
+        TRY(training_add_gradient(&job->training, run->transaction,
+                                  plan ? inputs[plan->trained[i]].resident : inputs[i].param,
+                                  type->datatype));
+    }
+    return training_end(&job->training, run->transaction);
+}
+
+// From the workspace if it fits, and otherwise in a buffer that later runs can use again.
+static Status provide(const Job *job, size_t bytes, size_t *used, size_t *offset, Buffer **buffer) {
+    *offset = bytes <= WORKSPACE_BYTES - *used ? *used : SIZE_MAX;
+    if (*offset != SIZE_MAX) *used += round_up(bytes, DEVICE_ALIGNMENT);
+    if (*offset != SIZE_MAX || (*buffer && (*buffer)->bytes >= bytes)) return STATUS_OK;
+    buffer_release(*buffer);
+    *buffer = NULL;
+    return buffer_create(job->context->tenant, bytes, buffer);
+}
+
+// All that can be refused, before a lane is taken.
+static Status prepare(Run *run) {
+    Job *job = run->job;
+    size_t used = round_up(job->feeds.packed_bytes, DEVICE_ALIGNMENT);
+    TRY(job_plan_locked(job));
+    if (job->plan) {
+        TRY(provide_outputs(run));
+        TRY(provide(job, job->plan->layout.arena_bytes, &used, &run->arena_offset, &job->arena));
+    }
+    if (!job->training.optimizer) return STATUS_OK;
+    TRY(add_update(run));
+    if (!job->plan) TRY(provide_params(run));
+    return provide(job, training_scratch_bytes(&job->training), &used, &run->scratch_offset,
+                   &job->update_scratch);
+}
+
+static char *address_of(const Run *run, size_t offset, const Buffer *buffer) {
+    return offset == SIZE_MAX ? buffer->data : run->workspace.memory + offset;
+}
+
+static void set_bases(const Run *run) {
+    const Job *job = run->job;
+    const Binding *binding = &job->binding;
+    binding->bases[BASE_ARENA] = address_of(run, run->arena_offset, job->arena);
+    binding->bases[BASE_STAGING] = staged_outputs(run->workspace.lane);
+    char **inputs = binding->bases + FIRST_INPUT_BASE;
+    for (size_t i = 0; i < binding->input_count; i++) {
+        const Input *input = &binding->inputs[i];
+        if (input->resident)
+            inputs[i] =
+                (input->snapshot ? input->snapshot : input->resident->contents.buffer)->data;
+    }
+    for (size_t i = 0; i < job->feeds.count; i++)
+        inputs[binding->fed[i]] = feed_address(&job->feeds.items[i], run->workspace.memory);
+}
+
+static Status finish(const Run *run, const UpdatePass *pass) {
+    const Job *job = run->job;
+    Lane *lane = run->workspace.lane;
+    TRY(lane->backend->finish(lane));
+    if (lane->fault == NO_FAULT) return STATUS_OK;
+    const Fault fault = fault_from_word(lane->fault);
+    if (fault.kind != FAULT_BAD_GRADIENT) return plan_explain_fault(job->plan, fault);
+    return status_at(training_explain_fault(pass, fault),
+                     job->plan ? job->binding.function->loss_origin : NULL);
+}
+
+static void queue_params(const Run *run) {
+    const Job *job = run->job;
+    Lane *lane = run->workspace.lane;
+    for (const Result *each = job->results.items; each < job->results.items + job->results.count;
+         each++) {
+        const Buffer *from = training_moved_buffer(&job->training, each->returned->param);
+        char *to = each->buffer ? each->buffer->data : staged_outputs(lane) + each->staged_offset;
+        if (to != from->data && from->bytes > 0)
+            lane->backend->copy(lane, to, from->data, from->bytes);
+    }
+}
+
+// It stays outside the plan's recordings, so rates and step counts never get into one.
+static Status queue_update(const Run *run) {
+    Job *job = run->job;
+    const Plan *plan = job->plan;
+    Training *training = &job->training;
+    Lane *lane = run->workspace.lane;
+    char *const *bases = job->binding.bases;
+    for (size_t i = 0; i < (plan ? plan->trained_count : job->binding.input_count); i++)
+        training_set_gradient(training, i,
+                              plan ? plan_output(plan, bases, gradient_output(plan, i)).data
+                                   : bases[FIRST_INPUT_BASE + i]);
+    Update *sum = &training->sum.update;
+    Update *step = &training->step.update;
+    sum->scratch = step->scratch = address_of(run, run->scratch_offset, job->update_scratch);
+    // The inputs have left the staging by the time that this is written.
+    step->grad_norm = (double *)staged_inputs(lane);
+    lane->position = MAX_NODES;
+    if (sum->chunk_count > 0) {
+        lane->backend->update(lane, sum);
+        // An update's tables stay in the lane's staging until it is finished.
+        TRY(finish(run, &training->sum));
+    }
+    if (step->chunk_count > 0) lane->backend->update(lane, step);
+    if (!plan) queue_params(run);
+    return STATUS_OK;
+}
+
+static Status launch(const Run *run) {
+    Job *job = run->job;
+    const Feeds *feeds = &job->feeds;
+    Training *training = &job->training;
+    Lane *lane = run->workspace.lane;
+    set_bases(run);
+    if (feeds->packed_bytes > 0) {
+        memcpy(staged_inputs(lane), feeds->packed, feeds->packed_bytes);
+        lane->backend->copy(lane, run->workspace.memory, staged_inputs(lane), feeds->packed_bytes);
+    }
+    if (job->plan && plan_queue(job->plan, lane, job->binding.bases))
+        atomic_fetch_add_explicit(&job->context->tenant->plans.replays, 1, memory_order_relaxed);
+    if (training->optimizer) TRY(queue_update(run));
+    TRY(finish(run, &training->step));
+    memcpy(job->results.staged, staged_outputs(lane), job->results.staged_bytes);
+    const Update *step = &training->step.update;
+    if (step->chunk_count > 0 && step->max_grad_norm > 0)
+        training->outcome.grad_norm = *step->grad_norm;
+    return STATUS_OK;
+}
+
+static Status commit(const Run *run) {
+    Job *job = run->job;
+    Submission *submission = &job->training.submission;
+    const Result *loss =
+        job->binding.loss == SIZE_MAX ? NULL : &job->results.items[job->binding.loss];
+    submission->has_loss = loss && loss->bytes;
+    if (submission->has_loss) submission->loss = load_double(loss->bytes, loss->type.datatype, 0);
+    run->transaction->has_sequel = job->completed + 1 < job->repeat;
+    TRY(transaction_commit(run->transaction));
+    if (job->training.optimizer) training_note_outcome(&job->training);
+    return STATUS_OK;
+}
+
+static Status run_locked(Run *run, Nanoseconds start) {
+    Job *job = run->job;
+    Device *device = job->context->tenant->device;
+    const bool changes = job_changes_state(job);
+    TRY(prepare(run));
+    if (changes) TRY(transaction_prepare(run->transaction));
+    run->workspace = device_lease(device);
+    job->queued += clock_now() - start;
+    const Status status = launch(run);
+    device_return(device, run->workspace);
+    return status == STATUS_OK && changes ? commit(run) : status;
+}
+
+// The results and the transaction have references of their own.
+static void release_memory(const Job *job) {
+    const Binding *binding = &job->binding;
+    for (size_t i = 0; i < binding->output_count; i++) {
+        buffer_release(binding->buffers[i]);
+        binding->buffers[i] = NULL;
+    }
+    for (size_t i = 0; !binding->function && i < binding->input_count; i++) {
+        buffer_release(binding->inputs[i].snapshot);
+        binding->inputs[i].snapshot = NULL;
+    }
+}
+
+Status job_run_once(Transaction *transaction, void *context) {
+    Job *job = context;
+    Training *training = &job->training;
+    Claims *claims = &job->binding.claims;
+    const Function *function = job->binding.function;
+    const Nanoseconds start = clock_now();
+    results_clear(&job->results);
+    Status status = training->optimizer ? training_lock(training, claims) : STATUS_OK;
+    if (status == STATUS_OK) {
+        if (function && training->optimizer) claims_write_parameters(claims, training->optimizer);
+        claims_lock(claims);
+        status = run_locked(&(Run){job, transaction}, start);
+        release_memory(job);
+        claims_unlock(claims);
+    } else if (function) {
+        status_at(status, function->loss_origin);
+    }
+    if (training->optimizer) training_unlock(training);
+    return status;
+}

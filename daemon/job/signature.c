@@ -1,0 +1,116 @@
+#include "daemon/job/signature.h"
+
+#include "daemon/job/check.h"
+#include "daemon/job/training.h"
+#include "protocol/array.h"
+
+typedef struct {
+    StoredProgram *program;
+    Inference request; // the definition, as a call that gives each declared input
+    StepOptions options;
+    Training training;
+    Binding binding;
+    Symbols symbols;
+    Plan *plan;
+} Trial;
+
+// A declared input stands for whatever a call gives it, and not for its default tensor.
+static Status list_inputs(Inference *request, const Inference *defaults) {
+    Names declared = {0};
+    Status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && i < defaults->input_count; i++) {
+        const RequestInput *input = &defaults->inputs[i];
+        if (input->source == SOURCE_DECLARED)
+            status = names_set(&declared, input->name, i);
+        else if (names_get(&declared, input->name, NULL))
+            continue;
+        if (status == STATUS_OK)
+            status = ARRAY_APPEND(request->inputs, request->input_count, *input);
+    }
+    names_free(&declared);
+    return status;
+}
+
+static Status open_training(Trial *trial) {
+    const Function *function = trial->program->function;
+    TRY(step_options_merge(&trial->options, &function->options));
+    TRY(step_options_merge(&trial->options, &function->signature.defaults.options));
+    TRY(training_open(&trial->training, trial->program->tenant, &trial->options, false));
+    return training_check_options(&trial->training);
+}
+
+// A missing tensor is left for the check, which knows the step that names it.
+static Status hold_tensors(const Trial *trial) {
+    Names held = {0};
+    Status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && i < trial->binding.input_count; i++) {
+        const Resident *tensor = trial->binding.inputs[i].resident;
+        if (!tensor || names_get(&held, tensor->slot.name, NULL)) continue;
+        status = stored_program_hold(trial->program, tensor->slot.name);
+        if (status == STATUS_OK || status == STATUS_NOT_FOUND)
+            status = names_set(&held, tensor->slot.name, i);
+    }
+    names_free(&held);
+    return status;
+}
+
+static Status plan_once(Trial *trial) {
+    const Binding *binding = &trial->binding;
+    Symbols *symbols = &trial->symbols;
+    for (InputSpec *spec = binding->specs; spec < binding->specs + binding->input_count; spec++) {
+        Shape *shape = &spec->type.shape;
+        for (size_t *dim = shape->dims; dim < shape->dims + shape->rank; dim++)
+            *dim = *dim == FREE_DIMENSION ? dim_new_symbol(symbols) : dim_resolve(symbols, *dim);
+    }
+    if (symbols->has_fraction)
+        return fail(STATUS_SHAPE_MISMATCH, "no whole lengths of the free dimensions fit all steps");
+    Objective objective;
+    PlanRequest request = binding_plan_request(binding, trial->training.optimizer, &objective);
+    request.symbols = symbols;
+    plan_destroy(trial->plan);
+    const Status status = plan_create(&request, NULL, &trial->plan);
+    return symbols->has_failed ? fail_out_of_host_memory() : status;
+}
+
+static Status declare_outputs(Trial *trial) {
+    const Binding *binding = &trial->binding;
+    for (size_t i = 0; i < binding->returned_count; i++) {
+        const Returned *returned = &binding->returned[i];
+        ValueType type = *plan_output_type(trial->plan, returned->output);
+        if (!returned->name || !type_is_present(&type)) continue;
+        for (size_t *dim = type.shape.dims; dim < type.shape.dims + type.shape.rank; dim++) {
+            *dim = dim_resolve(&trial->symbols, *dim);
+            if (!dim_is_known(*dim)) *dim = FREE_DIMENSION;
+        }
+        TRY(function_declare_output(trial->program->function, returned->name, &type));
+    }
+    return STATUS_OK;
+}
+
+static Status examine(Trial *trial) {
+    const Function *function = trial->program->function;
+    TRY(list_inputs(&trial->request, &function->signature.defaults));
+    if (function->loss != NO_VALUE) TRY(status_at(open_training(trial), function->loss_origin));
+    TRY(binding_open(&trial->binding, trial->program->tenant, function, &trial->request));
+    TRY(hold_tensors(trial));
+    TRY(check_inputs(&trial->binding, trial->training.optimizer, false));
+    // A later step may settle a length that an earlier one had to let pass.
+    TRY(plan_once(trial));
+    if (trial->symbols.count > 0) TRY(plan_once(trial));
+    TRY(check_outputs(&trial->binding, trial->plan, false));
+    return declare_outputs(trial);
+}
+
+Status signature_infer(StoredProgram *program) {
+    Trial trial = {program, program->function->signature.defaults};
+    trial.request.inputs = NULL;
+    trial.request.input_count = 0;
+    const Status status = examine(&trial);
+    plan_destroy(trial.plan);
+    symbols_free(&trial.symbols);
+    binding_close(&trial.binding);
+    training_close(&trial.training);
+    step_options_free(&trial.options);
+    free(trial.request.inputs);
+    return status;
+}

@@ -1,0 +1,8 @@
+// Checks a program that is to be stored, by planning it with a symbol for each free dimension.
+#pragma once
+
+#include "daemon/store/stored_program.h"
+
+// Refuses it unless a call could run as the tensors are now. It holds those tensors, and declares
+// the outputs.
+Status signature_infer(StoredProgram *program);

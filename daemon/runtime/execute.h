@@ -1,0 +1,17 @@
+// Runs a plan on a lane.
+#pragma once
+
+#include "daemon/runtime/plan.h"
+
+// Queues the nodes, and the copies that put the outputs in their places. `bases` has the memory
+// that the layout asks for. Returns whether a recording stood in for them.
+bool plan_queue(Plan *plan, Lane *lane, char *const *bases);
+
+// The error for a fault that one of the plan's nodes recorded.
+Status plan_explain_fault(const Plan *plan, Fault fault);
+
+static inline Tensor plan_output(const Plan *plan, char *const *bases, size_t output) {
+    const ValueType *type = plan_output_type(plan, output);
+    const Location *location = &plan->layout.outputs[output];
+    return (Tensor){bases[location->base] + location->offset, type->datatype, type->shape};
+}

@@ -1,0 +1,91 @@
+#include "daemon/runtime/plan.h"
+
+#include "daemon/runtime/replay.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static Status specialize(Graph *graph, const PlanRequest *request) {
+    ValueId *kept = calloc(request->output_count + 1, sizeof *kept);
+    if (!kept) return fail_out_of_host_memory();
+    for (size_t i = 0; i < request->output_count; i++) kept[i] = request->outputs[i].value;
+    const Specialization specialization = {request->inputs, request->input_count, kept,
+                                           request->output_count, request->symbols};
+    const Status status = graph_specialize(graph, request->graph, &specialization);
+    free(kept);
+    return status;
+}
+
+static Status differentiate(Plan *plan, const Objective *objective) {
+    Graph forward = plan->graph;
+    plan->graph = (Graph){0};
+    ValueId *gradients = calloc(forward.input_count + 1, sizeof *gradients);
+    plan->trained = calloc(forward.input_count + 1, sizeof *plan->trained);
+    const Status status = gradients && plan->trained
+                              ? graph_differentiate(&plan->graph, &forward, objective, gradients)
+                              : fail_out_of_host_memory();
+    for (size_t i = 0; status == STATUS_OK && i < forward.input_count; i++) {
+        if (gradients[i] == NO_VALUE) continue;
+        plan->trained[plan->trained_count++] = i;
+        plan->outputs[plan->output_count++] = (Output){gradients[i], KEPT_FOR_UPDATE};
+    }
+    free(gradients);
+    graph_free(&forward);
+    return status;
+}
+
+Status plan_create(const PlanRequest *request, Backend *backend, Plan **created) {
+    Plan *plan = *created = calloc(1, sizeof *plan);
+    if (!plan) return fail_out_of_host_memory();
+    plan->backend = backend;
+    plan->outputs = calloc(request->output_count + request->input_count + 1, sizeof(Output));
+    if (!plan->outputs) return fail_out_of_host_memory();
+    for (; plan->output_count < request->output_count; plan->output_count++)
+        plan->outputs[plan->output_count] = request->outputs[plan->output_count];
+
+    TRY(specialize(&plan->graph, request));
+    if (request->objective) TRY(differentiate(plan, request->objective));
+    if (request->symbols) return STATUS_OK;
+
+    const Graph *graph = &plan->graph;
+    for (size_t i = 0; i < graph->node_count; i++)
+        plan->launch_count += !node_is_view(graph, &graph->nodes[i]);
+    return layout_create(&plan->layout, graph, plan->outputs, plan->output_count, backend);
+}
+
+static Status load_literal(const Plan *plan, ValueId id) {
+    const Value *value = &plan->graph.values[id];
+    const Numbers *numbers = &plan->graph.literals[value->index];
+    char *cursor = plan->literals + plan->layout.locations[id].offset;
+    const Status status = numbers->read(numbers, value->type.datatype,
+                                        shape_count(&value->type.shape), sink_to_memory(&cursor));
+    return status_at(status_about(status, "input", value->name), value->origin);
+}
+
+Status plan_load_literals(Plan *plan) {
+    if (plan->layout.literal_bytes == 0) return STATUS_OK;
+    plan->literals = calloc(plan->layout.literal_bytes, 1);
+    if (!plan->literals) return fail_out_of_host_memory();
+    for (ValueId id = 0; id < plan->graph.value_count; id++)
+        if (plan->graph.values[id].kind == VALUE_LITERAL) TRY(load_literal(plan, id));
+    return STATUS_OK;
+}
+
+size_t plan_bytes(const Plan *plan) {
+    const Graph *graph = &plan->graph;
+    const size_t for_each_port = sizeof(Output) + sizeof(Location) + 2 * sizeof(size_t);
+    return sizeof *plan + graph_bytes(graph) + plan->layout.literal_bytes +
+           graph->value_count * sizeof(Location) + graph->node_count * sizeof(size_t) +
+           (graph->input_count + plan->output_count) * for_each_port;
+}
+
+void plan_destroy(Plan *plan) {
+    if (!plan) return;
+    replays_free(plan);
+    graph_free(&plan->graph);
+    layout_free(&plan->layout);
+    free(plan->outputs);
+    free(plan->trained);
+    free(plan->literals);
+    free(plan);
+}

@@ -1,0 +1,38 @@
+// Many tensors at once: those with a prefix, or an optimizer's state.
+#pragma once
+
+#include "daemon/graph/pool.h"
+#include "daemon/store/context.h"
+#include "daemon/store/resident.h"
+
+typedef struct {
+    const char *name;
+    Contents contents;
+    int64_t count; // with no buffer, it is this one INT64
+} NamedTensor;
+
+// What a file of tensors holds. Zero but for the meter is an empty one.
+typedef struct {
+    Meter meter;
+    NamedTensor *items;
+    size_t count;
+    const char **metadata; // NULL, or keys and values in turn and then NULL
+    Pool strings;
+} Collection;
+
+// Copies the name, and takes over the buffer's reference whatever the result.
+Status collection_add(Collection *collection, NamedTensor tensor);
+// Copies them.
+Status collection_set_metadata(Collection *collection, const char *const *pairs);
+// NULL if it has none.
+const char *collection_metadata(const Collection *collection, const char *key);
+void collection_free(Collection *collection);
+
+// Each is one moment's, with wide types first.
+Status tensors_collect(const Context *context, const char *prefix, Collection *collection);
+Status optimizer_collect_state(const Context *context, const char *name, Collection *collection);
+
+// Stores every tensor or none.
+Status tensors_put_all(Context *context, const Collection *collection);
+// Replaces all of its state. A parameter that the collection leaves out starts again.
+Status optimizer_put_state(Context *context, const char *name, const Collection *collection);

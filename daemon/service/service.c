@@ -1,0 +1,111 @@
+#include "daemon/service/service.h"
+
+#include "daemon/service/expiry.h"
+#include "daemon/service/regions.h"
+#include "daemon/store/transaction.h"
+#include "daemon/system/log.h"
+#include "kernels/cpu/limits.h"
+
+#include <inttypes.h>
+
+static Tenant *next_tenant(void *accounts, const Tenant *previous) {
+    Account *next = previous ? ((const Account *)previous)->next : ((Accounts *)accounts)->first;
+    return next ? &next->tenant : NULL;
+}
+
+static Status provide_tenant(void *accounts, const char *name, Tenant **tenant) {
+    Account *account = NULL;
+    TRY(accounts_provide(accounts, name, &account));
+    *tenant = &account->tenant;
+    return STATUS_OK;
+}
+
+static size_t choose_host_limit(const Options *options, const Backend *backend) {
+    enum { PROCESS_BYTES = 100 << 20 };
+    if (options->host_memory_limit) return options->host_memory_limit;
+    // The process stays within 1.25 times its limit, and what it needs for itself.
+    const size_t usable = usable_memory("");
+    const size_t safe = (usable - min_size(PROCESS_BYTES, usable / 2)) / 5 * 4;
+    if (!options->memory_limit) return safe;
+    // On the CPU, --memory-limit has already said how much of the host to take.
+    return min_size(options->memory_limit + HOST_HEADROOM, backend->is_host ? usable : safe);
+}
+
+Status service_open(Service *service, const Options *options, Backend *backend,
+                    size_t route_count) {
+    const size_t memory_limit =
+        options->memory_limit ? options->memory_limit : backend->memory_bytes / 10 * 9;
+    *service = (Service){.options = options,
+                         .max_body = options->max_body ? options->max_body : memory_limit,
+                         .is_restored = !options->state_dir};
+    TRY(device_open(&service->device, backend));
+    service->device.memory_limit = memory_limit;
+    service->device.host_limit = choose_host_limit(options, backend);
+    service->device.tensor_limit = options->max_tensors;
+    Accounts *accounts = &service->accounts;
+    TRY(accounts_open(accounts, &service->device, route_count, options->tenants != NULL));
+    if (options->tenants) TRY(accounts_load(accounts, options->tenants, options->max_connections));
+    if (options->state_dir)
+        TRY(checkpointer_open(options->state_dir, &service->device,
+                              (Roster){accounts, next_tenant, provide_tenant},
+                              &service->checkpointer));
+    snprintf(service->epoch, sizeof service->epoch, "%016" PRIx64,
+             service->checkpointer ? checkpointer_epoch(service->checkpointer) : random_epoch());
+    return STATUS_OK;
+}
+
+Status service_restore(Service *service) {
+    const Options *options = service->options;
+    if (!service->checkpointer) {
+        log_line("there is no --state-dir, so everything is kept in memory only, and ends with "
+                 "this process");
+        return STATUS_OK;
+    }
+    const Nanoseconds start = clock_now();
+    service->device.is_restoring = true;
+    TRY(checkpointer_restore(service->checkpointer,
+                             (Nanoseconds)options->checkpoint_interval * SECOND));
+    service->device.is_restoring = false;
+    service->is_restored = true;
+    log_line("restored %zu bytes from %s in %.3f s", (size_t)service->device.memory_used,
+             options->state_dir, (double)(clock_now() - start) / SECOND);
+    return STATUS_OK;
+}
+
+void service_tend(Service *service) {
+    for (Account *account = service->accounts.first; account; account = account->next) {
+        tensors_expire(&account->tenant);
+        regions_expire(&account->tenant);
+    }
+    device_trim_if_idle(&service->device);
+}
+
+void service_reload(Service *service) {
+    const Options *options = service->options;
+    if (!options->tenants) return;
+    if (accounts_load(&service->accounts, options->tenants, options->max_connections) == STATUS_OK)
+        log_line("read %zu tenants from %s", service->accounts.file.count, options->tenants);
+    else
+        log_line("keeping the present tenants: %s", status_message());
+}
+
+Status service_drain(Service *service) {
+    service->is_draining = true;
+    for (Account *account = service->accounts.first; account; account = account->next)
+        tenant_release_waiters(&account->tenant);
+    const Nanoseconds deadline =
+        clock_now() + (Nanoseconds)service->options->drain_timeout * SECOND;
+    while (service->requests_in_flight > 0 && clock_now() < deadline) clock_sleep(MILLISECOND);
+    transactions_stop();
+    Backend *backend = service->device.backend;
+    if (backend->has_failed(backend))
+        return fail(STATUS_DEVICE_FAILED,
+                    "the device has failed, and only a new process can use it");
+    return service->checkpointer ? checkpointer_finish(service->checkpointer) : STATUS_OK;
+}
+
+void service_close(Service *service) {
+    checkpointer_close(service->checkpointer);
+    accounts_close(&service->accounts);
+    device_close(&service->device);
+}

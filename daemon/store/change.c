@@ -1,0 +1,152 @@
+#include "daemon/store/change.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+#define SWAP(a, b)                                                                                 \
+    do {                                                                                           \
+        __typeof__(a) held = (a);                                                                  \
+        (a) = (b);                                                                                 \
+        (b) = held;                                                                                \
+    } while (0)
+
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): utlist's macros
+static void set_ttl(Tenant *tenant, Resident *tensor, Nanoseconds ttl) {
+    if (tensor->ttl > 0) DL_DELETE(tenant->expiring, tensor);
+    tensor->ttl = ttl;
+    if (ttl > 0) DL_APPEND(tenant->expiring, tensor);
+    resident_touch(tensor);
+}
+
+static void replace_tensor(Tenant *tenant, TensorChange *change) {
+    Resident *tensor = change->tensor;
+    SWAP(tensor->contents, change->contents);
+    if (change->sets_metadata) SWAP(tensor->metadata, change->metadata);
+    if (change->ttl != KEEP_TTL) set_ttl(tenant, tensor, change->ttl);
+    tensor->version = tenant_new_version(tenant);
+    tenant->tensor_count += (size_t)(tensor->contents.buffer != NULL) - tensor->slot.exists;
+    tensor->slot.exists = tensor->contents.buffer != NULL;
+}
+
+static void set_owner(const Definition *definition, Optimizer *owner) {
+    for (size_t i = 0; i < definition->param_count; i++) {
+        definition->params[i].tensor->optimizer = owner;
+        definition->params[i].tensor->position = i;
+    }
+}
+
+static void replace_definition(const DefinitionChange *change) {
+    Optimizer *optimizer = change->optimizer;
+    set_owner(&optimizer->definition, NULL);
+    SWAP(optimizer->definition, *change->definition);
+    set_owner(&optimizer->definition, optimizer);
+    optimizer->slot.exists = optimizer->definition.param_count > 0;
+}
+
+static void leave_round(const Optimizer *optimizer) {
+    for (size_t i = 0; optimizer->round && i < optimizer->definition.param_count; i++)
+        optimizer->definition.params[i].in_round = false;
+}
+
+static void restart(Restart *change) {
+    Optimizer *optimizer = change->optimizer;
+    for (size_t i = 0; change->clears_counts && i < optimizer->definition.param_count; i++)
+        optimizer->definition.params[i].steps = optimizer->definition.params[i].momentum_steps = 0;
+    leave_round(optimizer);
+    SWAP(optimizer->round, change->round);
+    optimizer->step = change->step;
+    optimizer->losses.count = 0;
+    optimizer->restarts++;
+}
+
+static void extend_round(Submission *submission) {
+    Optimizer *optimizer = submission->optimizer;
+    if (submission->round) SWAP(optimizer->round, submission->round);
+    Round *round = optimizer->round;
+    for (size_t i = 0; i < submission->param_count; i++) submission->params[i]->in_round = true;
+    SWAP(round->options, submission->options);
+    if (submission->worker) LL_PREPEND(round->workers, submission->worker);
+    submission->worker = NULL;
+    round->submissions++;
+}
+
+static void take_step(Tenant *tenant, Submission *submission) {
+    Optimizer *optimizer = submission->optimizer;
+    for (size_t i = 0; i < submission->param_count; i++) {
+        Param *param = submission->params[i];
+        param->steps++;
+        param->momentum_steps += submission->groups[param->group].momentum != 0;
+        param->tensor->version = tenant_new_version(tenant);
+    }
+    leave_round(optimizer);
+    SWAP(optimizer->round, submission->round);
+    optimizer->step++;
+    tenant->steps_applied++;
+    if (!submission->has_loss) return;
+    Losses *losses = &optimizer->losses;
+    losses->items[losses->count++ % KEPT_LOSSES] = (NotedLoss){optimizer->step, submission->loss};
+}
+
+static void replace_program(Tenant *tenant, ProgramChange *change) {
+    ProgramSlot *entry = change->slot;
+    SWAP(entry->program, change->program);
+    tenant->program_count += (size_t)(entry->program != NULL) - entry->slot.exists;
+    entry->slot.exists = entry->program != NULL;
+}
+
+static void apply(Tenant *tenant, Change *change) {
+    switch (change->kind) {
+    case CHANGE_TENSOR: replace_tensor(tenant, &change->tensor); break;
+    case CHANGE_WRITTEN: change->written->version = tenant_new_version(tenant); break;
+    case CHANGE_BUFFER: SWAP(*change->buffer.home, change->buffer.buffer); break;
+    case CHANGE_EXPORT:
+        change->export.tensor->exported = change->export.is_exported;
+        change->export.tensor->version = tenant_new_version(tenant);
+        break;
+    case CHANGE_DEFINITION: replace_definition(&change->definition); break;
+    case CHANGE_RESTART: restart(&change->restart); break;
+    case CHANGE_SUBMISSION:
+        if (change->submission->takes_step)
+            take_step(tenant, change->submission);
+        else
+            extend_round(change->submission);
+        break;
+    case CHANGE_PROGRAM: replace_program(tenant, &change->program); break;
+    }
+}
+
+void changes_apply(Tenant *tenant, Change *changes, size_t count) {
+    enum { OPTIMIZERS = 1, TENSORS = 2, PROGRAMS = 4 };
+    static const unsigned tables_of[] = {[CHANGE_TENSOR] = TENSORS,
+                                         [CHANGE_EXPORT] = TENSORS,
+                                         [CHANGE_DEFINITION] = OPTIMIZERS | TENSORS,
+                                         [CHANGE_RESTART] = OPTIMIZERS,
+                                         [CHANGE_SUBMISSION] = OPTIMIZERS,
+                                         [CHANGE_PROGRAM] = PROGRAMS};
+    Registry *const tables[] = {&tenant->optimizers, &tenant->tensors, &tenant->programs};
+    unsigned needed = 0;
+    for (size_t i = 0; i < count; i++) needed |= tables_of[changes[i].kind];
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        if (needed >> i & 1) registry_lock(tables[i]);
+    for (size_t i = 0; i < count; i++) apply(tenant, &changes[i]);
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        if (needed >> i & 1) registry_unlock(tables[i]);
+    if (needed & OPTIMIZERS) pthread_cond_broadcast(&tenant->optimizer_changed);
+}
+
+void change_release(Change *change) {
+    switch (change->kind) {
+    case CHANGE_TENSOR:
+        buffer_release(change->tensor.contents.buffer);
+        metadata_release(change->tensor.metadata);
+        break;
+    case CHANGE_BUFFER: buffer_release(change->buffer.buffer); break;
+    case CHANGE_DEFINITION:
+        definition_free(change->definition.definition);
+        free(change->definition.definition);
+        break;
+    case CHANGE_RESTART: round_destroy(change->restart.round); break;
+    case CHANGE_PROGRAM: stored_program_discard(change->program.program); break;
+    default: break;
+    }
+}

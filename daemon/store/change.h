@@ -1,0 +1,81 @@
+// All the ways in which a tenant's lasting state can change.
+//
+// A change owns what it brings. Applying it swaps that with what was there, so afterwards it owns
+// the former things, and change_release() is right either way.
+#pragma once
+
+#include "daemon/store/optimizer.h"
+#include "daemon/store/stored_program.h"
+
+#define KEEP_TTL ((Nanoseconds) - 1)
+
+// A tensor is created, replaced or, if the contents have no buffer, deleted.
+typedef struct {
+    Resident *tensor;
+    Contents contents;
+    Nanoseconds ttl; // 0: it stays
+    bool sets_metadata;
+    Metadata *metadata;
+} TensorChange;
+
+// A tensor, a parameter's state or a round's sums moves to another buffer.
+typedef struct {
+    Buffer **home;
+    Buffer *buffer;
+} BufferChange;
+
+typedef struct {
+    Resident *tensor;
+    bool is_exported;
+} ExportChange;
+
+// An optimizer is created, changed or, if the definition has no parameters, deleted. The tensors of
+// both definitions are locked.
+typedef struct {
+    Optimizer *optimizer;
+    Definition *definition;
+} DefinitionChange;
+
+// An optimizer starts again from `step`, which its waiters are told.
+typedef struct {
+    Optimizer *optimizer;
+    int64_t step;
+    bool clears_counts; // of its parameters
+    Round *round;       // NULL: it has none
+} Restart;
+
+// A program is stored or, with NULL, deleted.
+typedef struct {
+    ProgramSlot *slot;
+    StoredProgram *program;
+} ProgramChange;
+
+typedef enum {
+    CHANGE_TENSOR,
+    CHANGE_WRITTEN, // a tensor's bytes, which gives it a new version
+    CHANGE_BUFFER,
+    CHANGE_EXPORT,
+    CHANGE_DEFINITION,
+    CHANGE_RESTART,
+    CHANGE_SUBMISSION,
+    CHANGE_PROGRAM,
+} ChangeKind;
+
+typedef struct {
+    ChangeKind kind;
+    union {
+        TensorChange tensor;
+        Resident *written;
+        BufferChange buffer;
+        ExportChange export;
+        DefinitionChange definition;
+        Restart restart;
+        Submission *submission; // stays its caller's
+        ProgramChange program;
+    };
+} Change;
+
+// The one function that alters the state, and only transaction_commit() calls it. It cannot fail,
+// and whoever holds a table's mutex sees all of the changes or none.
+void changes_apply(Tenant *tenant, Change *changes, size_t count);
+void change_release(Change *change);

@@ -1,0 +1,26 @@
+// For formulas that have a limit where an input is infinite, and would compute 0 * inf there.
+#pragma once
+
+#include "kernels/math/real.h"
+
+#define LARGEST_REAL BY_PRECISION(FLT_MAX, DBL_MAX)
+
+// For an x whose other factor vanishes faster than x grows.
+FORMULA real finite_below(real x) {
+    return at_least(x, -LARGEST_REAL);
+}
+
+FORMULA real nearest_finite(real x) {
+    return clamp(x, -LARGEST_REAL, LARGEST_REAL);
+}
+
+// A bound that keeps x from -inf if `slope` is 0. A loop works it out once for a slope that it
+// shares.
+FORMULA real lowest_for(real slope) {
+    return slope == 0 ? -LARGEST_REAL : -REAL(INFINITY);
+}
+
+// weight * x, where a weight of 0 cancels an infinity too. NaN stays.
+FORMULA real weighted(real weight, real x) {
+    return (weight == 0) & !isnan(x) ? 0 : weight * x;
+}

@@ -1,0 +1,180 @@
+// What each kind of task in tasks.h does.
+#pragma once
+
+#include "kernels/fault.h"
+#include "kernels/math/exact.h"
+#include "kernels/tasks.h"
+
+#include <math.h>
+#include <string.h>
+
+SCALAR void move_element(const Tensor *to, size_t to_index, const Tensor *from, size_t from_index) {
+    const size_t size = datatype_size(from->datatype);
+    const Datatype wide = size == 8 ? DATATYPE_UINT64 : DATATYPE_UINT32;
+    const Datatype narrow = size == 2 ? DATATYPE_UINT16 : DATATYPE_UINT8;
+    const Datatype bits = size > 2 ? wide : narrow;
+    store_integer(to->data, bits, to_index, (uint64_t)load_integer(from->data, bits, from_index));
+}
+
+// An inexact value goes to the neighbour with an odd last bit, from which a second rounding to a
+// narrower type is still right.
+SCALAR float odd_float(Exact value) {
+    const float nearest = (float)value.nearest;
+    const double error = (value.nearest - (double)nearest) + value.rest;
+    uint32_t bits = 0;
+    memcpy(&bits, &nearest, sizeof bits);
+    if (bits % 2 == 1 || !(fabs(error) > 0)) return nearest;
+    return nextafterf(nearest, error > 0 ? INFINITY : -INFINITY);
+}
+
+SCALAR void convert_to_float(const Tensor *x, const Tensor *result, size_t i) {
+    const Exact value = load_exact(x->data, x->datatype, i);
+    if (datatype_is_half(result->datatype)) {
+        store_float(result->data, result->datatype, i, odd_float(value));
+    } else if (result->datatype == DATATYPE_FP64 || value.rest == 0) {
+        store_double(result->data, result->datatype, i, value.nearest);
+    } else {
+        const int64_t whole = load_integer(x->data, x->datatype, i);
+        ((float *)result->data)[i] =
+            x->datatype == DATATYPE_UINT64 ? (float)(uint64_t)whole : (float)whole;
+    }
+}
+
+// Rounds towards zero. False if it does not fit.
+SCALAR bool truncate_float(const Tensor *x, const Tensor *result, size_t i) {
+    const double whole = trunc(load_double(x->data, x->datatype, i));
+    const double half = (double)((uint64_t)1 << (8 * datatype_size(result->datatype) - 1));
+    const double lowest = datatype_is_signed_integer(result->datatype) ? -half : 0;
+    const bool fits = whole >= lowest && whole < lowest + 2 * half;
+    const double kept = fits ? whole : 0;
+    store_integer(result->data, result->datatype, i,
+                  kept < 0 ? (uint64_t)(int64_t)kept : (uint64_t)kept);
+    return fits;
+}
+
+// False if it does not fit.
+SCALAR bool convert_integer(const Tensor *x, const Tensor *result, size_t i) {
+    const int64_t given = load_integer(x->data, x->datatype, i);
+    const bool is_negative = given < 0 && x->datatype != DATATYPE_UINT64;
+    const bool has_sign = datatype_is_signed_integer(result->datatype);
+    const uint64_t largest = UINT64_MAX >> (64 - 8 * datatype_size(result->datatype) + has_sign);
+    store_integer(result->data, result->datatype, i, (uint64_t)given);
+    return is_negative ? has_sign && ~(uint64_t)given <= largest : (uint64_t)given <= largest;
+}
+
+SCALAR bool convert_element(const Tensor *x, const Tensor *result, size_t i) {
+    if (datatype_is_float(result->datatype))
+        convert_to_float(x, result, i);
+    else if (result->datatype == DATATYPE_BOOL)
+        ((uint8_t *)result->data)[i] = load_exact(x->data, x->datatype, i).nearest != 0;
+    else if (datatype_is_float(x->datatype))
+        return truncate_float(x, result, i);
+    else
+        return convert_integer(x, result, i);
+    return true;
+}
+
+SCALAR void combine_integers(const Tasks *tasks, size_t i) {
+    const Datatype datatype = tasks->x.datatype;
+    const uint64_t a = (uint64_t)load_integer(tasks->x.data, datatype, i);
+    const uint64_t b = (uint64_t)load_integer(tasks->other.data, datatype, i);
+    store_integer(tasks->result.data, datatype, i,
+                  tasks->kind == TASKS_ADD_INTEGERS ? a + b : a * b);
+}
+
+// Where the line of `indexed` starts that element `i` of `gathered` comes from. A gather's indices
+// may cover less than the whole of the other dimensions.
+SCALAR size_t line_start(const Tasks *tasks, const Shape *indexed, const Shape *gathered,
+                         size_t i) {
+    const Axis axis = tasks->axis;
+    if (tasks->selects)
+        return i / (tasks->index_axis.length * axis.inner) * axis.length * axis.inner +
+               i % axis.inner;
+    size_t start = 0;
+    size_t stride = 1;
+    for (int d = indexed->rank - 1; d >= 0; d--) {
+        if (d != tasks->dimension) start += i % gathered->dims[d] * stride;
+        i /= gathered->dims[d];
+        stride *= indexed->dims[d];
+    }
+    return start;
+}
+
+SCALAR uint64_t index_at(const Tasks *tasks, size_t position) {
+    return (uint64_t)load_integer(tasks->other.data, tasks->other.datatype, position);
+}
+
+// These two return the position of an index that is out of range, or SIZE_MAX.
+SCALAR size_t gather_element(const Tasks *tasks, size_t i) {
+    const size_t position = tasks->selects ? i / tasks->axis.inner % tasks->index_axis.length : i;
+    const uint64_t index = index_at(tasks, position);
+    if (index >= tasks->axis.length) return position;
+    const size_t start = line_start(tasks, &tasks->x.shape, &tasks->result.shape, i);
+    move_element(&tasks->result, i, &tasks->x, start + index * tasks->axis.inner);
+    return SIZE_MAX;
+}
+
+// Each sum has one task, which adds in order of index: no atomics, and the same bits every time.
+SCALAR size_t scatter_line(const Tasks *tasks, size_t task) {
+    const Axis from = tasks->index_axis;
+    const size_t line = task % (from.outer * from.inner);
+    const size_t part = task / (from.outer * from.inner);
+    const size_t first = line / from.inner * from.length * from.inner + line % from.inner;
+    double *sums = (double *)tasks->result.data +
+                   line_start(tasks, &tasks->result.shape, &tasks->x.shape, first);
+    for (size_t k = 0, i = first; k < from.length; k++, i += from.inner) {
+        const size_t position = tasks->selects ? k : i;
+        const uint64_t index = index_at(tasks, position);
+        if (index >= tasks->axis.length) return position;
+        if ((index & (tasks->parts - 1)) == part)
+            sums[index * tasks->axis.inner] += load_double(tasks->x.data, tasks->x.datatype, i);
+    }
+    return SIZE_MAX;
+}
+
+typedef struct {
+    Exact value;
+    size_t position;
+} Peak;
+
+// NaN is the largest, and the first of equals wins.
+SCALAR Peak higher_peak(Peak best, const Tasks *tasks, size_t row, size_t position) {
+    const Axis axis = tasks->axis;
+    const size_t i = (row / axis.inner * axis.length + position) * axis.inner + row % axis.inner;
+    const Peak next = {load_exact(tasks->x.data, tasks->x.datatype, i), position};
+    const bool reaches = isnan(next.value.nearest) || exact_reaches(next.value, best.value);
+    const bool is_reached = isnan(best.value.nearest) || exact_reaches(best.value, next.value);
+    return reaches && (!is_reached || position < best.position) ? next : best;
+}
+
+SCALAR void find_peak(const Tasks *tasks, size_t task) {
+    Peak best = {{-(double)INFINITY, 0}, SIZE_MAX};
+    if (tasks->kind == TASKS_FIND_PEAKS) {
+        for (size_t k = task % tasks->parts; k < tasks->axis.length; k += tasks->parts)
+            best = higher_peak(best, tasks, task / tasks->parts, k);
+    } else {
+        for (size_t k = 0; k < tasks->parts; k++)
+            best = higher_peak(best, tasks, task, index_at(tasks, task * tasks->parts + k));
+    }
+    ((uint64_t *)tasks->result.data)[task] = best.position;
+}
+
+// Returns a fault word, or NO_FAULT.
+SCALAR uint64_t run_task(const Tasks *tasks, size_t task, unsigned launch) {
+    size_t bad_index = SIZE_MAX;
+    switch (tasks->kind) {
+    case TASKS_CONVERT:
+        return convert_element(&tasks->x, &tasks->result, task)
+                   ? NO_FAULT
+                   : fault_word(launch, task, FAULT_DOES_NOT_FIT);
+    case TASKS_REPEAT:
+        move_element(&tasks->result, task, &tasks->x, task % tasks->axis.length);
+        break;
+    case TASKS_ADD_INTEGERS:
+    case TASKS_MULTIPLY_INTEGERS: combine_integers(tasks, task); break;
+    case TASKS_GATHER: bad_index = gather_element(tasks, task); break;
+    case TASKS_SCATTER: bad_index = scatter_line(tasks, task); break;
+    default: find_peak(tasks, task);
+    }
+    return bad_index == SIZE_MAX ? NO_FAULT : fault_word(launch, bad_index, FAULT_BAD_INDEX);
+}
