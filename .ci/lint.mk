@@ -1,4 +1,5 @@
-# make lint         checks the format of all code, and runs clang-tidy, ruff, mypy and shellcheck
+# make lint         checks the format of all code and the direction of includes, and runs
+#                   clang-tidy, ruff, mypy and shellcheck
 # make format       rewrites the code in its format
 # make tidy/FILE    runs clang-tidy on one file
 
@@ -42,6 +43,7 @@ check-style: $(LINTERS_INSTALLED)
 	$(Q)$(LINTERS)/ruff check --quiet
 	$(Q)$(LINTERS)/mypy --no-error-summary
 	$(Q)$(LINTERS)/shellcheck $(SCRIPTS)
+	$(Q).ci/check-layers
 	$(Q)! grep -rPzl '__global__[^{]*+\{(?!\s*await_earlier_kernels)' kernels || \
 	    { echo ": a kernel must begin with await_earlier_kernels()"; false; }
 

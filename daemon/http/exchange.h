@@ -11,7 +11,7 @@
 #include "daemon/http/inflater.h"
 #include "daemon/http/reply.h"
 #include "daemon/http/reply_charge.h"
-#include "daemon/store/spool.h"
+#include "daemon/http/spool.h"
 
 typedef struct Exchange Exchange;
 typedef struct Route Route;

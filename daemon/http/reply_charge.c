@@ -1,12 +1,12 @@
 #include "daemon/http/reply_charge.h"
 
-#include "daemon/store/spool.h"
+#include "daemon/http/spool.h"
 
 // The blocks through which a spliced buffer is printed and sent.
 enum { STREAMING_BYTES = 768 << 10 };
 
 static size_t due_for(size_t bytes) {
-    return bytes - min_size(bytes, SPOOL_ALLOWANCE);
+    return bytes - min_size(bytes, HOST_ALLOWANCE);
 }
 
 static bool may_overdraw(ReplyCharge *charge) {

@@ -1,8 +1,8 @@
 // A safetensors body, on its way into a new buffer for each tensor.
 #pragma once
 
+#include "daemon/http/spool.h"
 #include "daemon/service/collections.h"
-#include "daemon/store/spool.h"
 #include "daemon/store/transfer.h"
 #include "protocol/safetensors.h"
 

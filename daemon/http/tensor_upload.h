@@ -1,8 +1,8 @@
 // The body of a PUT, as JSON, .npy or raw bytes, on its way into a new buffer.
 #pragma once
 
+#include "daemon/http/spool.h"
 #include "daemon/store/resident.h"
-#include "daemon/store/spool.h"
 #include "daemon/store/transfer.h"
 #include "protocol/npy.h"
 #include "protocol/tensor_json.h"

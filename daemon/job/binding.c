@@ -1,8 +1,6 @@
 // What all bindings share, and the binding of an optimizer step.
 #include "daemon/job/binding.h"
 
-#include "daemon/store/spool.h"
-
 #include <stdlib.h>
 
 static void *carve(char **cursor, size_t bytes) {
@@ -23,7 +21,7 @@ Status binding_make_room(Binding *binding, size_t inputs, size_t returned, size_
     size_t bytes = 0;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) bytes += sizes[i];
     // The job's other arrays are as long as these, and no wider.
-    const size_t due = 2 * bytes - min_size(2 * bytes, SPOOL_ALLOWANCE);
+    const size_t due = 2 * bytes - min_size(2 * bytes, HOST_ALLOWANCE);
     if (due > 0) TRY(tenant_charge_host(binding->claims.tenant, due));
     binding->charged = due;
     char *cursor = binding->memory = calloc(1, bytes);

@@ -14,6 +14,10 @@ typedef struct Resident Resident;
 // room for names, idempotency keys and requests when the tensors have taken all that they may.
 enum { HOST_HEADROOM = 32 << 20 };
 
+// What each part of a request may hold uncharged. So a full tenant can still ask to free memory,
+// and a small request touches no shared count.
+enum { HOST_ALLOWANCE = 64 << 10 };
+
 enum { MAX_STORED_PROGRAMS = 4096 };
 
 struct Tenant {

@@ -98,6 +98,33 @@ TEST(one_dimension_that_cannot_vary_does_not_fix_the_others) {
            "{'outputs':[{'name':'a','shape':[-1]},{'name':'b'}]}");
 }
 
+#define DECLARED(name, shape) "{'name':'" name "','datatype':'FP32','shape':[" shape "]}"
+#define RESHAPE(x, shape, y) OP_WITH("reshape", "'x':'" x "'", "'y':'" y "'", "'shape':[" shape "]")
+
+TEST(free_dimensions_are_never_guessed) {
+    static const char *const cases[][3] = {
+        {DECLARED("x", "-1,768"), RESHAPE("x", "-1,197,768", "y"), "[-1,197,768]"},
+        {DECLARED("x", "-1,-1,-1,-1,-1"), UNARY("relu", "x", "y"), "[-1,-1,-1,-1,-1]"},
+        {DECLARED("x", "-1,7,-1"), UNARY("argmax", "x", "y"), "[-1,7]"},
+        {DECLARED("x", "-1,-1"), OP("linear", "'x':'x','weight':'w'", "'y':'y'"), "[-1,3]"},
+        {DECLARED("x", "-1,2") "," DECLARED("z", "-1"),
+         UNARY("relu", "x", "y") "," RESHAPE("x", "-1", "flat") "," BINARY(
+             "add", "flat", "z", "sum") "," RESHAPE("sum", "2,13", "fixed"),
+         "[13,2]"},
+        {DECLARED("x", "-1"), OP("histogram", "'x':'w','boundaries':'x'", "'counts':'y'"), "[-1]"},
+    };
+    put_tensor("w", "[[1,0],[0,1],[1,1]]");
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        expect("PUT " NET,
+               format("{'inputs':[%s],'steps':[%s],'outputs':['y']}", cases[i][0], cases[i][1]),
+               format("{'outputs':[{'shape':%s}]}", cases[i][2]));
+    expect("PUT " NET, "{'inputs':[" X "],'steps':[" RESHAPE("x", "7", "y") "]}",
+           "400 shape_mismatch: step 0 (reshape)");
+    expect("PUT " NET, "{'inputs':[" X "],'steps':[" RESHAPE("x", "-1,3,2", "y") "]}");
+    expect(INFER("net"), "{'inputs':{'x':[[1,2],[3,4],[5,6]]}}", "{'outputs':[{'shape':[1,3,2]}]}");
+    expect(INFER("net"), "{'inputs':{'x':[[1,2]]}}", "400 shape_mismatch: step 0 (reshape)");
+}
+
 TEST(a_bad_definition_leaves_the_last) {
     store_classifier();
     expect("PUT /v2/models/relu", CLASSIFIER, "409 conflict: built-in");
@@ -124,6 +151,7 @@ int main(void) {
         api_test(parameters_are_defaults),
         api_test(a_free_dimension_may_have_only_one_length_that_fits),
         api_test(one_dimension_that_cannot_vary_does_not_fix_the_others),
+        api_test(free_dimensions_are_never_guessed),
         api_test(a_bad_definition_leaves_the_last),
     };
     return run_api_tests(tests);

@@ -1,6 +1,7 @@
 """PyTorch and CuPy working on the daemon's own memory, and the daemon on theirs."""
 
 import base64
+import re
 import signal
 import subprocess
 import sys
@@ -142,6 +143,50 @@ def test_an_exported_tensor_keeps_its_address(daemon, view):
             with pytest.raises(RefusedError, match="409"):
                 daemon.call(*request)
     assert daemon.call("GET", "/v2/tensors/x")["data"] == [5, 6]
+
+
+def replays(daemon):
+    page = daemon.send("GET", "/metrics").decode()
+    return int(re.search(r"^tensord_plan_replays_total\S+ (\d+)", page, re.MULTILINE)[1])
+
+
+def expect_from_a_graph(daemon, x, expected):
+    """The copy of x is a node of the graph that holds more of its memory than an address."""
+    steps = [
+        {"op": "scale", "inputs": {"x": "x"}, "outputs": {"y": "a"}, "parameters": {"factor": 2}},
+        {"op": "relu", "inputs": {"x": "a"}, "outputs": {"y": "b"}},
+        {"op": "mean", "inputs": {"x": "b"}, "outputs": {"y": "mean"}},
+    ]
+    before = replays(daemon)
+    for _ in range(6):
+        request = {"inputs": {"x": x}, "steps": steps, "outputs": ["mean", "x"]}
+        mean, copy = daemon.call("POST", "/v2/run", request)["outputs"]
+        assert mean["data"] == [2 * expected]
+        assert set(copy["data"]) == {expected}
+    assert replays(daemon) > before
+
+
+def test_a_graph_follows_a_region_that_is_registered_again(daemon, view):
+    small = {"shared_memory_region": "gradient", "shared_memory_byte_size": 64}
+    for value in (1, 2, 3):
+        with own_block() as (address, handle):
+            view(address, [COUNT])[:] = value
+            runtime.deviceSynchronize()
+            register(daemon, handle)
+            expect_from_a_graph(daemon, {"shape": [16], "parameters": small}, value)
+            daemon.call("POST", f"{REGION}/unregister")
+
+
+def test_a_graph_follows_a_tensor_into_and_out_of_an_export(daemon, view):
+    daemon.call("PUT", "/v2/tensors/shared?shape=16&fill=7")
+    expect_from_a_graph(daemon, "shared", 7)
+    for value in (1, 2, 3):
+        with exported(daemon, "/v2/tensors/shared") as (base, export):
+            view(base + export["offset"], [16])[:] = value
+            runtime.deviceSynchronize()
+            expect_from_a_graph(daemon, "shared", value)
+        expect_from_a_graph(daemon, "shared", value)
+    daemon.call("DELETE", "/v2/tensors/shared")
 
 
 def test_a_region_is_no_larger_than_its_block(daemon):

@@ -1,12 +1,9 @@
 // A part of a request that has to be held on the host, such as its JSON, and what is built from it.
-// What goes beyond SPOOL_ALLOWANCE is charged to the tenant, so a full tenant can still ask to free
-// memory, and a small request touches no shared count.
+// What goes beyond HOST_ALLOWANCE is charged to the tenant.
 #pragma once
 
 #include "daemon/store/tenant.h"
 #include "protocol/json_document.h"
-
-enum { SPOOL_ALLOWANCE = 64 << 10 };
 
 // Zero but for `tenant` is an empty one.
 typedef struct {

@@ -1,12 +1,12 @@
-#include "daemon/store/spool.h"
+#include "daemon/http/spool.h"
 
 #include "kernels/host_pool.h"
 
 // In steps, since a tree asks for each of its nodes.
 static Status cover(Spool *spool, size_t bytes) {
     enum { STEP = 16 << 10 };
-    if (bytes <= SPOOL_ALLOWANCE + spool->charged) return STATUS_OK;
-    const size_t more = max_size(bytes - SPOOL_ALLOWANCE - spool->charged, STEP);
+    if (bytes <= HOST_ALLOWANCE + spool->charged) return STATUS_OK;
+    const size_t more = max_size(bytes - HOST_ALLOWANCE - spool->charged, STEP);
     TRY(tenant_charge_host(spool->tenant, more));
     spool->charged += more;
     return STATUS_OK;
