@@ -32,7 +32,11 @@ $(LOAD_GENERATORS): $(BUILD)/tests/bench/%: $(BUILD)/obj/tests/bench/serving/%.o
     $(call objects,tests/bench/serving/wire.c)
 	$(call link,$(TEST_LIBS))
 
-BENCH_PROGRAMS += $(KERNEL_BRIDGE) $(LOAD_GENERATORS)
+PLANNING := $(BUILD)/tests/bench/planning
+$(PLANNING): $(call objects,tests/bench/durability/planning.c) $(UNDER_TEST)
+	$(call link,$(UNDER_TEST) $(TEST_LIBS))
+
+BENCH_PROGRAMS += $(KERNEL_BRIDGE) $(LOAD_GENERATORS) $(PLANNING)
 
 # An interpreter that has PyTorch. By default, one is set up.
 BENCH_PYTHON ?= $(VENVS)/interop/bin/python

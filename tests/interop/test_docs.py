@@ -49,6 +49,15 @@ def test_every_op_and_error_code_is_documented(daemon):
         assert names <= set(re.findall(r"`(\w+)`", (ROOT / "docs" / page).read_text()))
 
 
-def test_the_walk_through_quotes_the_real_file():
-    (quoted,) = blocks(ROOT / "docs/extending.md", "c")
-    assert quoted == (ROOT / "kernels/ops/activations/softshrink.c").read_text()
+def test_the_walk_throughs_quote_real_files():
+    whole, *parts = blocks(ROOT / "docs/extending.md", "c")
+    assert whole == (ROOT / "kernels/ops/activations/softshrink.c").read_text()
+    paths = [*ROOT.glob("kernels/ops/programs/*.c"), *ROOT.glob("daemon/graph/*.c")]
+    for part in parts:
+        assert any(part in path.read_text() for path in paths), part
+
+
+def test_the_files_that_the_architecture_names_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    for name in re.findall(r"`([\w.]+/[\w/.-]*)`", page):
+        assert (ROOT / name).exists() or (ROOT / "daemon" / name).exists(), name

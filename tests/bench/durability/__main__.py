@@ -4,7 +4,7 @@ import sys
 
 from daemon_rows import run_rows
 from disk_rows import checkpoint_and_restore
-from growth_rows import many_requests, many_tensors, ten_times_the_size
+from growth_rows import large_graph, many_requests, many_tensors, ten_times_the_size
 from pressure_rows import mixed_load
 
 ROWS = {
@@ -13,6 +13,7 @@ ROWS = {
     "tensors": many_tensors,
     "pressure": mixed_load,
     "sizes": ten_times_the_size,
+    "planning": large_graph,
 }
 
 sys.exit(run_rows(__doc__, ROWS))

@@ -1,8 +1,11 @@
 """Memory that stays flat, and time that is linear."""
 
 import json
+import os
 import re
 import socket
+import subprocess
+from pathlib import Path
 
 import numpy as np
 from disk_rows import timed
@@ -74,21 +77,28 @@ def many_tensors(daemon, _):
 def ten_times_the_size(daemon, _):
     td = tensord.connect(daemon.url, connections=1, shared_memory=False)
 
-    def chain(steps):
-        return {
-            "steps": [{"op": "tanh", "inputs": {"x": "y" if i else [1.0]}} for i in range(steps)]
-        }
+    def numbers(tenths, _):
+        return "PUT", "/v2/tensors/a", [0.125] * tenths * 1_000_000
 
-    works = {
-        "10 million numbers as JSON": lambda n: ("PUT", "/v2/tensors/a", [0.125] * n * 1_000_000),
-        "a program of 4,000 steps": lambda n: ("POST", "/v2/run", chain(400 * n)),
-    }
+    # Each attempt has steps of its own, so none finds a plan.
+    def chain(tenths, attempt):
+        inputs = [{"x": "y" if i else [attempt]} for i in range(400 * tenths)]
+        return "POST", "/v2/run", {"steps": [{"op": "tanh", "inputs": each} for each in inputs]}
+
+    def best_time(make, tenths):
+        requests = (make(tenths, attempt) for attempt in range(3))
+        return min(timed(daemon.send, *line, json.dumps(body).encode()) for *line, body in requests)
+
+    works = {"10 million numbers as JSON": numbers, "a new program of 4,000 steps": chain}
     for work, make in works.items():
-        requests = [
-            (method, path, json.dumps(body).encode()) for method, path, body in map(make, (1, 10))
-        ]
-        yield linear(work, *(min(timed(daemon.send, *each) for _ in range(3)) for each in requests))
+        yield linear(work, best_time(make, 1), best_time(make, 10))
     arrays = np.ones(64 << 20, "u1"), np.ones(640 << 20, "u1")
     yield linear(
         "640 MiB as bytes", *(min(timed(td.put, "a", each) for _ in range(3)) for each in arrays)
     )
+
+
+def large_graph(*_):
+    program = Path(os.environ["BUILD"]) / "tests/bench/planning"
+    times = (float(subprocess.check_output([program, str(nodes)])) for nodes in (10_000, 100_000))
+    yield linear("planning 100,000 nodes and their gradients", *times)
