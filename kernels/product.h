@@ -1,4 +1,4 @@
-// A matrix product, by the device's BLAS library.
+// A matrix product, mostly by the device's BLAS library.
 #pragma once
 
 #include "kernels/tensor.h"
@@ -13,8 +13,12 @@ typedef struct {
     const void *right;
     const void *bias; // optional
     void *result;
+    void *row_sums; // optional, if left is transposed: the sum of each of its rows
     void *scratch;
     bool left_transposed; // it is stored as [depth, rows]
     bool right_transposed;
     bool tf32; // FP32 factors may be rounded to ten bits
 } Product;
+
+// For a back end whose kernel for the product does not give the row sums too.
+void product_sum_rows(Lane *lane, const Product *product);

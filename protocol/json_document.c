@@ -117,7 +117,7 @@ static Status scan(Scanner *scanner) {
     const size_t most_values = scanner->document->limits.values;
     size_t values = 1;
     for (const char *at = scanner->text; at < scanner->end;) {
-        const bool is_skipped = at == scanner->skipped.start;
+        const bool is_skipped = scanner->skipped.start && at == scanner->skipped.start;
         const bool array = is_skipped || (*at == '[' && starts_data_array(at));
         values += *at == ',' || *at == '{' || (*at == '[' && !array);
         if (values > most_values)

@@ -84,6 +84,7 @@ static Status take_states(const Taker *taker, const Definition *definition, cons
 static Status take_sums(const Taker *taker, const Optimizer *optimizer) {
     const Definition *definition = &optimizer->definition;
     Item *item = NULL;
+    if (!optimizer->round) return STATUS_OK;
     for (const Param *each = definition->params;
          each < definition->params + definition->param_count; each++) {
         if (!each->in_round) continue;

@@ -91,6 +91,7 @@ static ValueId canonical(const Pass *pass, ValueId id) {
     return graph->inputs[pass->given->inputs[graph->values[id].index].same_as];
 }
 
+// NOLINTBEGIN(clang-analyzer-security.ArrayBound): `ports` has room for the widest node
 static Status add_node(const Pass *pass, Node node) {
     ValueId *inputs = pass->ports;
     ValueId *outputs = inputs + node.input_count;
@@ -104,6 +105,7 @@ static Status add_node(const Pass *pass, Node node) {
     TRY(settle_inputs(pass, &node));
     return graph_emit(pass->graph, &node);
 }
+// NOLINTEND(clang-analyzer-security.ArrayBound)
 
 static void mark_used(const Pass *pass) {
     const Graph *source = pass->source;

@@ -98,10 +98,8 @@ Status feeds_open(Feeds *feeds, const Context *context, const Binding *binding,
     Feed *const end = feeds->items + feeds->count;
     for (Feed *feed = feeds->items; feed < end; feed++)
         if (!is_read_in_place(feed)) TRY(about(give_memory(feeds, feed), feed));
-    if (feeds->packed_bytes > 0) {
-        feeds->packed = malloc(feeds->packed_bytes);
-        if (!feeds->packed) return fail_out_of_host_memory();
-    }
+    feeds->packed = malloc(max_size(feeds->packed_bytes, 1));
+    if (!feeds->packed) return fail_out_of_host_memory();
     for (const Feed *feed = feeds->items; feed < end; feed++)
         if (!is_read_in_place(feed) && !is_binary(feed)) TRY(about(read_now(feeds, feed), feed));
     return await_binary_data(feeds);

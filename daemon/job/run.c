@@ -7,7 +7,8 @@
 #include <string.h>
 
 // The update's position comes after every node's.
-_Static_assert((int)MAX_NODES <= (int)MAX_FAULT_POSITION, "a fault word must hold any position");
+_Static_assert((size_t)MAX_NODES <= (size_t)MAX_FAULT_POSITION,
+               "a fault word must hold any position");
 
 typedef struct {
     Job *job;

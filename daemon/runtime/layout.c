@@ -155,8 +155,10 @@ static Status place_all(Placer *placer, const Output *outputs, size_t output_cou
     place_outputs(placer, outputs, output_count);
     for (size_t i = 0; i < graph->node_count; i++)
         TRY(status_at(place_node(placer, i), graph->nodes[i].origin));
+    // NOLINTBEGIN(clang-analyzer-security.ArrayBound): no call above adds a value
     for (size_t i = 0; i < graph->value_count; i++)
         layout->locations[i] = layout->locations[placer->lives[i].root];
+    // NOLINTEND(clang-analyzer-security.ArrayBound)
     for (size_t i = 0; i < output_count; i++)
         if (outputs[i].keeping == KEPT_FOR_UPDATE)
             layout->outputs[i] = layout->locations[outputs[i].value];

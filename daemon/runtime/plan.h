@@ -42,7 +42,7 @@ typedef struct {
 } Plan;
 
 // Destroy the plan whatever the result.
-Status plan_create(const PlanRequest *request, Backend *backend, Plan **plan);
+Status plan_create(const PlanRequest *request, Backend *backend, Plan **created);
 // Converts the literals, which completes it.
 Status plan_load_literals(Plan *plan);
 // The host memory that it takes when complete.

@@ -50,6 +50,7 @@ Status transaction_define(Transaction *transaction, Optimizer *optimizer, Defini
     }
     *taken = *definition;
     *definition = (Definition){0};
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the change owns it
     return transaction_add(transaction,
                            (Change){CHANGE_DEFINITION, .definition = {optimizer, taken}});
 }

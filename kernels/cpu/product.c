@@ -129,6 +129,7 @@ static void multiply_halves(Lane *lane, const Product *product) {
 }
 
 void cpu_product(Lane *lane, const Product *product) {
+    product_sum_rows(lane, product);
     if (datatype_is_half(product->datatype))
         multiply_halves(lane, product);
     else

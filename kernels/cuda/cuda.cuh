@@ -18,6 +18,7 @@ constexpr unsigned WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 constexpr unsigned BLOCK = 256;
 constexpr size_t MAX_GRID = INT32_MAX;
+constexpr unsigned EARLY_GRID = 256; // a larger one would share the card with blocks that only wait
 constexpr size_t DEFAULT_SHARED_BYTES = 48 << 10;
 constexpr size_t MAX_STATIC_SHARED_BYTES = 4 << 10;
 constexpr size_t MAX_PARTIAL_SUMS = 1 << 16;
@@ -85,10 +86,12 @@ struct Grid {
     unsigned cluster = 1;
 };
 
-// A kernel may start while the one before it is ending, so each begins with this.
+// A kernel may start before the one before it has ended, so each begins with this. It lets the next
+// one start in turn, which hides most of the time between two short kernels.
 DEVICE void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
+    if (gridDim.x <= EARLY_GRID) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -179,4 +182,6 @@ void cuda_quantiles(Lane *lane, const Quantiles *quantiles);
 void cuda_tasks(Lane *lane, const Tasks *tasks);
 Status cuda_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
 void cuda_product(Lane *lane, const Product *product);
+bool cuda_is_small_product(const Product *product);
+void cuda_small_product(Lane *lane, const Product *product);
 void cuda_update(Lane *lane, const Update *update);

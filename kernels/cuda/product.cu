@@ -157,6 +157,7 @@ bool can_fuse_bias(const Product &product) {
 } // namespace
 
 Status cuda_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
+    if (cuda_is_small_product(product)) return STATUS_OK;
     cuda_enter(const_cast<Backend *>(backend));
     if (!blas().handle)
         return fail(STATUS_UNSUPPORTED,
@@ -168,6 +169,11 @@ Status cuda_prepare_product(const Backend *backend, const Product *product, size
 }
 
 void cuda_product(Lane *lane, const Product *product) {
+    if (cuda_is_small_product(product)) {
+        cuda_small_product(lane, product);
+        return;
+    }
+    product_sum_rows(lane, product);
     const Tensor result = {product->result, product->datatype,
                            shape_vector(product->rows * product->columns)};
     if (tensor_count(&result) == 0 || cuda_lane(lane)->error != cudaSuccess) return;

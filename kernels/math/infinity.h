@@ -11,7 +11,12 @@ FORMULA real finite_below(real x) {
 }
 
 FORMULA real nearest_finite(real x) {
+#if __CUDA_ARCH__ >= 860 && REAL_BITS == 32
+    asm("min.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(LARGEST_REAL));
+    return x;
+#else
     return clamp(x, -LARGEST_REAL, LARGEST_REAL);
+#endif
 }
 
 // A bound that keeps x from -inf if `slope` is 0. A loop works it out once for a slope that it
@@ -22,5 +27,5 @@ FORMULA real lowest_for(real slope) {
 
 // weight * x, where a weight of 0 cancels an infinity too. NaN stays.
 FORMULA real weighted(real weight, real x) {
-    return (weight == 0) & !isnan(x) ? 0 : weight * x;
+    return weight * (weight == 0 ? nearest_finite(x) : x);
 }

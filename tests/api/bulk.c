@@ -42,3 +42,8 @@ void put_zeros(const char *prefix, size_t count, size_t length) {
     expect("POST /v2/tensors", .bytes = file.data, .size = file.size);
     text_free(&file);
 }
+
+void allow_many_locks(void) {
+    const char *options = getenv("TSAN_OPTIONS");
+    setenv("TSAN_OPTIONS", format("%s detect_deadlocks=0", options ? options : ""), 1);
+}

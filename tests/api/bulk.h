@@ -12,3 +12,7 @@ void pad(Text *text, char character, size_t size);
 Text zeros_file(const char *prefix, size_t count, size_t length);
 // Uploads such a file.
 void put_zeros(const char *prefix, size_t count, size_t length);
+
+// ThreadSanitizer's search for deadlocks stops a daemon that holds over 64 locks, as a request for
+// many tensors does. This turns that search off in the daemons that start later.
+void allow_many_locks(void);

@@ -29,7 +29,7 @@ static Text with_names(const char *before) {
 
 TEST(a_step_takes_and_returns_the_most_tensors) {
     static TensordTensor gradients[MOST + 1];
-    static char names[MOST + 1][8];
+    static char names[MOST + 1][16];
     static float values[MOST + 1];
     api_start("");
     put_zeros("w", MOST, 1);
@@ -120,6 +120,7 @@ TEST(a_large_tensor_takes_the_last_name_and_the_last_byte) {
 }
 
 int main(void) {
+    allow_many_locks();
     const struct CMUnitTest tests[] = {
         api_test_alone(a_step_takes_and_returns_the_most_tensors),
         api_test_alone(a_reply_may_have_more_json_than_a_request),

@@ -249,6 +249,7 @@ TEST(a_mixed_load_stays_near_the_limit) {
 }
 
 int main(void) {
+    allow_many_locks();
     const struct CMUnitTest tests[] = {
         api_test_alone(a_tenant_full_of_names_can_list_read_delete_and_restart),
         api_test_alone(unread_listings_are_counted_and_refused),

@@ -549,6 +549,7 @@ TEST(the_table_has_these_rows_and_no_others) {
 }
 
 int main(void) {
+    allow_many_locks();
     struct CMUnitTest tests[1 + COUNT_OF(rows)] = {
         api_test_alone(the_table_has_these_rows_and_no_others)};
     size_t count = 1;

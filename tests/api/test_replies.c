@@ -85,6 +85,7 @@ TEST(headers_that_nearly_fill_the_connections_memory_do_no_harm) {
 }
 
 int main(void) {
+    allow_many_locks();
     const struct CMUnitTest tests[] = {
         api_test(a_file_of_any_number_of_tensors_comes_back),
         api_test(ten_thousand_binary_outputs_come_back),

@@ -202,6 +202,7 @@ TEST(many_restored_tensors_expire_together) {
 }
 
 int main(void) {
+    allow_many_locks();
     const struct CMUnitTest tests[] = {
         api_test_alone(new_names_are_counted_together),
         api_test_alone(only_new_names_and_only_those_that_were_made_take_room),

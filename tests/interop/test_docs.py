@@ -4,9 +4,9 @@ import sys
 import pytest
 from harness import ROOT, Daemon
 
-PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.exists()]
+PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 
-pytestmark = pytest.mark.skipif(not PAGES, reason="this is not a checkout")
+pytestmark = pytest.mark.skipif(not (ROOT / "README.md").exists(), reason="this is not a checkout")
 
 
 def blocks(page, language):

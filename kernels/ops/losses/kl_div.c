@@ -6,8 +6,9 @@ enum { LOG_TARGET = FIRST_PARAMETER };
 
 FORMULA real value(const real *in, const real *p) {
     const real target = in[Y_TRUE];
-    // 0 * ln(0) counts as 0.
-    return weighted(target, real_log(target + (target == 0 ? REAL(1) : 0)) - in[Y_PRED]);
+    const real difference = real_log(target) - in[Y_PRED];
+    // A target of 0 gives 0, unless y_pred is NaN.
+    return target * (target == 0 ? nearest_finite(-in[Y_PRED]) : difference);
 }
 
 FORMULA real slope(const real *in, const real *p) {

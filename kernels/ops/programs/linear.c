@@ -30,6 +30,7 @@ static void list_products(const Call *call, Product products[PRODUCT_COUNT]) {
         product_of(call, &call->gradients[X], call->upstream, weight, weight->shape.dims[0]);
     products[2] = product_of(call, &call->gradients[WEIGHT], call->upstream, x, x->shape.dims[0]);
     products[2].left_transposed = true;
+    products[2].row_sums = call->gradients[BIAS].data;
 }
 
 static Status check_length(const Call *call, int input, int dimension, int other,
@@ -68,7 +69,7 @@ static void launch(Lane *lane, const Call *call) {
     list_products(call, products);
     for (const Product *each = products; each < products + PRODUCT_COUNT; each++)
         if (each->datatype != DATATYPE_NONE) lane->backend->product(lane, each);
-    if (tensor_is_present(&call->gradients[BIAS]))
+    if (tensor_is_present(&call->gradients[BIAS]) && !tensor_is_present(&call->gradients[WEIGHT]))
         lane->backend->sum_axis(lane, call->upstream, axis_of(&call->upstream[0].shape, 0),
                                 &call->gradients[BIAS], 1);
 }
