@@ -1,5 +1,6 @@
 // Whatever a tenant makes the host hold is charged, refused past a limit, and given back.
 #include "tests/api/api.h"
+#include "tests/api/bulk.h"
 #include "tests/api/wire.h"
 
 #include <pthread.h>

@@ -1,5 +1,6 @@
 // Replies of many parts, and replies to requests that leave little of the connection's memory.
 #include "tests/api/api.h"
+#include "tests/api/bulk.h"
 #include "tests/api/wire.h"
 
 #include "protocol/safetensors.h"
