@@ -20,6 +20,7 @@ const Parameter setting_parameters[SETTING_COUNT] = {
     [SETTING_NESTEROV] = FLAG_PARAMETER("nesterov", false),
     [SETTING_AMSGRAD] = FLAG_PARAMETER("amsgrad", false),
     [SETTING_MAXIMIZE] = FLAG_PARAMETER("maximize", false),
+    [SETTING_DECOUPLED] = FLAG_PARAMETER("decoupled_weight_decay", false),
     [SETTING_ALGORITHM] = CHOICE_PARAMETER("algorithm", ALGORITHM_ADAM, algorithm_names),
     [SETTING_MAX_GRAD_NORM] = RANGE_PARAMETER("max_grad_norm", 0, 0, DBL_MAX),
     [SETTING_CHECK_FINITE] = FLAG_PARAMETER("check_finite", true),
@@ -37,6 +38,8 @@ Settings settings_resolve(const Settings *shared, const Settings *group) {
     double *values = resolved.values;
     if (values[SETTING_ALGORITHM] == ALGORITHM_ADAMW && isnan(values[SETTING_WEIGHT_DECAY]))
         values[SETTING_WEIGHT_DECAY] = ADAMW_WEIGHT_DECAY;
+    if (isnan(values[SETTING_DECOUPLED]))
+        values[SETTING_DECOUPLED] = values[SETTING_ALGORITHM] == ALGORITHM_ADAMW;
     for (int i = 0; i < SETTING_COUNT; i++) {
         if (group && !isnan(group->values[i])) values[i] = group->values[i];
         if (isnan(values[i])) values[i] = setting_parameters[i].fallback;
@@ -50,7 +53,8 @@ bool setting_applies(const Settings *settings, Setting setting) {
     case SETTING_BETA1:
     case SETTING_BETA2:
     case SETTING_EPS:
-    case SETTING_AMSGRAD: return !sgd;
+    case SETTING_AMSGRAD:
+    case SETTING_DECOUPLED: return !sgd;
     case SETTING_MOMENTUM:
     case SETTING_DAMPENING:
     case SETTING_NESTEROV: return sgd;
@@ -74,7 +78,9 @@ Status settings_check(const Settings *settings) {
 
 UpdateSettings settings_for_update(const Settings *settings) {
     const double *values = settings->values;
-    return (UpdateSettings){.algorithm = (Algorithm)values[SETTING_ALGORITHM],
+    const Algorithm adam = values[SETTING_DECOUPLED] != 0 ? ALGORITHM_ADAMW : ALGORITHM_ADAM;
+    return (UpdateSettings){.algorithm =
+                                values[SETTING_ALGORITHM] == ALGORITHM_SGD ? ALGORITHM_SGD : adam,
                             .lr = values[SETTING_LR],
                             .beta1 = values[SETTING_BETA1],
                             .beta2 = values[SETTING_BETA2],

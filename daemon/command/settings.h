@@ -16,6 +16,7 @@ typedef enum {
     SETTING_NESTEROV,
     SETTING_AMSGRAD,
     SETTING_MAXIMIZE,
+    SETTING_DECOUPLED,
     // One for the whole optimizer.
     SETTING_ALGORITHM,
     SETTING_MAX_GRAD_NORM,

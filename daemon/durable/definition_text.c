@@ -4,9 +4,15 @@
 
 #include <math.h>
 
+// Only a departure from the algorithm's own kind of decay is worth saying.
+static bool goes_without_saying(const Settings *settings, int setting) {
+    const bool is_adamw = settings->values[SETTING_ALGORITHM] == ALGORITHM_ADAMW;
+    return setting == SETTING_DECOUPLED && (settings->values[setting] != 0) == is_adamw;
+}
+
 static void print_settings(Text *text, const Settings *settings, int count) {
     for (int i = 0; i < count; i++) {
-        if (!setting_applies(settings, (Setting)i)) continue;
+        if (!setting_applies(settings, (Setting)i) || goes_without_saying(settings, i)) continue;
         if (i == SETTING_BETA1)
             text_append_string(text, "\"betas\":[");
         else if (i != SETTING_BETA2)

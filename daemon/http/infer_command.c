@@ -1,7 +1,9 @@
 #include "daemon/http/infer_command.h"
 
+#include "daemon/import/gradient_table.h"
 #include "daemon/import/step_options.h"
 #include "daemon/import/steps.h"
+#include "daemon/service/gradient_table.h"
 
 static bool is_parameter(const InferCommand *command, const char *key) {
     const Operator *op = command->model.op;
@@ -67,11 +69,22 @@ static Status read_request(InferCommand *command, Exchange *exchange, bool is_ra
 }
 
 static Status read_step_options(InferCommand *command, const Exchange *exchange) {
-    StepOptions *options = &command->request.inference.options;
+    InferRequest *request = &command->request;
+    StepOptions *options = &request->inference.options;
     const bool is_named_by_path = command->kind != CALL_MODEL;
     if (is_named_by_path) options->optimizer = exchange->name;
-    return step_options_read(options, infer_request_parameters(&command->request),
-                             is_named_by_path ? TAKES_UPDATE : TAKES_UPDATE | TAKES_OPTIMIZER);
+    // The document keeps it alive.
+    json_t *gradients = json_member(request->parameters, GRADIENT_TABLE_KEY);
+    json_object_del(request->parameters, GRADIENT_TABLE_KEY);
+    TRY(step_options_read(options, infer_request_parameters(request),
+                          is_named_by_path ? TAKES_UPDATE : TAKES_UPDATE | TAKES_OPTIMIZER));
+    if (!gradients) return STATUS_OK;
+    GradientTable table = {0};
+    TRY(status_about(
+        gradient_table_import(&table, &request->document, gradients, &command->gradients),
+        "parameter", GRADIENT_TABLE_KEY));
+    return gradient_table_expand(&exchange->context, &table, request->document.limits.meter,
+                                 &command->gradients, &request->inference);
 }
 
 // An op's parameters are part of its function. Any other's are options.
@@ -104,6 +117,7 @@ Status infer_command_read(InferCommand *command, Exchange *exchange, bool is_raw
 
 void infer_command_close(InferCommand *command) {
     infer_request_free(&command->request);
+    pool_free(&command->gradients);
     function_release(&command->held);
     stored_program_release(command->model.stored);
 }

@@ -15,6 +15,7 @@ typedef struct {
     FoundModel model; // empty for a request's own steps
 
     InferRequest request;
+    Pool gradients; // a step's table of them, and their names
     HeldFunction held;
     Invocation invocation;
 } InferCommand;

@@ -38,8 +38,9 @@ static const Route routes[] = {
     {"PATCH", "/v2/optimizers/{name}", patch_optimizer, &json_receiver, NO_KEYS},
     {"DELETE", "/v2/optimizers/{name}", delete_optimizer, NULL, NO_KEYS},
     {"POST", "/v2/optimizers/{name}/reset", reset_optimizer, NULL, NO_KEYS},
-    {"GET", "/v2/optimizers/{name}/state", get_optimizer_state, NULL, NO_KEYS},
+    {"GET", "/v2/optimizers/{name}/state", get_optimizer_state, NULL, KEYS("param")},
     {"PUT", "/v2/optimizers/{name}/state", put_optimizer_state, &safetensors_receiver, NO_KEYS},
+    {"PATCH", "/v2/optimizers/{name}/state", patch_optimizer_state, &safetensors_receiver, NO_KEYS},
     {"POST", "/v2/optimizers/{name}/export", create_export, NULL, NO_KEYS},
     {"DELETE", "/v2/optimizers/{name}/export", release_export, NULL, NO_KEYS},
 

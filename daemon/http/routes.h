@@ -53,7 +53,7 @@ Handler put_tensor, patch_tensor;
 
 // safetensors_routes.c
 extern const Receiver safetensors_receiver;
-Handler list_tensors, put_tensors, get_optimizer_state, put_optimizer_state;
+Handler list_tensors, put_tensors, get_optimizer_state, put_optimizer_state, patch_optimizer_state;
 
 // optimizer_routes.c
 Handler put_optimizer, get_optimizer, patch_optimizer, reset_optimizer, delete_optimizer,

@@ -23,11 +23,11 @@ static Status write_file(Body *body, const Collection *collection) {
     return STATUS_OK;
 }
 
-static Status send_collection(Exchange *exchange, const char *name,
-                              Status (*collect)(const Context *, const char *, Collection *)) {
+static Status send_collection(Exchange *exchange,
+                              Status (*collect)(const Exchange *, Collection *)) {
     Collection collection = {reply_text(exchange)->meter};
     exchange->reply.content_type = CONTENT_BYTES;
-    Status status = collect(&exchange->context, name, &collection);
+    Status status = collect(exchange, &collection);
     if (status == STATUS_OK) status = write_file(&exchange->reply.body, &collection);
     collection_free(&collection);
     return status;
@@ -38,6 +38,10 @@ static const char *prefix_of(const Exchange *exchange) {
     return prefix ? prefix : "";
 }
 
+static Status collect_tensors(const Exchange *exchange, Collection *collection) {
+    return tensors_collect(&exchange->context, prefix_of(exchange), collection);
+}
+
 static void describe_slot(Text *text, const Slot *slot) {
     tensor_describe(text, slot->name, &((const Resident *)slot)->contents);
 }
@@ -45,7 +49,7 @@ static void describe_slot(Text *text, const Slot *slot) {
 Status list_tensors(Exchange *exchange) {
     const char *format = request_query(exchange, "format");
     if (format && strcmp(format, "safetensors") == 0)
-        return send_collection(exchange, prefix_of(exchange), tensors_collect);
+        return send_collection(exchange, collect_tensors);
     if (format && strcmp(format, "json") != 0)
         return fail(STATUS_BAD_PARAMETER, "unknown format \"%.64s\"; known: json, safetensors",
                     format);
@@ -75,16 +79,30 @@ Status put_tensors(Exchange *exchange) {
     return tensors_put_all(&exchange->context, collection);
 }
 
+static Status collect_state(const Exchange *exchange, Collection *collection) {
+    return optimizer_collect_state(&exchange->context, exchange->name,
+                                   request_query(exchange, "param"), collection);
+}
+
 Status get_optimizer_state(Exchange *exchange) {
-    return send_collection(exchange, exchange->name, optimizer_collect_state);
+    return send_collection(exchange, collect_state);
+}
+
+static Status write_state(Exchange *exchange,
+                          Status (*command)(Context *, const char *, const Collection *)) {
+    SafetensorsUpload *upload = exchange->state;
+    TRY(safetensors_upload_finish(upload));
+    TRY(command(&exchange->context, exchange->name, &upload->collection));
+    return optimizer_show(&exchange->context, exchange->name, (StepWait){0},
+                          reply_optimizer(exchange));
 }
 
 Status put_optimizer_state(Exchange *exchange) {
-    SafetensorsUpload *upload = exchange->state;
-    TRY(safetensors_upload_finish(upload));
-    TRY(optimizer_put_state(&exchange->context, exchange->name, &upload->collection));
-    return optimizer_show(&exchange->context, exchange->name, (StepWait){0},
-                          reply_optimizer(exchange));
+    return write_state(exchange, optimizer_put_state);
+}
+
+Status patch_optimizer_state(Exchange *exchange) {
+    return write_state(exchange, optimizer_patch_state);
 }
 
 static Status open_safetensors(Exchange *exchange) {

@@ -30,9 +30,13 @@ void collection_free(Collection *collection);
 
 // Each is one moment's, with wide types first.
 Status tensors_collect(const Context *context, const char *prefix, Collection *collection);
-Status optimizer_collect_state(const Context *context, const char *name, Collection *collection);
+// Of one parameter, or with NULL of all.
+Status optimizer_collect_state(const Context *context, const char *name, const char *param,
+                               Collection *collection);
 
 // Stores every tensor or none.
 Status tensors_put_all(Context *context, const Collection *collection);
 // Replaces all of its state. A parameter that the collection leaves out starts again.
 Status optimizer_put_state(Context *context, const char *name, const Collection *collection);
+// Replaces the state of the parameters that the collection names, and leaves all else.
+Status optimizer_patch_state(Context *context, const char *name, const Collection *collection);

@@ -38,6 +38,7 @@ struct Command {
     const char *name;
     Collection *collected;
     const Collection *given;
+    const char *only; // the parameter to collect; NULL for all
 
     Transaction *transaction;
     Optimizer *optimizer;
@@ -63,18 +64,33 @@ static Status with_parameters(Command *command) {
     return status;
 }
 
+// SIZE_MAX if it is no parameter of this optimizer.
+static size_t position_of(const Command *command, const char *name) {
+    registry_lock(&command->tenant->tensors);
+    const Resident *tensor = (const Resident *)registry_find(&command->tenant->tensors, name);
+    const size_t position =
+        tensor && tensor->optimizer == command->optimizer ? tensor->position : SIZE_MAX;
+    registry_unlock(&command->tenant->tensors);
+    return position;
+}
+
 static Status collect(Command *command) {
     const Definition *definition = &command->optimizer->definition;
-    const Param *const end = definition->params + definition->param_count;
+    const size_t position = command->only ? position_of(command, command->only) : 0;
+    if (position == SIZE_MAX)
+        return fail(STATUS_NOT_FOUND, "optimizer \"%s\" has no parameter \"%.255s\"", command->name,
+                    command->only);
+    const Param *const first = definition->params + position;
+    const Param *const end = first + (command->only ? 1 : definition->param_count);
     Collection *collection = command->collected;
     char step[24];
     snprintf(step, sizeof step, "%" PRId64, command->optimizer->step);
     TRY(collection_set_metadata(collection, (const char *[]){STEP, step, NULL}));
-    for (const Param *each = definition->params; each < end; each++)
+    for (const Param *each = first; each < end; each++)
         TRY(collection_add(
             collection,
             (NamedTensor){key_of(each, STEP).text, {NULL, DATATYPE_INT64}, each->steps}));
-    for (const Param *each = definition->params; each < end; each++) {
+    for (const Param *each = first; each < end; each++) {
         const Contents *parameter = &each->tensor->contents;
         for (StateKind kind = 0; kind < STATE_COUNT; kind++) {
             if (!is_in_use(definition, each, kind)) continue;
@@ -87,8 +103,9 @@ static Status collect(Command *command) {
     return STATUS_OK;
 }
 
-Status optimizer_collect_state(const Context *context, const char *name, Collection *collection) {
-    return with_parameters(&(Command){collect, context->tenant, name, collection});
+Status optimizer_collect_state(const Context *context, const char *name, const char *param,
+                               Collection *collection) {
+    return with_parameters(&(Command){collect, context->tenant, name, collection, .only = param});
 }
 
 static Status find_param(const Command *command, const char *key, Param **param,
@@ -97,12 +114,8 @@ static Status find_param(const Command *command, const char *key, Param **param,
     char name[MAX_NAME_BYTES + 2];
     snprintf(name, sizeof name, "%.*s", dot ? (int)min_size((size_t)(dot - key), sizeof name) : 0,
              key);
-    registry_lock(&command->tenant->tensors);
-    const Resident *tensor = (const Resident *)registry_find(&command->tenant->tensors, name);
-    *param = tensor && tensor->optimizer == command->optimizer
-                 ? &command->fresh.params[tensor->position]
-                 : NULL;
-    registry_unlock(&command->tenant->tensors);
+    const size_t position = position_of(command, name);
+    *param = position == SIZE_MAX ? NULL : &command->fresh.params[position];
     if (!*param || !dot)
         return fail(STATUS_BAD_DATA, "it is not PARAMETER.STATE for a parameter of this optimizer");
     *state = dot + 1;
@@ -185,19 +198,48 @@ static Status copy_bare(Definition *fresh, const Definition *present) {
     return STATUS_OK;
 }
 
-static Status replace_state(Command *command) {
-    const Definition *present = &command->optimizer->definition;
-    Definition *fresh = &command->fresh;
-    TRY(copy_bare(fresh, present));
+static Status read_given(Command *command) {
+    TRY(copy_bare(&command->fresh, &command->optimizer->definition));
     for (const NamedTensor *each = command->given->items;
          each < command->given->items + command->given->count; each++)
         TRY(status_about(read_entry(command, each->name, &each->contents), "tensor", each->name));
+    return STATUS_OK;
+}
+
+static Status replace_state(Command *command) {
+    const Definition *present = &command->optimizer->definition;
+    Definition *fresh = &command->fresh;
+    TRY(read_given(command));
     for (size_t i = 0; i < fresh->param_count; i++) TRY(complete(command, &fresh->params[i]));
     Restart restart = {command->optimizer};
     TRY(read_step(command, &restart.step));
     TRY(definition_complete(fresh, command->tenant, present, present->created_as));
     TRY(transaction_define(command->transaction, command->optimizer, fresh));
     TRY(transaction_add(command->transaction, (Change){CHANGE_RESTART, .restart = restart}));
+    return transaction_commit(command->transaction);
+}
+
+static Status patch_param(const Command *command, Param *param, const Param *present) {
+    bool has_state = false;
+    for (StateKind kind = 0; kind < STATE_COUNT; kind++) has_state |= param->state[kind] != NULL;
+    if (!has_state && param->steps < 0) {
+        *param = *present;
+        for (StateKind kind = 0; kind < STATE_COUNT; kind++) buffer_retain(param->state[kind]);
+        return STATUS_OK;
+    }
+    if (!has_state && param->steps == 0) param->steps = -1; // it starts again
+    param->in_round = present->in_round;
+    return complete(command, param);
+}
+
+static Status patch_state(Command *command) {
+    const Definition *present = &command->optimizer->definition;
+    Definition *fresh = &command->fresh;
+    TRY(read_given(command));
+    for (size_t i = 0; i < fresh->param_count; i++)
+        TRY(patch_param(command, &fresh->params[i], &present->params[i]));
+    TRY(definition_complete(fresh, command->tenant, present, present->created_as));
+    TRY(transaction_define(command->transaction, command->optimizer, fresh));
     return transaction_commit(command->transaction);
 }
 
@@ -210,4 +252,9 @@ static Status put_state(Transaction *transaction, void *arguments) {
 Status optimizer_put_state(Context *context, const char *name, const Collection *collection) {
     return transact(context, put_state,
                     &(Command){replace_state, context->tenant, name, .given = collection});
+}
+
+Status optimizer_patch_state(Context *context, const char *name, const Collection *collection) {
+    return transact(context, put_state,
+                    &(Command){patch_state, context->tenant, name, .given = collection});
 }

@@ -152,6 +152,65 @@ TEST(adamw_decays_by_default) {
     expect_tensor("w", "[0.995,-1.99]");
 }
 
+TEST(each_group_chooses_its_kind_of_decay) {
+    create("{'lr':0.1,'weight_decay':0.5,'groups':[{'params':['w'],'decoupled_weight_decay':true},"
+           "{'params':['b']}]}");
+    put_tensor("b", "[1]");
+    expect("GET " OPT, NULL, "{'groups':[{'decoupled_weight_decay':true},{}]}");
+    expect(STEP, "{'inputs':{'w':[-0.1,0],'b':[-0.1]}}");
+    expect_tensor("w", "[1.05,-1.9]");
+    expect_tensor("b", "[0.9]");
+    expect("PUT /v2/optimizers/other",
+           "{'params':['w'],'algorithm':'sgd','decoupled_weight_decay':true}",
+           "400: decoupled_weight_decay");
+}
+
+static void send_state(const char *line, const Text *file, const char *expected) {
+    expect(line, .bytes = file->data, file->size, .expected = expected);
+}
+
+TEST(one_parameters_state_is_read_and_written) {
+    create("{'params':['w','b'],'lr':0.1}");
+    step_with("");
+    Text of_w = {0};
+    const Text *body = &expect("GET " OPT "/state?param=w")->body;
+    text_append(&of_w, body->data, body->size);
+    assert_non_null(memmem(of_w.data, of_w.size, "w.exp_avg_sq", 12));
+    assert_null(memmem(of_w.data, of_w.size, "b.step", 6));
+    expect("GET " OPT "/state?param=absent", NULL, "404 not_found: absent");
+
+    expect(STEP, "{'inputs':{'w':[-9,9],'b':[2]}}");
+    send_state("PATCH " OPT "/state", &of_w, "{'step':2}");
+    put_tensor("w", "[0,0]");
+    put_tensor("b", "[0]");
+    expect(STEP, "{'inputs':{'w':[1,-1],'b':[0]}}");
+    expect_tensor("w", "[-0.1,0.1]");
+    expect_tensor("b", "[-0.07730029]");
+    expect("PATCH " OPT, "{'params':['b']}");
+    send_state("PATCH " OPT "/state", &of_w, "400 bad_data: w.step");
+    text_free(&of_w);
+}
+
+static void patch_count(int64_t count, const char *expected) {
+    const char header[] = "{\"w.step\":{\"dtype\":\"I64\",\"shape\":[],\"data_offsets\":[0,8]}}";
+    Text file = {0};
+    text_append(&file, &(uint64_t){strlen(header)}, sizeof(uint64_t));
+    text_append_string(&file, header);
+    text_append(&file, &count, sizeof count);
+    send_state("PATCH " OPT "/state", &file, expected);
+    text_free(&file);
+}
+
+TEST(a_count_of_zero_starts_one_parameter_again) {
+    create("{'params':['w','b'],'lr':0.1}");
+    step_with("");
+    patch_count(3, "400: needs step, exp_avg and");
+    patch_count(0, "{'step':1}");
+    expect(STEP, "{'inputs':{'w':[-1,1],'b':[0]}}");
+    expect_tensor("w", "[1,-2]");
+    expect_tensor("b", "[-0.16700582]");
+}
+
 TEST(nesterov_looks_ahead) {
     create("{'params':['w','b'],'algorithm':'sgd','lr':1,'momentum':0.5,'nesterov':true}");
     step_with("");
@@ -212,6 +271,9 @@ int main(void) {
         api_test(groups_have_their_own_settings_and_one_norm),
         api_test(a_steps_parameters_last_for_that_step),
         api_test(adamw_decays_by_default),
+        api_test(each_group_chooses_its_kind_of_decay),
+        api_test(one_parameters_state_is_read_and_written),
+        api_test(a_count_of_zero_starts_one_parameter_again),
         api_test(nesterov_looks_ahead),
         api_test(bad_definitions_are_refused),
         api_test(bad_steps_and_changes_are_refused),

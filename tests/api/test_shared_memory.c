@@ -75,6 +75,41 @@ TEST(a_step_takes_gradients_from_a_region_and_returns_parameters_to_it) {
     expect_region((float[]){-1, 2, 1, -2});
 }
 
+static void step_by_table(const char *table, const char *expected) {
+    expect("POST /v2/optimizers/opt/step", format("{'parameters':{'gradients':%s}}", table),
+           expected);
+}
+
+TEST(a_table_places_gradients_without_naming_them) {
+    register_region();
+    put_tensor("w", "[0,0]");
+    put_tensor("idle", "[5]");
+    put_tensor("b", "[0]");
+    expect("PUT /v2/optimizers/opt", "{'params':['w','idle','b'],'algorithm':'sgd','lr':1}");
+    step_by_table("{'regions':['unused','r'],'indices':[1,-1,1],'offsets':[0,0,8]}", NULL);
+    expect_tensor("w", "[1,-2]");
+    expect_tensor("idle", "[5]");
+    expect_tensor("b", "[-7]");
+    const char *mixed = "{'inputs':{'%s':[1]},'parameters':{'lr':2,"
+                        "'gradients':{'regions':['r'],'indices':[-1,-1,0],'offsets':[0,0,0]}}}";
+    expect("POST /v2/optimizers/opt/step", format(mixed, "b"), "400: twice");
+    expect("POST /v2/optimizers/opt/step", format(mixed, "idle"));
+    expect_tensor("idle", "[3]");
+    expect_tensor("b", "[-5]");
+
+    step_by_table("[1]", "400 bad_parameter: an object");
+    step_by_table("{'indices':[0,0,0],'offsets':[0,0,0]}", "400: 'regions'");
+    step_by_table("{'regions':[1],'indices':[0,0,0],'offsets':[0,0,0]}", "400: 'regions'");
+    step_by_table("{'regions':['r'],'offsets':[0,0,0]}", "400: 'indices'");
+    step_by_table("{'regions':['r'],'indices':[0,0],'offsets':[0,0]}", "400: has 3 parameters");
+    step_by_table("{'regions':['r'],'indices':[0,0,0],'offsets':[0,0]}", "400: 2 'offsets'");
+    step_by_table("{'regions':['r'],'indices':[0,1,0],'offsets':[0,0,0]}", "400: index 1");
+    step_by_table("{'regions':['r'],'indices':[0,0,-2],'offsets':[0,0,0]}", "400: index 2");
+    step_by_table("{'regions':['r'],'indices':[0,0,0],'offsets':[0,0,-4]}", "400: 'offsets'");
+    step_by_table("{'regions':['r'],'indices':[0,0,0],'offsets':[4194200,0,0]}", "400: not fit");
+    step_by_table("{'regions':['gone'],'indices':[0,0,0],'offsets':[0,0,0]}", "404: 'gone'");
+}
+
 TEST(a_range_must_fit_its_tensor_and_its_region) {
     register_region();
     expect(INFER("relu"), "{" X(2, 0, 4) "}", "400: 'x'");
@@ -165,6 +200,7 @@ int main(void) {
         api_test_with(register_list_unregister, ALLOWED),
         api_test_with(inputs_and_outputs_in_a_region, ALLOWED),
         api_test_with(a_step_takes_gradients_from_a_region_and_returns_parameters_to_it, ALLOWED),
+        api_test_with(a_table_places_gradients_without_naming_them, ALLOWED),
         api_test_with(a_range_must_fit_its_tensor_and_its_region, ALLOWED),
         api_test_with(bad_registrations_are_refused, ALLOWED),
         api_test_with(a_truncated_region_costs_one_request, ALLOWED),
