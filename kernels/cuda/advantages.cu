@@ -43,7 +43,7 @@ DEVICE Segment walk_back(const AdvantageJob &job, size_t environment, size_t fir
         const double next_value = load_double(tensors.next_values.data, TYPE, index);
         const bool terminated = is_set(tensors.terminated, index);
         const bool ends = is_set(tensors.truncated, index) || terminated || step + 1 == job.steps;
-        const double surprise = reward + tensors.gamma * next_value * (terminated ? 0 : 1) - value;
+        const double surprise = reward + tensors.gamma * (terminated ? 0 : next_value) - value;
         segment = {Segment{surprise, decay, ends}.before(segment.offset), segment.factor * decay,
                    segment.ends || ends};
         if (!WRITES) continue;

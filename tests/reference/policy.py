@@ -108,7 +108,7 @@ def trpo_cases(draw):
 
 def gae(rewards, values, next_values, terminated, truncated=None, **rates):
     gamma, decay = rates.get("gamma", 0.99), rates.get("lambda", 0.95)
-    future = gamma * next_values * (terminated == 0)
+    future = gamma * next_values.masked_fill(terminated != 0, 0)
     ends = (terminated != 0) | (False if truncated is None else truncated != 0)
 
     def discounted(deltas):
@@ -146,6 +146,12 @@ def gae_cases(draw):
     inputs["rewards"][3, 0] = inputs["next_values"][1, 1] = math.nan
     inputs["values"][2, 2] = math.inf
     yield Case("NaN stays in its episode", inputs, {}, EVERY_TYPE)
+    flags = torch.tensor([[True] * 3, [False] * 3, [False] * 3])
+    for ends in ({"terminated": flags}, {"terminated": flags.flip(0), "truncated": flags}):
+        inputs = trajectory(3, 3) | ends
+        inputs["next_values"][ends["terminated"]] = values([math.nan, math.inf, -math.inf])
+        inputs["rewards"][1] = values([math.inf, math.nan, 0])
+        yield Case("nothing crosses an episode's end", inputs, {}, EVERY_TYPE)
 
 
 REFERENCES = {

@@ -52,7 +52,8 @@ static void walk_block(const Advantages *job, size_t first, size_t count, size_t
 #pragma omp simd
         for (size_t k = 0; k < width; k++) {
             const size_t i = end - width + k;
-            const real future = next_values[i] * (terminated[i] == 0 ? REAL(1) : 0);
+            const real next_value = next_values[i];
+            const real future = terminated[i] == 0 ? next_value : 0;
             const double target = (double)rewards[i] + gamma * (double)future;
             const double later = decay * carried[k];
             const double total = target + ((terminated[i] == 0) & (truncated[i] == 0) ? later : 0);
