@@ -29,3 +29,9 @@ FORMULA real lowest_for(real slope) {
 FORMULA real weighted(real weight, real x) {
     return weight * (weight == 0 ? nearest_finite(x) : x);
 }
+
+// The slope by a weight of what weighted() gives. A term that is masked has none: an infinite one
+// would be NaN after the softmax or sigmoid whose own slope is 0 there.
+FORMULA real unless_masked(real weight, real slope) {
+    return (weight == 0) & (real_abs(slope) == REAL(INFINITY)) ? 0 : slope;
+}

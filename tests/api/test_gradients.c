@@ -22,6 +22,37 @@ TEST(a_soft_target_has_a_gradient) {
     expect_tensor("w", "[2.2990582,-0.1879173,-1.1111410]");
 }
 
+TEST(a_masked_target_passes_on_the_limit_of_its_gradient) {
+    static const char *const cases[][2] = {
+        {UNARY("softmax", "z", "p") "," OP("cross_entropy", "'y_pred':'z','y_true':'p'", "'loss':'loss'"),
+         "[0.3824982,0,1.1175019]"},
+        {UNARY("softmax", "z", "p") "," UNARY("log_softmax", "z", "l") ","
+         OP("kl_div", "'y_pred':'l','y_true':'p'", "'loss':'loss'"), "[0.5,0,1]"},
+        {UNARY("sigmoid", "z", "p") "," OP("binary_cross_entropy_with_logits", "'y_pred':'z','y_true':'p'", "'loss':'loss'"),
+         "[0.5391673,0,1.0655373]"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        train("[0.5,0,1]");
+        expect(RUN, format(PROGRAM(OP("add", "'a':'w','b':[0,-Infinity,0]", "'y':'z'") ",%s"), cases[i][0]));
+        expect_tensor("w", cases[i][1]);
+        expect("DELETE /v2/optimizers/opt");
+    }
+}
+
+TEST(a_target_that_underflows_passes_on_the_limit_of_its_gradient) {
+    train("[1,-120,0]");
+    expect(RUN, PROGRAM(UNARY("softmax", "w", "p") ","
+                        OP("kl_div", "'y_pred':[-1,-1,-1.3],'y_true':'p'", "'loss':'loss'")));
+    expect_tensor("w", "[0.9541239,-120,0.0458761]");
+}
+
+// The true gradient is [0.5, -0.5], and no limit can be told from a probability of 0.
+TEST(a_pole_behind_a_softmax_is_refused_and_not_dropped) {
+    train("[[120,0]]");
+    expect(RUN, PROGRAM(UNARY("softmax", "w", "p") ","
+                        OP("trpo_loss", ROLLOUT ",'new_probs':'p'", "'kl':'loss'")), "422");
+}
+
 TEST(a_detached_target_has_none) {
     train("[3]");
     expect(RUN, PROGRAM(UNARY("detach", "w", "t") "," BINARY("add", "w", "w", "y") ","
@@ -89,6 +120,9 @@ TEST(an_infinite_kl_with_no_weight_counts_for_nothing) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test(a_soft_target_has_a_gradient),
+        api_test(a_masked_target_passes_on_the_limit_of_its_gradient),
+        api_test(a_target_that_underflows_passes_on_the_limit_of_its_gradient),
+        api_test(a_pole_behind_a_softmax_is_refused_and_not_dropped),
         api_test(a_detached_target_has_none),
         api_test(a_target_alone_can_be_trained),
         api_test(the_loss_of_a_grad_step_has_a_gradient),

@@ -38,6 +38,7 @@ def answer(function, y_pred, y_true, **options):
         "grad_y_pred": expected_gradient(leaf, y_pred.softmax(classes) * total + mass),
     }
     if targets.is_floating_point():
+        targets.grad.masked_fill_((targets == 0) & targets.grad.isinf(), 0)
         results["grad_y_true"] = expected_gradient(targets, targets.grad.abs() + NOISE)
     return results
 

@@ -16,6 +16,7 @@ from .case import (
     NOISE,
     PRECISE,
     Case,
+    Expected,
     Reference,
     around,
     as_leaf,
@@ -67,6 +68,29 @@ def elementwise_answer(function, scales=own_sizes, trained="y_pred"):
         return results
 
     return at_limits(answer)
+
+
+def with_masks(reference, is_masked):
+    """A term whose target cancels an infinite prediction has no gradient by that target."""
+
+    def answer(**given):
+        results = reference.answer(**given)
+        masked, slope = is_masked(**given), results["grad_y_true"]
+        results["grad_y_true"] = Expected(
+            slope.value.masked_fill(masked, 0), slope.scale.masked_fill(masked, 0)
+        )
+        return results
+
+    return Reference(answer, reference.cases)
+
+
+def has_zero_target(y_pred, y_true, log_target=False, log_input=True, eps=1e-8, **_):
+    logarithm = y_pred if log_input else (y_pred + eps).log()
+    return logarithm.isinf() & (y_true == 0) & (not log_target)
+
+
+def is_certain(y_pred, y_true, **_):
+    return y_pred.isinf() & (y_true == y_pred.sigmoid())
 
 
 def pair_case(title, y_pred, y_true, parameters, types=(), **weights):
@@ -199,13 +223,28 @@ def sample_distributions(draw, *shape, log_target=False):
 def divergence_scales(y_pred, y_true, log_target=False):
     logarithm = y_true if log_target else y_true.log()
     size = logarithm.abs() + y_pred.abs()
-    return logarithm.exp() * size, None, (y_true.exp() if log_target else 1) * (size + 1)
+    return (
+        logarithm.exp() * size,
+        None,
+        (y_true.exp() if log_target else 1) * (size.nan_to_num(posinf=0) + 1),
+    )
+
+
+def divergence(y_pred, y_true, log_target=False, **options):
+    """The gradient by a target of 0 takes its logarithm as -100."""
+    is_zero = (y_true == 0) & y_pred.isfinite() & (not log_target)
+    terms = functional.kl_div(
+        y_pred, y_true.masked_fill(is_zero, 0), log_target=log_target, **options
+    )
+    return terms + y_true.masked_fill(~is_zero, 0) * (-99 - y_pred.detach()).masked_fill(
+        ~is_zero, 0
+    )
 
 
 def kl_div():
     variants = [{}, {"log_target": True}]
     plain = elementwise(
-        functional.kl_div,
+        divergence,
         sample_distributions,
         [0, -1],
         [0.25, 0, 1, -1],
@@ -222,7 +261,7 @@ def kl_div():
                 "batchmean", *sample_distributions(draw, *shape), {"reduction": "batchmean"}
             )
 
-    return Reference(plain.answer, cases)
+    return with_masks(Reference(plain.answer, cases), has_zero_target)
 
 
 def sample_counts(draw, *shape, log_input=True, **_):
@@ -261,21 +300,27 @@ REFERENCES = {
         weights=["weight"],
         extremes=PROBABILITY_EXTREMES,
     ),
-    "binary_cross_entropy_with_logits": elementwise(
-        binary_cross_entropy_with_logits,
-        sample_logits,
-        [0],
-        [1, 0, 0.25],
-        scales=logit_scales,
-        weights=["weight", "pos_weight"],
+    "binary_cross_entropy_with_logits": with_masks(
+        elementwise(
+            binary_cross_entropy_with_logits,
+            sample_logits,
+            [0],
+            [1, 0, 0.25],
+            scales=logit_scales,
+            weights=["weight", "pos_weight"],
+        ),
+        is_certain,
     ),
     "kl_div": kl_div(),
-    "poisson_nll_loss": elementwise(
-        functional.poisson_nll_loss,
-        sample_counts,
-        [0, 1],
-        [2, 0, 1, 1.5],
-        [{}, {"full": True}, {"log_input": False, "eps": 0.125}, {"log_input": False}],
-        poisson_scales,
+    "poisson_nll_loss": with_masks(
+        elementwise(
+            functional.poisson_nll_loss,
+            sample_counts,
+            [0, 1],
+            [2, 0, 1, 1.5],
+            [{}, {"full": True}, {"log_input": False, "eps": 0.125}, {"log_input": False}],
+            poisson_scales,
+        ),
+        has_zero_target,
     ),
 }

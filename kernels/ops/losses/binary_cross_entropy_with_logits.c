@@ -1,3 +1,4 @@
+#include "kernels/math/infinity.h"
 #include "kernels/math/logistic.h"
 #include "kernels/ops/loss.h"
 
@@ -22,7 +23,9 @@ FORMULA real slope(const real *in, const real *p) {
 }
 
 FORMULA real target_slope(const real *in, const real *p) {
-    return weighted_surprise(in[Y_PRED], in[WEIGHT] * in[POS_WEIGHT], -in[WEIGHT]);
+    const real mistaken = in[Y_PRED] < 0 ? in[Y_TRUE] : 1 - in[Y_TRUE];
+    return unless_masked(mistaken,
+                         weighted_surprise(in[Y_PRED], in[WEIGHT] * in[POS_WEIGHT], -in[WEIGHT]));
 }
 
 LOSS_KERNELS(binary_cross_entropy_with_logits, 4, value, slope);

@@ -4,13 +4,14 @@
 
 enum { LABEL_SMOOTHING = CLASSIFICATION_PARAMETER_COUNT };
 
-enum { LOG_PROBABILITY, WEIGHT, UPSTREAM };
+enum { LOG_PROBABILITY, WEIGHT, UPSTREAM, TARGET };
 
 FORMULA void cross_entropy_target(const real *in, real *out, const real *p) {
-    out[0] = -weighted(p[TERM_SCALE] * in[WEIGHT], in[LOG_PROBABILITY]) * in[UPSTREAM];
+    const real logarithm = unless_masked(in[TARGET], in[LOG_PROBABILITY]);
+    out[0] = -weighted(p[TERM_SCALE] * in[WEIGHT], logarithm) * in[UPSTREAM];
 }
 
-KERNEL(cross_entropy_target, LOOP_MAP, 3, 1);
+KERNEL(cross_entropy_target, LOOP_MAP, 4, 1);
 
 #ifdef OP_ROW
 
@@ -61,6 +62,7 @@ static void launch_target_gradient(Lane *lane, const Call *call, const ClassLoss
     map.inputs[LOG_PROBABILITY] = viewed_as(log_probabilities, map.shape, &map.shape);
     map.inputs[WEIGHT] = viewed_as(loss->weights, (Shape){2, {axis.length, 1}}, &map.shape);
     map.inputs[UPSTREAM] = viewed_as(loss->upstream, loss->reduced ? (Shape){0} : rows, &map.shape);
+    map.inputs[TARGET] = viewed_as(loss->targets, map.shape, &map.shape);
     map.outputs[0] = viewed_as(call->gradients[Y_TRUE], map.shape, &map.shape);
     map_launch(lane, &map);
 }

@@ -4,6 +4,9 @@
 
 enum { LOG_TARGET = FIRST_PARAMETER };
 
+// As in binary_cross_entropy.
+#define LOG_OF_ZERO (-100)
+
 FORMULA real value(const real *in, const real *p) {
     const real target = in[Y_TRUE];
     const real difference = real_log(target) - in[Y_PRED];
@@ -15,8 +18,10 @@ FORMULA real slope(const real *in, const real *p) {
     return -in[Y_TRUE];
 }
 
+// A target that underflowed to 0 must have a finite slope, for its softmax's to cancel.
 FORMULA real target_slope(const real *in, const real *p) {
-    return real_log(in[Y_TRUE]) + 1 - in[Y_PRED];
+    const real logarithm = real_log(in[Y_TRUE]);
+    return unless_masked(in[Y_TRUE], (in[Y_TRUE] == 0 ? LOG_OF_ZERO : logarithm) + 1 - in[Y_PRED]);
 }
 
 FORMULA real logs_value(const real *in, const real *p) {

@@ -46,7 +46,7 @@ FORMULA real target_slope(const real *in, const real *p) {
     const real by_stirling = real_log(count) + REAL(0.5) / count;
     const real log_of_rate = real_log(in[Y_PRED] + p[EPS]);
     return ((p[FULL] != 0) & (count > 1) ? by_stirling : 0) -
-           (p[LOG_INPUT] != 0 ? in[Y_PRED] : log_of_rate);
+           unless_masked(in[Y_TRUE], p[LOG_INPUT] != 0 ? in[Y_PRED] : log_of_rate);
 }
 
 LOSS_KERNELS(poisson_nll_loss, 2, value, slope);
