@@ -21,6 +21,8 @@ typedef struct {
     Function *function;
     const JsonDocument *document;
     const char *origin; // of the step being read
+    ValueId *unlisted;  // the outputs that a step's "outputs" leaves out
+    size_t unlisted_count;
 } Importer;
 
 static Status read_ports(const json_t *step, const char *key, json_t **ports) {
@@ -101,13 +103,11 @@ static Status name_output(Function *function, const char *port, const char *name
     return names_set(&function->outputs, name, id);
 }
 
-// Without "outputs", each has the name of its port.
-static Status add_outputs(Function *function, const Ports *ports, json_t *given, ValueId *outputs) {
-    for (size_t i = 0; i < ports->count; i++) {
-        const char *port = ports->items[i].port.name;
-        TRY(graph_add_value(&function->graph, port, &outputs[i]));
-        if (!given) TRY(names_set(&function->outputs, port, outputs[i]));
-    }
+// One that is not renamed has its port's name, unless the step gives that to another.
+static Status add_outputs(Importer *importer, const Ports *ports, json_t *given, ValueId *outputs) {
+    Function *function = importer->function;
+    for (size_t i = 0; i < ports->count; i++)
+        TRY(graph_add_value(&function->graph, ports->items[i].port.name, &outputs[i]));
     const char *key = NULL;
     json_t *node = NULL;
     json_object_foreach(given, key, node) {
@@ -115,10 +115,18 @@ static Status add_outputs(Function *function, const Ports *ports, json_t *given,
         TRY(ports_find(ports, "output", key, &position));
         TRY(name_output(function, key, json_string_value(node), outputs[position], outputs[0]));
     }
+    for (size_t i = 0; i < ports->count; i++) {
+        const char *port = ports->items[i].port.name;
+        size_t former = 0;
+        if (json_object_get(given, port)) continue;
+        if (given) TRY(ARRAY_APPEND(importer->unlisted, importer->unlisted_count, outputs[i]));
+        if (!given || !names_get(&function->outputs, port, &former) || former < outputs[0])
+            TRY(names_set(&function->outputs, port, outputs[i]));
+    }
     return STATUS_OK;
 }
 
-static Status add_op(const Importer *importer, const Step *step) {
+static Status add_op(Importer *importer, const Step *step) {
     const Operator *op = operator_find(step->op);
     if (!op)
         return fail(STATUS_BAD_PROGRAM,
@@ -128,7 +136,7 @@ static Status add_op(const Importer *importer, const Step *step) {
     ValueId outputs[MAX_PORTS] = {0};
     TRY(attributes_read(&attributes, op, (Parameters){importer->document, step->parameters}));
     TRY(read_inputs(importer, &op->inputs, step->inputs, inputs));
-    TRY(add_outputs(importer->function, &op->outputs, step->outputs, outputs));
+    TRY(add_outputs(importer, &op->outputs, step->outputs, outputs));
     return graph_add_node(&importer->function->graph,
                           &(Node){op, importer->origin, inputs, op->inputs.count, outputs,
                                   op->outputs.count, attributes.items, attributes.count});
@@ -164,15 +172,27 @@ static Status add_step(Importer *importer, const json_t *steps, size_t number) {
                      origin);
 }
 
-static Status list_loose_ends(Function *function, bool *is_read) {
+typedef struct {
+    bool is_read;
+    bool is_unlisted;
+    bool is_returned;
+} Use;
+
+// An unlisted output adds no name to the reply, though it may have taken over one that is there.
+static Status list_loose_ends(const Importer *importer, Use *uses) {
+    Function *function = importer->function;
     const Graph *graph = &function->graph;
     for (const Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         for (size_t i = 0; i < node->input_count; i++)
-            if (node->inputs[i] != NO_VALUE) is_read[node->inputs[i]] = true;
+            if (node->inputs[i] != NO_VALUE) uses[node->inputs[i]].is_read = true;
+    for (size_t i = 0; i < importer->unlisted_count; i++)
+        uses[importer->unlisted[i]].is_unlisted = true;
     for (ValueId id = 0; id < graph->value_count; id++) {
         size_t last = 0;
-        if ((!is_read[id] || id == function->loss) &&
-            names_get(&function->outputs, graph->values[id].name, &last) && last == id)
+        if (graph->values[id].kind != VALUE_COMPUTED) continue;
+        if (!uses[id].is_unlisted && names_get(&function->outputs, graph->values[id].name, &last))
+            uses[last].is_returned = !uses[id].is_read;
+        if (uses[id].is_returned || id == function->loss)
             TRY(ARRAY_APPEND(function->loose_ends, function->loose_end_count, id));
     }
     return STATUS_OK;
@@ -183,9 +203,13 @@ Status steps_import(Function *function, const JsonDocument *document, const json
     if (count == 0) return fail(STATUS_BAD_PROGRAM, "\"steps\" must list one or more objects");
     TRY(check_request_count(count, MAX_PROGRAM_STEPS, "steps"));
     Importer importer = {function, document};
-    for (size_t i = 0; i < count; i++) TRY(add_step(&importer, steps, i));
-    bool *is_read = calloc(function->graph.value_count + 1, sizeof *is_read);
-    const Status status = is_read ? list_loose_ends(function, is_read) : fail_out_of_host_memory();
-    free(is_read);
+    Status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && i < count; i++)
+        status = add_step(&importer, steps, i);
+    Use *uses = calloc(function->graph.value_count + 1, sizeof *uses);
+    if (status == STATUS_OK)
+        status = uses ? list_loose_ends(&importer, uses) : fail_out_of_host_memory();
+    free(uses);
+    free(importer.unlisted);
     return status;
 }

@@ -77,6 +77,20 @@ TEST(the_loss_of_a_grad_step_has_a_gradient) {
     expect_tensor("w", "[3]");
 }
 
+TEST(an_output_that_is_not_renamed_has_the_name_of_its_port) {
+    train("[1]");
+    expect(RUN, PROGRAM(OP("mse_loss", "'y_pred':'w','y_true':[0]", "'loss':'loss'") ","
+                        OP("mse_loss_grad", "'y_pred':'w','y_true':[5]", "'grad_y_pred':'g'")),
+           "{'outputs':[{'name':'loss','data':[16]},{'name':'g','data':[-8]}]}");
+    expect_tensor("w", "[9]");
+    expect(RUN, "{'steps':[" OP("mse_loss_grad", "'y_pred':'w','y_true':[5]", "'loss':'l'") "]}",
+           "{'outputs':[{'name':'l'}]}");
+    expect(RUN, "{'outputs':['grad_y_pred'],'steps':[" OP("mse_loss_grad", "'y_pred':'w','y_true':[5]", "'loss':'l'") "]}",
+           "{'outputs':[{'data':[8]}]}");
+    expect(RUN, "{'steps':[" OP("mse_loss_grad", "'y_pred':'w','y_true':[5]", "'grad_y_pred':'loss'") "]}",
+           "{'outputs':[{'name':'loss','data':[8]}]}");
+}
+
 TEST(a_gradient_that_meets_no_rule_is_refused) {
     static const char *const cases[][2] = {
         {OP("mse_loss_grad", "'y_pred':'w','y_true':[5]", "'grad_y_pred':'a'"), "(mse_loss_grad): input 'y_pred'"},
@@ -126,6 +140,7 @@ int main(void) {
         api_test(a_detached_target_has_none),
         api_test(a_target_alone_can_be_trained),
         api_test(the_loss_of_a_grad_step_has_a_gradient),
+        api_test(an_output_that_is_not_renamed_has_the_name_of_its_port),
         api_test(a_gradient_that_meets_no_rule_is_refused),
         api_test(a_step_that_no_gradient_reaches_needs_no_rule),
         api_test(the_kl_penalty_brings_a_faded_action_back),
