@@ -23,8 +23,7 @@ static Status check_serving(const Exchange *exchange) {
 static void host_of(const char *authority, char host[static MAX_ADDRESS]) {
     const bool bracketed = *authority == '[';
     const size_t length = strcspn(authority + bracketed, bracketed ? "]" : ":");
-    snprintf(host, MAX_ADDRESS, "%.*s", (int)min_size(length, MAX_ADDRESS - 1),
-             authority + bracketed);
+    *(char *)mempcpy(host, authority + bracketed, min_size(length, MAX_ADDRESS - 1)) = '\0';
 }
 
 // A name that a stranger's DNS can point here is foreign; an address, or one of our own, is not.

@@ -4,8 +4,7 @@
 #include "daemon/import/step_options.h"
 #include "daemon/import/tensors.h"
 #include "protocol/array.h"
-
-#include <stdio.h>
+#include "protocol/number_text.h"
 
 #define MINIMIZE "minimize"
 
@@ -162,8 +161,11 @@ static Status add_step(Importer *importer, const json_t *steps, size_t number) {
     const Status parsed = parse_step(json_array_get(steps, number), &step);
     if (parsed != STATUS_OK) status_prefix_message("step %zu: ", number);
     TRY(parsed);
-    char origin[96];
-    snprintf(origin, sizeof origin, "step %zu (%.64s)", number, step.op);
+    // snprintf() would be a fifth of a step's cost.
+    enum { LONGEST_OP = 64 };
+    char origin[sizeof "step  ()" + MAX_NUMBER_TEXT + LONGEST_OP];
+    char *end = stpcpy(number_print_uint64(stpcpy(origin, "step "), number), " (");
+    stpcpy(mempcpy(end, step.op, strnlen(step.op, LONGEST_OP)), ")");
     importer->origin = origin;
     TRY(pool_adopt(&importer->function->strings, &importer->origin));
     const bool is_last = number + 1 == json_array_size(steps);

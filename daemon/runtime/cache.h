@@ -1,6 +1,9 @@
 // A tenant's graphs and plans, by key. Each takes host memory that the tenant pays for, and any
 // that is not in use can be evicted, the one used longest ago first.
 //
+// An item is on trial until its key comes a second time, and only a few are kept so. Calls that
+// never repeat then push out nothing that does, and reuse memory that the processor still holds.
+//
 // A key holds all that its item depends on, so an item is never stale: it only stops being asked
 // for. The mutex comes after every other lock, and is held for no call to the payer.
 #pragma once
@@ -18,6 +21,9 @@ enum {
     MAX_CACHED_BYTES = 128 << 20,
     // An item of up to this size that cannot be paid for is used once, and not kept.
     UNCHARGED_ITEM_BYTES = 64 << 10,
+    MAX_TRIAL_ITEMS = 16,
+    CACHE_GROUP_LISTS = 256,
+    CACHE_HISTORY_WORDS = 512,
 };
 
 typedef struct {
@@ -32,7 +38,13 @@ typedef struct {
     Payer payer;
     pthread_mutex_t mutex;
     CacheEntry *table;
-    CacheEntry *idle;    // oldest first
+    CacheEntry *idle;  // oldest first
+    CacheEntry *trial; // the same, for those on trial
+    size_t trial_count;
+    uint64_t releases;
+    CacheEntry *groups[CACHE_GROUP_LISTS]; // by the group's remainder
+    uint64_t history[CACHE_HISTORY_WORDS]; // a Bloom filter of the keys that were added lately
+    size_t history_count;
     atomic_size_t bytes; // of all that is charged, in use or not
     _Atomic uint64_t evictions;
 } Cache;
@@ -46,7 +58,7 @@ typedef struct {
     void *item;
     void (*destroy)(void *item);
     size_t bytes;
-    uint64_t group; // for cache_forget()
+    uint64_t group; // for cache_forget(); 0 is none
 } CacheItem;
 
 void cache_init(Cache *cache, Payer payer);

@@ -78,10 +78,36 @@ TEST(with_no_room_a_small_item_serves_once_and_a_large_one_is_refused) {
 
 TEST(it_keeps_within_its_own_limits) {
     open_cache(SIZE_MAX);
-    for (size_t key = 0; key < 3 * (size_t)MAX_CACHED_ITEMS; key++) cache_release(add(key, 0));
+    for (size_t key = 0; key < 3 * (size_t)MAX_CACHED_ITEMS; key++) {
+        cache_release(add(key, 0));
+        assert_true(has(key));
+    }
     assert_int_equal(destroyed, 2 * MAX_CACHED_ITEMS);
     for (size_t key = 0; key < 10; key++) cache_release(add(key, MAX_CACHED_BYTES / 4));
     assert_in_range(charged, MAX_CACHED_BYTES / 2, MAX_CACHED_BYTES);
+    close_cache();
+}
+
+TEST(keys_that_never_come_again_push_out_none_that_do) {
+    open_cache(SIZE_MAX);
+    cache_release(add(0, 0));
+    assert_true(has(0));
+    const size_t count = 3 * (size_t)MAX_CACHED_ITEMS;
+    for (size_t key = 1; key <= count; key++) cache_release(add(key, 0));
+    assert_true(has(0));
+    assert_in_range(count - destroyed, MAX_TRIAL_ITEMS, count / 20);
+    close_cache();
+}
+
+TEST(a_long_cycle_of_keys_is_kept_from_its_second_round) {
+    open_cache(SIZE_MAX);
+    for (int round = 0; round < 3; round++) {
+        for (size_t key = 0; key < MAX_CACHED_ITEMS / 2; key++) {
+            if (has(key)) continue;
+            assert_in_range(round, 0, 1);
+            cache_release(add(key, 0));
+        }
+    }
     close_cache();
 }
 
@@ -181,6 +207,8 @@ int main(void) {
         cmocka_unit_test(the_oldest_idle_item_gives_way),
         cmocka_unit_test(with_no_room_a_small_item_serves_once_and_a_large_one_is_refused),
         cmocka_unit_test(it_keeps_within_its_own_limits),
+        cmocka_unit_test(keys_that_never_come_again_push_out_none_that_do),
+        cmocka_unit_test(a_long_cycle_of_keys_is_kept_from_its_second_round),
         cmocka_unit_test(a_forgotten_item_outlasts_its_last_user),
         cmocka_unit_test(a_plan_serves_only_the_call_that_it_was_made_for),
         cmocka_unit_test(a_recording_serves_only_its_own_addresses_and_mappings),

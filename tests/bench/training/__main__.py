@@ -2,7 +2,7 @@
 
 import sys
 
-from chain_rows import long_chain
+from chain_rows import annealed_steps, long_chain
 from client_rows import small_call, torch_adam
 from daemon_rows import run_rows
 from program_rows import small_network, wide_network
@@ -11,6 +11,7 @@ ROWS = {
     "digits": small_network,
     "wide": wide_network,
     "chain": long_chain,
+    "annealed": annealed_steps,
     "adam": torch_adam,
     "call": small_call,
 }
