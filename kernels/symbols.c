@@ -2,6 +2,8 @@
 
 #include "protocol/array.h"
 
+#include <math.h>
+
 #define FIRST_HANDLE ((size_t)1 << 62)
 
 enum { MAX_FACTORS = 2 * MAX_RANK, MAX_EXPONENT = 64 };
@@ -27,6 +29,7 @@ static const Term unknowable = {0};
 
 void symbols_free(Symbols *symbols) {
     free(symbols->expressions);
+    free(symbols->successions);
     *symbols = (Symbols){0};
 }
 
@@ -125,6 +128,19 @@ size_t dim_resolve(Symbols *symbols, size_t dim) {
     return is_number(&term) ? term.numerator : dim;
 }
 
+// For a ratio with one symbol, at a higher power.
+static bool solve_by_root(Symbols *symbols, const Term *ratio) {
+    const Factor factor = ratio->factors[0];
+    const double power = (double)ratio->denominator / (double)ratio->numerator;
+    const Term root = {(size_t)llround(pow(power, 1.0 / factor.exponent)), 1};
+    Term rest = without_factor(*ratio, 0);
+    for (int times = abs(factor.exponent); times > 0; times--)
+        rest = combine(rest, &root, factor.exponent > 0 ? 1 : -1);
+    if (rest.numerator != 1 || rest.denominator != 1) return false;
+    symbols->expressions[factor.symbol].term = root;
+    return true;
+}
+
 // Makes `ratio` equal 1 by settling its latest symbol that can be solved for.
 static bool solve(Symbols *symbols, const Term *ratio) {
     int chosen = -1;
@@ -132,6 +148,7 @@ static bool solve(Symbols *symbols, const Term *ratio) {
         if (abs(ratio->factors[i].exponent) == 1 &&
             (chosen < 0 || ratio->factors[i].symbol > ratio->factors[chosen].symbol))
             chosen = i;
+    if (chosen < 0 && ratio->factor_count == 1) return solve_by_root(symbols, ratio);
     if (chosen < 0) return ratio->factor_count > 0 || ratio->numerator == ratio->denominator;
     const Factor factor = ratio->factors[chosen];
     const Term rest = without_factor(*ratio, chosen);
@@ -156,7 +173,29 @@ bool dims_unify(Symbols *symbols, size_t a, size_t b) {
     if (left.numerator == 0) return solve_for_zero(symbols, &right);
     if (right.numerator == 0) return solve_for_zero(symbols, &left);
     const Term ratio = combine(left, &right, -1);
-    return solve(symbols, &ratio);
+    if (solve(symbols, &ratio)) return true;
+    if (ratio.factor_count == 0 && left.factor_count > 0)
+        symbols->clash = (double)ratio.numerator / (double)ratio.denominator;
+    return false;
+}
+
+size_t dim_plus_one(Symbols *symbols, size_t dim) {
+    if (dim_is_known(dim)) return dim + 1;
+    const Succession succession = {dim, dim_new_symbol(symbols)};
+    const Status status = ARRAY_APPEND(symbols->successions, symbols->succession_count, succession);
+    symbols->has_failed |= status != STATUS_OK;
+    return succession.next;
+}
+
+// Backwards, since each may settle the result of an earlier one.
+bool symbols_settle_successions(Symbols *symbols) {
+    for (size_t i = symbols->succession_count; i-- > 0;) {
+        const size_t next = dim_resolve(symbols, symbols->successions[i].next);
+        if (next == 0 ||
+            (dim_is_known(next) && !dims_unify(symbols, symbols->successions[i].dim, next - 1)))
+            return false;
+    }
+    return true;
 }
 
 size_t dims_multiply(Symbols *symbols, size_t a, size_t b) {

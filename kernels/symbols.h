@@ -11,10 +11,19 @@
 
 typedef struct Expression Expression;
 
+// `next` is `dim` + 1, which no product can say.
+typedef struct {
+    size_t dim;
+    size_t next;
+} Succession;
+
 // Zero is an empty table. Where all dimensions are known, the functions take NULL for it.
 typedef struct {
     Expression *expressions;
     size_t count;
+    Succession *successions;
+    size_t succession_count;
+    double clash;      // the ratio of two unknown dimensions that could not be unified, or 0
     bool has_fraction; // some dimension has turned out not to be a whole number
     bool has_failed;   // for want of memory
 } Symbols;
@@ -31,6 +40,9 @@ size_t dim_resolve(Symbols *symbols, size_t dim);
 
 // False if they cannot be equal. Otherwise they are from now on.
 bool dims_unify(Symbols *symbols, size_t a, size_t b);
+size_t dim_plus_one(Symbols *symbols, size_t dim);
+// Settles what dim_plus_one() was given, where its result has become known. False if that is 0.
+bool symbols_settle_successions(Symbols *symbols);
 size_t dims_multiply(Symbols *symbols, size_t a, size_t b);
 // False if it cannot be a multiple of `divisor`, which is above 0.
 bool dim_divide(Symbols *symbols, size_t dim, size_t divisor, size_t *quotient);

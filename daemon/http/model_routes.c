@@ -90,28 +90,49 @@ Status get_model_config(Exchange *exchange) {
     return describe_model(exchange, true);
 }
 
-Status get_model_ready(Exchange *exchange) {
+static Status check_ready(Tenant *tenant, const char *name) {
     FoundModel model;
-    TRY(model_find(exchange->context.tenant, exchange->name, &model));
+    TRY(model_find(tenant, name, &model));
+    const Status status = model.stored ? stored_check_ready(model.stored) : STATUS_OK;
     stored_program_release(model.stored);
+    return status;
+}
+
+Status get_model_ready(Exchange *exchange) {
+    TRY(check_ready(exchange->context.tenant, exchange->name));
     begin_model(reply_text(exchange), exchange->name);
     text_append_string(reply_text(exchange), ",\"ready\":true}");
     return STATUS_OK;
 }
 
-static void list_in_index(void *context, const char *name, const ModelStatistics *statistics) {
+static void append_name(void *names, const char *name, const ModelStatistics *statistics) {
     (void)statistics;
-    Text *text = context;
-    text_separate(text);
-    begin_model(text, name);
-    text_append_string(text, ",\"version\":\"1\",\"state\":\"READY\"}");
+    text_append(names, name, strlen(name) + 1);
 }
 
+static void list_in_index(Text *text, Tenant *tenant, const char *name) {
+    const Status status = check_ready(tenant, name);
+    if (status == STATUS_NOT_FOUND) return;
+    text_separate(text);
+    begin_model(text, name);
+    text_append_string(text, ",\"version\":\"1\",\"state\":");
+    text_append_string(text, status == STATUS_OK ? "\"READY\"" : "\"UNAVAILABLE\",\"reason\":");
+    if (status != STATUS_OK) text_append_quoted(text, status_message());
+    text_append_string(text, "}");
+}
+
+// The names are listed first, since a program cannot be checked under its table's mutex.
 Status list_models(Exchange *exchange) {
+    Tenant *tenant = exchange->context.tenant;
+    Text names = {.meter = reply_text(exchange)->meter};
+    models_visit(tenant, append_name, &names);
+    const Status status = text_status(&names);
     text_append_string(reply_text(exchange), "[");
-    models_visit(exchange->context.tenant, list_in_index, reply_text(exchange));
+    for (size_t at = 0; status == STATUS_OK && at < names.size; at += strlen(names.data + at) + 1)
+        list_in_index(reply_text(exchange), tenant, names.data + at);
     text_append_string(reply_text(exchange), "]");
-    return STATUS_OK;
+    text_free(&names);
+    return status;
 }
 
 Status put_model(Exchange *exchange) {

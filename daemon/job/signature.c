@@ -54,22 +54,33 @@ static Status hold_tensors(const Trial *trial) {
     return status;
 }
 
+// The shapes in the message show both lengths as -1.
+static Status explain_clash(Status status, double ratio) {
+    Outcome outcome;
+    outcome_capture(&outcome, status);
+    return fail(status, "%s; earlier steps make one of these lengths %g times the other",
+                outcome.message, ratio > 1 ? ratio : 1 / ratio);
+}
+
 static Status plan_once(Trial *trial) {
     const Binding *binding = &trial->binding;
     Symbols *symbols = &trial->symbols;
+    const bool may_fit = symbols_settle_successions(symbols);
     for (InputSpec *spec = binding->specs; spec < binding->specs + binding->input_count; spec++) {
         Shape *shape = &spec->type.shape;
         for (size_t *dim = shape->dims; dim < shape->dims + shape->rank; dim++)
             *dim = *dim == FREE_DIMENSION ? dim_new_symbol(symbols) : dim_resolve(symbols, *dim);
     }
-    if (symbols->has_fraction)
+    if (!may_fit || symbols->has_fraction)
         return fail(STATUS_SHAPE_MISMATCH, "no whole lengths of the free dimensions fit all steps");
     Objective objective;
     PlanRequest request = binding_plan_request(binding, trial->training.optimizer, &objective);
     request.symbols = symbols;
     plan_destroy(trial->plan);
     const Status status = plan_create(&request, NULL, &trial->plan);
-    return symbols->has_failed ? fail_out_of_host_memory() : status;
+    if (symbols->has_failed) return fail_out_of_host_memory();
+    return status != STATUS_OK && symbols->clash > 0 ? explain_clash(status, symbols->clash)
+                                                     : status;
 }
 
 static Status declare_outputs(Trial *trial) {
@@ -92,13 +103,14 @@ static Status examine(Trial *trial) {
     TRY(list_inputs(&trial->request, &function->signature.defaults));
     if (function->loss != NO_VALUE) TRY(status_at(open_training(trial), function->loss_origin));
     TRY(binding_open(&trial->binding, trial->program->tenant, function, &trial->request));
-    TRY(hold_tensors(trial));
+    if (!function->is_stored) TRY(hold_tensors(trial));
     TRY(check_inputs(&trial->binding, trial->training.optimizer, false));
     // A later step may settle a length that an earlier one had to let pass.
     TRY(plan_once(trial));
     if (trial->symbols.count > 0) TRY(plan_once(trial));
     TRY(check_outputs(&trial->binding, trial->plan, false));
-    return declare_outputs(trial);
+    TRY(plan_check_literals(trial->plan));
+    return function->is_stored ? STATUS_OK : declare_outputs(trial);
 }
 
 Status signature_infer(StoredProgram *program) {

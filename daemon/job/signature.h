@@ -4,5 +4,5 @@
 #include "daemon/store/stored_program.h"
 
 // Refuses it unless a call could run as the tensors are now. It holds those tensors, and declares
-// the outputs.
+// the outputs. One that is already sealed is only checked, and stays as it is.
 Status signature_infer(StoredProgram *program);

@@ -53,12 +53,11 @@ Status plan_create(const PlanRequest *request, Backend *backend, Plan **created)
     return layout_create(&plan->layout, graph, plan->outputs, plan->output_count, backend);
 }
 
-static Status load_literal(const Plan *plan, ValueId id) {
+static Status read_literal(const Plan *plan, ValueId id, Sink sink) {
     const Value *value = &plan->graph.values[id];
     const Numbers *numbers = &plan->graph.literals[value->index];
-    char *cursor = plan->literals + plan->layout.locations[id].offset;
-    const Status status = numbers->read(numbers, value->type.datatype,
-                                        shape_count(&value->type.shape), sink_to_memory(&cursor));
+    const Status status =
+        numbers->read(numbers, value->type.datatype, shape_count(&value->type.shape), sink);
     return status_at(status_about(status, "input", value->name), value->origin);
 }
 
@@ -66,8 +65,25 @@ Status plan_load_literals(Plan *plan) {
     if (plan->layout.literal_bytes == 0) return STATUS_OK;
     plan->literals = calloc(plan->layout.literal_bytes, 1);
     if (!plan->literals) return fail_out_of_host_memory();
+    for (ValueId id = 0; id < plan->graph.value_count; id++) {
+        if (plan->graph.values[id].kind != VALUE_LITERAL) continue;
+        char *cursor = plan->literals + plan->layout.locations[id].offset;
+        TRY(read_literal(plan, id, sink_to_memory(&cursor)));
+    }
+    return STATUS_OK;
+}
+
+static Status discard(void *context, const void *bytes, size_t count) {
+    (void)context;
+    (void)bytes;
+    (void)count;
+    return STATUS_OK;
+}
+
+Status plan_check_literals(const Plan *plan) {
     for (ValueId id = 0; id < plan->graph.value_count; id++)
-        if (plan->graph.values[id].kind == VALUE_LITERAL) TRY(load_literal(plan, id));
+        if (plan->graph.values[id].kind == VALUE_LITERAL)
+            TRY(read_literal(plan, id, (Sink){discard}));
     return STATUS_OK;
 }
 

@@ -45,6 +45,8 @@ typedef struct {
 Status plan_create(const PlanRequest *request, Backend *backend, Plan **created);
 // Converts the literals, which completes it.
 Status plan_load_literals(Plan *plan);
+// Fails as that would, for a plan that only tells types.
+Status plan_check_literals(const Plan *plan);
 // The host memory that it takes when complete.
 size_t plan_bytes(const Plan *plan);
 // Takes NULL.

@@ -2,6 +2,7 @@
 
 #include "daemon/service/expiry.h"
 #include "daemon/service/regions.h"
+#include "daemon/service/stored_programs.h"
 #include "daemon/store/transaction.h"
 #include "daemon/system/log.h"
 #include "kernels/cpu/limits.h"
@@ -54,6 +55,17 @@ Status service_open(Service *service, const Options *options, Backend *backend,
     return STATUS_OK;
 }
 
+// No request is admitted yet, so the tables stand still.
+static void log_unready_programs(const Service *service) {
+    for (const Account *account = service->accounts.first; account; account = account->next)
+        for (const Slot *slot = account->tenant.programs.slots; slot; slot = slot->hh.next)
+            if (slot->exists &&
+                stored_check_ready(((const ProgramSlot *)slot)->program) != STATUS_OK)
+                log_line("stored program \"%s\" of tenant \"%s\" cannot be called until it is "
+                         "mended: %s",
+                         slot->name, account->tenant.name, status_message());
+}
+
 Status service_restore(Service *service) {
     const Options *options = service->options;
     if (!service->checkpointer) {
@@ -66,6 +78,7 @@ Status service_restore(Service *service) {
     TRY(checkpointer_restore(service->checkpointer,
                              (Nanoseconds)options->checkpoint_interval * SECOND));
     service->device.is_restoring = false;
+    log_unready_programs(service);
     service->is_restored = true;
     log_line("restored %zu bytes from %s in %.3f s", (size_t)service->device.memory_used,
              options->state_dir, (double)(clock_now() - start) / SECOND);

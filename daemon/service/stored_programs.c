@@ -38,6 +38,12 @@ Status stored_put(Context *context, const char *name, Function *function, const 
     return status;
 }
 
+Status stored_check_ready(StoredProgram *program) {
+    if (program->defect) return fail(STATUS_BAD_PROGRAM, "%s", program->defect);
+    const Status status = signature_infer(program);
+    return status == STATUS_NOT_FOUND ? STATUS_OK : status;
+}
+
 Status stored_delete(Context *context, const char *name) {
     TRY(check_name(context, name));
     return transact_program(context, name, NULL);

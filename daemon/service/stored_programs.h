@@ -10,4 +10,7 @@ Status stored_check_put(const Context *context, const char *name, size_t definit
 // are now. On success the caller releases `*stored`.
 Status stored_put(Context *context, const char *name, Function *function, const Text *source,
                   StoredProgram **stored);
+// Says why no call could run. An optimizer that is missing is no reason, as a call may name
+// another.
+Status stored_check_ready(StoredProgram *program);
 Status stored_delete(Context *context, const char *name);

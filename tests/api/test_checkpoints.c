@@ -64,6 +64,25 @@ TEST(the_first_format_still_opens) {
     expect_sample_state();
 }
 
+TEST(a_restored_program_that_cannot_be_called_is_logged_and_not_ready) {
+    api_start(with_state(""));
+    put_tensor("a", "[0.5]");
+    put_tensor("b", "[1]");
+    expect("PUT /v2/optimizers/opt", "{'params':['a']}");
+    expect(
+        "PUT /v2/models/fit",
+        "{'steps':[{'op':'binary_cross_entropy','inputs':{'y_pred':'a','y_true':[1],'weight':'b'}},"
+        "{'op':'minimize','inputs':{'loss':'loss'},'parameters':{'optimizer':'opt'}}]}");
+    expect("GET /v2/models/fit/ready");
+    expect("DELETE /v2/optimizers/opt");
+    expect("GET /v2/models/fit/ready");
+    expect("PUT /v2/optimizers/opt", "{'params':['a','b']}");
+    api_start(with_state(""));
+    daemon_await_output(&tensord, "stored program \"fit\" of tenant \"default\" cannot be called");
+    expect("GET /v2/models/fit/ready", NULL, "400 bad_program: input 'weight' is being trained");
+    assert_non_null(strstr(expect("POST /v2/repository/index")->body.data, "\"UNAVAILABLE\""));
+}
+
 TEST(the_interval_saves_what_has_changed) {
     api_start(with_state("--checkpoint-interval 1"));
     put_tensor("w", "[1]");
@@ -250,6 +269,7 @@ int main(void) {
         api_test_alone(a_crash_goes_back_to_the_checkpoint_and_changes_the_epoch),
         api_test_alone(a_checkpoint_moves_between_devices),
         api_test_alone(the_first_format_still_opens),
+        api_test_alone(a_restored_program_that_cannot_be_called_is_logged_and_not_ready),
         api_test_alone(the_interval_saves_what_has_changed),
         api_test_alone(a_ttl_survives),
         api_test_alone(a_round_keeps_its_parameters_for_a_flush),

@@ -100,6 +100,29 @@ TEST(one_dimension_that_cannot_vary_does_not_fix_the_others) {
 
 #define DECLARED(name, shape) "{'name':'" name "','datatype':'FP32','shape':[" shape "]}"
 #define RESHAPE(x, shape, y) OP_WITH("reshape", "'x':'" x "'", "'y':'" y "'", "'shape':[" shape "]")
+#define SQUARE OP("linear", "'x':'x','weight':'x'", "'y':'square'")
+
+TEST(a_program_that_no_call_could_run_is_refused) {
+    static const char *const cases[][3] = {
+        {"-1,1", SQUARE "," RESHAPE("square", "8", "y"), "400 shape_mismatch: step 1 (reshape)"},
+        {"-1", UNARY("glu", "x", "half") "," BINARY("add", "x", "half", "y"),
+         "400 shape_mismatch: 2 times the other"},
+        {"-1",
+         OP("histogram", "'x':[1],'boundaries':'x'", "'counts':'c'") "," RESHAPE("c", "0", "y"),
+         "400 shape_mismatch"},
+        {"1",
+         OP_WITH("cast", "'x':{'datatype':'UINT8','data':[300]}", "'y':'y'",
+                 "'datatype':'FP32'") "," BINARY("add", "x", "y", "y"),
+         "400 bad_data: step 0 (cast): input 'x'"},
+        {"1", OP("add", "'a':'x','b':[null]", "'y':'y'"), "400 bad_data: step 0 (add): input 'b'"},
+        {"-1", OP("add", "'a':'x','b':[1e60]", "'y':'y'"), "400 bad_data: step 0 (add): input 'b'"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        expect(
+            "PUT " NET,
+            format("{'inputs':[" DECLARED("x", "%s") "],'steps':[%s]}", cases[i][0], cases[i][1]),
+            cases[i][2]);
+}
 
 TEST(free_dimensions_are_never_guessed) {
     static const char *const cases[][3] = {
@@ -112,6 +135,12 @@ TEST(free_dimensions_are_never_guessed) {
              "add", "flat", "z", "sum") "," RESHAPE("sum", "2,13", "fixed"),
          "[13,2]"},
         {DECLARED("x", "-1"), OP("histogram", "'x':'w','boundaries':'x'", "'counts':'y'"), "[-1]"},
+        {DECLARED("x", "-1"),
+         OP("histogram", "'x':'w','boundaries':'x'",
+            "'counts':'c'") "," RESHAPE("c", "5", "fixed") "," UNARY("relu", "x", "y"),
+         "[4]"},
+        {DECLARED("x", "-1,1"),
+         SQUARE "," RESHAPE("square", "9", "fixed") "," UNARY("relu", "x", "y"), "[3,1]"},
     };
     put_tensor("w", "[[1,0],[0,1],[1,1]]");
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -151,6 +180,7 @@ int main(void) {
         api_test(parameters_are_defaults),
         api_test(a_free_dimension_may_have_only_one_length_that_fits),
         api_test(one_dimension_that_cannot_vary_does_not_fix_the_others),
+        api_test(a_program_that_no_call_could_run_is_refused),
         api_test(free_dimensions_are_never_guessed),
         api_test(a_bad_definition_leaves_the_last),
     };

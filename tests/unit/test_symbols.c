@@ -21,6 +21,14 @@ TEST(a_length_that_is_learnt_reaches_all_that_follows_from_it) {
     assert_false(dims_unify(&symbols, n, 393));
 }
 
+TEST(a_power_has_a_whole_root_or_none) {
+    const size_t n = dim_new_symbol(&symbols);
+    const size_t cube = dims_multiply(&symbols, n, dims_multiply(&symbols, n, n));
+    assert_false(dims_unify(&symbols, cube, 49));
+    assert_true(dims_unify(&symbols, 250, dims_multiply(&symbols, cube, 2)));
+    assert_int_equal(dim_resolve(&symbols, n), 5);
+}
+
 TEST(what_cannot_be_equal_is_refused) {
     const size_t n = dim_new_symbol(&symbols);
     assert_false(
@@ -41,7 +49,9 @@ TEST(a_fraction_that_shows_only_later_is_noticed) {
 TEST(what_cannot_be_decided_passes) {
     const size_t n = dim_new_symbol(&symbols);
     const size_t m = dim_new_symbol(&symbols);
-    assert_true(dims_unify(&symbols, dims_multiply(&symbols, n, n), 49));
+    assert_true(dims_unify(
+        &symbols,
+        dims_multiply(&symbols, dims_multiply(&symbols, n, n), dims_multiply(&symbols, m, m)), 49));
     assert_true(dims_unify(&symbols, dims_multiply(&symbols, n, m), 0));
     assert_false(dim_is_known(dim_resolve(&symbols, n)));
     assert_int_equal(dims_multiply(&symbols, n, 0), 0);
@@ -64,6 +74,7 @@ int main(void) {
         cmocka_unit_test_teardown(a_length_that_is_learnt_reaches_all_that_follows_from_it, clear),
         cmocka_unit_test_teardown(what_cannot_be_equal_is_refused, clear),
         cmocka_unit_test_teardown(a_fraction_that_shows_only_later_is_noticed, clear),
+        cmocka_unit_test_teardown(a_power_has_a_whole_root_or_none, clear),
         cmocka_unit_test_teardown(what_cannot_be_decided_passes, clear),
         cmocka_unit_test_teardown(a_long_chain_of_equalities_resolves, clear),
     };

@@ -2,8 +2,7 @@
 
 static Status infer(Call *call) {
     TRY(binning_infer(call));
-    const size_t count = binning_boundary_count(call);
-    const size_t bins = dim_is_known(count) ? count + 1 : dim_new_symbol(call->symbols);
+    const size_t bins = dim_plus_one(call->symbols, binning_boundary_count(call));
     call->outputs[0] = (Tensor){NULL, DATATYPE_INT64, shape_vector(bins)};
     return STATUS_OK;
 }
