@@ -18,6 +18,14 @@ def td(daemon):
         yield client
 
 
+@pytest.fixture(params=["copying", "sharing"])
+def link(request, monkeypatch):
+    """Each way in which tensord.torch reaches the daemon. Without a GPU, sharing is simulated."""
+    from torch_links import link_of
+
+    yield from link_of(request.param, monkeypatch)
+
+
 @pytest.fixture(scope="session")
 def certificate(tmp_path_factory):
     """The files of a self-signed certificate for 127.0.0.1, and of its key."""

@@ -87,7 +87,7 @@ def test_a_named_optimizer_that_failed_to_start_leaves_no_zeros(td, monkeypatch,
     model, name = new_model(), f"retried-{interrupted}"
     with monkeypatch.context() as patch:
         if interrupted:
-            patch.setattr(tensord.torch._Session, "_device_link", None)
+            patch.setattr(tensord.torch._remote.Remote, "define", None)
         with pytest.raises(TypeError if interrupted else tensord.TensordError):
             betas = (0.9, 0.9 if interrupted else 1)
             tensord.torch.Adam(model.parameters(), betas=betas, name=name, client=td)

@@ -34,7 +34,7 @@ class BaseClient:
         url = url or os.environ.get("TENSORD_URL") or "http://127.0.0.1:8000"
         self._token = os.environ.get("TENSORD_TOKEN", "") if token is None else token
         ca_file = os.environ.get("TENSORD_CA_FILE", "") if ca_file is None else ca_file
-        self._arguments = {
+        self._arguments: dict[str, Any] = {
             "url": url,
             "token": self._token,
             "ca_file": ca_file,
@@ -56,6 +56,13 @@ class BaseClient:
         arguments, epoch = state
         BaseClient.__init__(self, **arguments)
         self._transport.epoch = epoch
+
+    def _sibling(self: Self) -> Self:
+        """A client with its own epoch and headers, which uses this one's connections."""
+        sibling = type(self).__new__(type(self))
+        BaseClient.__init__(sibling, **self._arguments)
+        sibling._transport.use_connections_of(self._transport)
+        return sibling
 
     def __repr__(self) -> str:
         return f"Client({self.url!r})"

@@ -66,17 +66,28 @@ class Transport:
         self.timeout = timeout
         self.attempts = attempts
         self.epoch = ""
+        self.checks_epoch = True
         self._tls = ssl.create_default_context(cafile=ca_file) if self.address.uses_tls else None
         self._headers = {"Host": self.address.authority}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
         self._header_lines = header_lines(self._headers)
         self._idle: list[Connection] = []
+        self._lender: Transport | None = None  # whose pool that is, if another's
         self._begin_process()
+
+    def add_header(self, name: str, value: str) -> None:
+        """For all later requests."""
+        self._headers[name] = value
+        self._header_lines = header_lines(self._headers)
+
+    def use_connections_of(self, lender: "Transport") -> None:
+        lender.unique_id()  # after a fork, this empties its pool
+        self._lender, self._idle = lender, lender._idle
 
     def _begin_process(self) -> None:
         """A child must not use its parent's sockets, nor repeat its keys."""
-        self.close()
+        self._close_idle()
         self._keys = (secrets.token_hex(12), itertools.count())
         self._process = os.getpid()
 
@@ -87,12 +98,16 @@ class Transport:
         return f"{prefix}-{next(numbers)}"
 
     def close(self) -> None:
+        if not self._lender:
+            self._close_idle()
+
+    def _close_idle(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
                 self._idle.pop().socket.close()
 
     def __del__(self) -> None:
-        if hasattr(self, "_idle"):
+        if hasattr(self, "_lender"):
             self.close()
 
     @contextlib.contextmanager
@@ -197,7 +212,7 @@ class Transport:
 
     def _checked(self, response: Response) -> Response:
         epoch = response.headers.get("tensord-epoch", "")
-        if not self.epoch and response.status < 500:
+        if self.checks_epoch and not self.epoch and response.status < 500:
             self.epoch = epoch
         if response.status < 400:
             return response

@@ -22,3 +22,11 @@ class EpochChangedError(TensordError):
 
 class ShardBehindError(TensordError):
     """One daemon has taken fewer steps than the others."""
+
+
+class StepsLostError(EpochChangedError):
+    """The daemon lacks steps that a `tensord.torch` optimizer took. See its `recover`."""
+
+
+class InvalidSettingError(TensordError, ValueError):
+    """PyTorch's ValueError for an optimizer's argument."""

@@ -3,7 +3,7 @@
 import sys
 
 from chain_rows import annealed_steps, long_chain
-from client_rows import small_call, torch_adam
+from client_rows import minilm_step, small_call, torch_adam
 from daemon_rows import run_rows
 from program_rows import small_network, wide_network
 
@@ -13,6 +13,7 @@ ROWS = {
     "chain": long_chain,
     "annealed": annealed_steps,
     "adam": torch_adam,
+    "minilm": minilm_step,
     "call": small_call,
 }
 

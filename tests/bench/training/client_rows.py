@@ -1,50 +1,98 @@
 """What the Python client adds."""
 
+import math
+from functools import partial
+
 import numpy as np
 import torch
-from clock import seconds_each
-from table import compared
+from clock import seconds_after, seconds_each
+from table import Line, compared, microseconds
 
 import tensord.torch
 
 PARAMETERS = 100_000_000
 TENSORS = 100
+MINILM = {
+    "num_hidden_layers": 6,
+    "hidden_size": 384,
+    "num_attention_heads": 12,
+    "intermediate_size": 1536,
+}
 
 
 def torch_adam(daemon, options):
-    def parameters():
-        size = PARAMETERS // TENSORS // options.shrink
-        params = [torch.randn(size, device=options.device).requires_grad_() for _ in range(TENSORS)]
-        for param in params:
-            param.grad = torch.randn_like(param)
-        return params
+    width = math.isqrt(PARAMETERS // TENSORS // options.shrink)
+    x = torch.randn(16, width, device=options.device)
 
-    params = parameters()
-    fresh = [param.grad for param in params]
-    optimizer = tensord.torch.Adam(params, client=tensord.connect(daemon.url))
-    fused = torch.optim.Adam(parameters(), fused=True)
+    def start(make):
+        layers = [torch.nn.Linear(width, width, False, options.device) for _ in range(TENSORS)]
+        optimizer = make([layer.weight for layer in layers])
 
-    def step_with_fresh_gradients():
-        for param, grad in zip(params, fresh, strict=True):
-            param.grad = grad
-        optimizer.step()
+        def backward():
+            optimizer.zero_grad()
+            sum(layer(x).square().mean() for layer in layers).backward()
+
+        backward()
+        return optimizer, backward
+
+    optimizer, backward = start(partial(tensord.torch.Adam, client=tensord.connect(daemon.url)))
+    fused, fused_backward = start(partial(torch.optim.Adam, fused=True))
 
     def step_after_a_kernel():
         """As after a backward pass, the GPU must then change from one process to the other."""
-        fresh[0][:1].neg_()
+        x[:1].neg_()
         optimizer.step()
 
-    works = optimizer.step, step_after_a_kernel, step_with_fresh_gradients, fused.step
-    *ours, theirs = seconds_each(options.seconds, *works)
-    optimizer.close()
-    labels = (
-        f"`tensord.torch.Adam`, {PARAMETERS // options.shrink:,} parameters in {TENSORS} tensors, "
-        "gradients in place",
-        "the same, straight after a kernel of PyTorch's",
-        "the same, with fresh gradients to copy",
+    alone, after_a_kernel, theirs = seconds_each(
+        options.seconds, optimizer.step, step_after_a_kernel, fused.step
     )
-    for label, seconds in zip(labels, ours, strict=True):
+    after_backward, theirs_after_backward = seconds_after(
+        options.seconds, (backward, optimizer.step), (fused_backward, fused.step)
+    )
+    optimizer.close()
+    size = f"{TENSORS * width**2:,} parameters in {TENSORS} tensors"
+    for label, seconds in (
+        (f"`tensord.torch.Adam`, {size}, gradients in place", alone),
+        ("the same, straight after a kernel of PyTorch's", after_a_kernel),
+        ("the same, after `zero_grad()` and a backward pass", after_backward),
+    ):
         yield compared(label, seconds, "fused Adam", theirs, 0.67)
+    label = "the same, beside a baseline that also starts on an idle device"
+    yield compared(label, after_backward, "fused Adam", theirs_after_backward, 0.67)
+
+
+def minilm_step(daemon, options):
+    import transformers
+
+    device, batch = torch.device(options.device), max(32 // options.shrink, 1)
+    config = transformers.BertConfig(**MINILM)
+    tokens = torch.randint(config.vocab_size, (batch, 128), device=device)
+    labels = torch.randint(2, (batch,), device=device)
+
+    def start(make):
+        model = transformers.BertForSequenceClassification(config).to(device)
+        optimizer = make(model.parameters(), lr=1e-5)
+
+        def step():
+            optimizer.zero_grad()
+            with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+                loss = model(input_ids=tokens, labels=labels).loss
+            loss.backward()
+            optimizer.step()
+
+        return optimizer, step
+
+    optimizer, step = start(partial(tensord.torch.AdamW, client=tensord.connect(daemon.url)))
+    baselines = {
+        "fused AdamW": start(partial(torch.optim.AdamW, fused=True))[1],
+        "default AdamW": start(torch.optim.AdamW)[1],
+    }
+    ours, *theirs = seconds_each(options.seconds, step, *baselines.values())
+    optimizer.close()
+    first = f"a training step of MiniLM-L6 at {batch} × 128 tokens, with `tensord.torch.AdamW`"
+    for label, baseline, seconds in zip((first, "the same"), baselines, theirs, strict=True):
+        figures = microseconds(ours), f"{baseline}: {microseconds(seconds)}"
+        yield Line(label, *figures, f"{seconds / ours:.2f}×", cost=ours)
 
 
 def small_call(daemon, options):

@@ -13,11 +13,30 @@ def seconds_each(seconds: float, *works: Callable[[], object]) -> list[float]:
     return [median(times) for times in zip(*rounds[1:], strict=True)]
 
 
+def seconds_after(seconds: float, *pairs: tuple[Callable[[], object], ...]) -> list[float]:
+    """Of each (preparation, work), the median time of the work alone, from an idle device on."""
+    times: list[list[float]] = [[] for _ in pairs]
+    end = time.perf_counter() + seconds * len(pairs)
+    while len(times[0]) <= ROUNDS or time.perf_counter() < end:
+        for (prepare, work), taken in zip(pairs, times, strict=True):
+            prepare()
+            wait_for_device()
+            start = time.perf_counter()
+            work()
+            wait_for_device()
+            taken.append(time.perf_counter() - start)
+    return [median(taken[1:]) for taken in times]
+
+
+def wait_for_device() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
 def one_round(work: Callable[[], object], seconds: float) -> float:
     calls, start = 0, time.perf_counter()
     while time.perf_counter() - start < seconds:
         work()
         calls += 1
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+    wait_for_device()
     return (time.perf_counter() - start) / calls

@@ -1,0 +1,488 @@
+"""What training code does to an optimizer besides stepping. p = 1, lr = 0.1, gradient = 1."""
+
+import copy
+import gc
+import io
+import os
+import pickle
+import sys
+import warnings
+
+import pytest
+import torch
+from harness import DEVICE
+from torch_links import parameter, take_steps
+
+import tensord.torch
+from tensord._transport import Transport
+
+
+@pytest.fixture
+def adam(td, link):
+    return lambda params, **settings: tensord.torch.Adam(
+        params, client=td, **{"lr": 0.1, **settings}
+    )
+
+
+@pytest.fixture
+def requests(link, monkeypatch):
+    """The method, path and body size of each."""
+    seen, send = [], Transport._send
+
+    def noting(transport, request):
+        if "Tensord-Durability" in transport._headers:
+            seen.append((*request.head.decode().split(" ")[:2], request.body_size))
+        return send(transport, request)
+
+    monkeypatch.setattr(Transport, "_send", noting)
+    return seen
+
+
+def near(value):
+    return pytest.approx(value, abs=1e-6)
+
+
+@pytest.mark.parametrize("place", [slice(1, 1), slice(0, 1)])
+def test_a_parameter_is_appended_or_swapped_in(adam, place):
+    optimizer, p = adam([parameter()]), parameter()
+    optimizer.param_groups[0]["params"][place] = [p]
+    take_steps(optimizer, 3)
+    assert p.item() == near(0.7)
+
+
+def test_the_state_is_read_and_cleared(adam):
+    optimizer = adam([p := parameter()])
+    assert not optimizer.state
+    take_steps(optimizer, 3)
+    assert optimizer.state[p]["exp_avg"].item() == near(0.271)
+    assert optimizer.state[p]["exp_avg"].device == p.device
+    optimizer.state.clear()
+    take_steps(optimizer, gradient=-1)
+    assert p.item() == near(0.8)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda state, p: state.get(p),
+        lambda state, p: state.setdefault(p, {}),
+        lambda state, p: state.pop(p),
+        lambda state, p: state.popitem()[1],
+        lambda state, p: next(iter(state.values())),
+        lambda state, p: dict(state)[p],
+        lambda state, p: {**state}[p],
+        lambda state, p: ({} | state)[p],
+        lambda state, p: (state | {})[p],
+        lambda state, p: copy.copy(state)[p],
+        lambda state, p: copy.deepcopy(state).popitem()[1],
+    ],
+)
+def test_every_way_to_read_a_dict_finds_the_moments(adam, read):
+    optimizer = adam([p := parameter()])
+    take_steps(optimizer, 3)
+    assert read(optimizer.state, p)["exp_avg"].item() == near(0.271)
+
+
+def test_state_costs_nothing_unless_somebody_looks(adam, requests):
+    optimizer = adam([p := parameter(), parameter(), parameter()])
+
+    def step_requests():
+        requests.clear()
+        take_steps(optimizer)
+        return [method for method, *_ in requests if method != "POST"]
+
+    take_steps(optimizer)
+    assert len(optimizer.state) == 3
+    assert step_requests() == []
+    held = optimizer.state[p]["exp_avg"]
+    assert step_requests() == step_requests() == ["PATCH", "GET"]
+    assert held.item() == near(1 - 0.9**4)
+    del held
+    assert step_requests() == ["PATCH"]
+    checkpoint = optimizer.state_dict()
+    optimizer.load_state_dict(checkpoint)
+    assert step_requests() == ["PATCH"]
+    assert step_requests() == []
+    assert len(requests) == 1
+
+
+def test_a_state_dict_is_live_until_the_next_step(adam):
+    optimizer = adam([p := parameter()])
+    take_steps(optimizer, 3)
+    saved = optimizer.state_dict()["state"][0]
+    saved["exp_avg"].fill_(2)
+    held = optimizer.state[p]
+    take_steps(optimizer)
+    assert (held["step"], held["exp_avg"].item()) == (4, near(1.9))
+    assert (saved["step"], saved["exp_avg"].item()) == (3, 2)
+
+
+def test_the_state_outlives_its_optimizer(adam, td):
+    optimizer = adam([p := parameter()])
+    take_steps(optimizer, 3)
+    state = optimizer.state
+    del optimizer
+    assert td.tensors("torch-") == []
+    assert state[p]["exp_avg"].item() == near(0.271)
+
+
+def load_wrong_groups(optimizer):
+    optimizer.load_state_dict(
+        torch.optim.Adam([{"params": [parameter()]}, {"params": []}]).state_dict()
+    )
+
+
+def load_no_count(optimizer):
+    saved = copy.deepcopy(optimizer.state_dict())
+    del saved["state"][0]["step"]
+    saved["param_groups"][0]["lr"] = 5
+    optimizer.load_state_dict(saved)
+
+
+def step_with(gradient):
+    def step(optimizer):
+        optimizer.param_groups[0]["params"][0].grad = gradient(torch.ones(1, device=DEVICE))
+        optimizer.step()
+
+    return step
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (load_wrong_groups, ValueError),
+        (load_no_count, KeyError),
+        (lambda optimizer: optimizer.add_param_group({"params": [3]}), TypeError),
+        (step_with(torch.Tensor.to_sparse), RuntimeError),
+        (step_with(lambda ones: ones * torch.inf), tensord.TensordError),
+    ],
+)
+def test_a_call_that_fails_changes_nothing(adam, call, error):
+    optimizer = adam([p := parameter()], check_finite=True)
+    take_steps(optimizer, 2)
+    with pytest.raises(error):
+        call(optimizer)
+    take_steps(optimizer)
+    assert p.item() == near(0.7)
+    assert optimizer.state[p]["exp_avg"].item() == near(0.271)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_copy_works_and_is_apart(adam, clone):
+    optimizer = adam([p := parameter()])
+    take_steps(optimizer, 3)
+    other = clone(optimizer)
+    take_steps(other, gradient=-1)
+    assert other.param_groups[0]["params"][0].item() == pytest.approx(0.658, abs=1e-3)
+    assert (p.item(), optimizer.state[p]["step"]) == (near(0.7), 3)
+
+
+def test_a_shallow_copy_shares_the_state(adam):
+    optimizer = adam([p := parameter()])
+    other = copy.copy(optimizer)
+    for each in optimizer, other, optimizer:
+        take_steps(each)
+    assert (p.item(), other.state[p]["exp_avg"].item()) == (near(0.7), near(0.271))
+
+
+@pytest.mark.parametrize("algorithm", ["Adam", "SGD"])
+def test_master_weights_are_state(td, link, algorithm):
+    p, saved = parameter(dtype=torch.bfloat16), None
+    for _ in range(20):
+        optimizer = getattr(tensord.torch, algorithm)([p], lr=1e-4, client=td)
+        if saved:
+            optimizer.load_state_dict(torch.load(io.BytesIO(saved.getvalue())))
+        take_steps(optimizer, 10)
+        torch.save(optimizer.state_dict(), saved := io.BytesIO())
+        optimizer.close()
+    assert p.item() == 0.98046875
+
+
+def test_a_group_decouples_its_decay(adam):
+    p, q = parameter(), parameter()
+    optimizer = adam(
+        [{"params": [p], "decoupled_weight_decay": True}, {"params": [q]}], weight_decay=0.5
+    )
+    take_steps(optimizer, gradient=-0.1)
+    assert (p.item(), q.item()) == (near(1.05), near(0.9))
+
+
+@pytest.mark.filterwarnings("ignore:optimizer contains a parameter group with duplicate")
+@pytest.mark.parametrize("twin", [torch.nn.Parameter, lambda p: p])
+def test_two_parameters_on_one_storage_are_refused(adam, twin):
+    p = parameter()
+    optimizer = adam([p, twin(p)])
+    with pytest.raises(RuntimeError, match=r"share memory|listed twice"):
+        take_steps(optimizer)
+    assert p.item() == 1
+
+
+def test_two_parameters_with_one_entry_are_refused(adam):
+    optimizer = adam([p := parameter(), q := parameter()])
+    take_steps(optimizer)
+    optimizer.state[q] = optimizer.state[p]
+    with pytest.raises(RuntimeError, match="share memory"):
+        take_steps(optimizer)
+    assert p.item() == q.item() == near(0.9)
+
+
+def test_parameters_stay_views_of_a_flat_buffer(adam):
+    flat = torch.ones(4, device=DEVICE)
+    take_steps(adam([torch.nn.Parameter(flat[:1]), torch.nn.Parameter(flat[2:])]), 3)
+    assert flat.tolist() == near([0.7, 1, 0.7, 0.7])
+
+
+def test_two_optimizers_train_one_parameter(adam):
+    p = parameter()
+    first, second = adam([p]), adam([p])
+    for optimizer in first, second, first:
+        take_steps(optimizer)
+    first.close()
+    take_steps(second)
+    assert p.item() == near(0.6)
+
+
+def test_it_follows_a_change_of_type_or_shape(adam):
+    model = torch.nn.ParameterList([p := parameter()])
+    optimizer = adam(model.parameters())
+    take_steps(optimizer)
+    model.double()
+    take_steps(optimizer, 2)
+    assert (p.dtype, p.item()) == (torch.float64, near(0.7))
+    assert optimizer.state[p]["exp_avg"].dtype == torch.float64
+    p.data = torch.ones(2, device=DEVICE)
+    with pytest.raises(RuntimeError, match="its gradient has"):
+        optimizer.step()
+    with pytest.raises(RuntimeError, match="its exp_avg has"):
+        take_steps(optimizer)
+    del optimizer.state[p]
+    take_steps(optimizer)
+    assert p.tolist() == near([0.9, 0.9])
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="it needs a GPU")
+def test_it_follows_a_change_of_device(adam, link):
+    model = torch.nn.ParameterList([p := parameter()]).cpu()
+    optimizer = adam(model.parameters())
+    for device in "cpu", "cuda", "cpu", "cuda":
+        model.to(device)
+        take_steps(optimizer)
+        assert optimizer.shares_memory == (link.shares_memory and device == "cuda")
+    assert p.item() == near(0.6)
+
+
+def test_what_pytorch_accepts_is_accepted(adam, td):
+    frozen = torch.nn.Parameter(torch.ones(2, dtype=torch.uint8), requires_grad=False)
+    idle = parameter().requires_grad_(False)
+    optimizer = adam([frozen, idle, p := parameter()], lr=torch.tensor([0.1]), capturable=False)
+    take_steps(optimizer, 3)
+    assert p.item() == near(0.7)
+    assert len(td.tensors("torch-")) == 1
+
+    optimizer = adam([{"params": []}])
+    optimizer.step()
+    optimizer.add_param_group({"params": [p]})
+    take_steps(optimizer)
+    assert p.item() == near(0.6)
+
+    lazy = torch.nn.LazyLinear(1, device=DEVICE)
+    optimizer = adam(lazy.parameters())
+    lazy(torch.ones(3, device=DEVICE)).backward()
+    before = lazy.weight.clone()
+    optimizer.step()
+    torch.testing.assert_close(lazy.weight, before - 0.1)
+
+
+@pytest.mark.parametrize("flag", ["capturable", "differentiable"])
+def test_what_cannot_be_supported_raises(adam, flag):
+    with pytest.raises(ValueError, match=flag):
+        adam([parameter()], **{flag: True})
+    sparse = torch.nn.Parameter(torch.ones(2, device=DEVICE).to_sparse())
+    sparse.grad = sparse.detach().clone()
+    with pytest.raises(TypeError, match="dense"):
+        adam([sparse]).step()
+
+
+def test_gradients_of_any_layout_and_type(td, link):
+    p, half = parameter(1, 1), parameter(1, 1, dtype=torch.bfloat16)
+    optimizer = tensord.torch.SGD([p, half], lr=1, client=td)
+    p.grad = torch.tensor([0, 0.5], device=DEVICE).to_sparse()
+    half.grad_dtype = None
+    half.grad = link.place(torch.tensor([1 + 2**-12, 0]))
+    optimizer.step()
+    assert (p.tolist(), half.tolist()) == ([1, 0.5], [-(2**-12), 1])
+
+
+def test_a_scaler_skips_an_infinite_step(adam):
+    optimizer, scaler = adam([p := parameter()], fused=True), torch.amp.GradScaler(DEVICE)
+    for factor in 1, torch.inf, 1:
+        optimizer.zero_grad()
+        scaler.scale(p * factor).sum().backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert (p.item(), optimizer.state[p]["exp_avg"].item()) == (near(0.8), near(0.19))
+
+
+def test_autograd_notices_a_step(adam):
+    optimizer = adam([p := parameter()])
+    loss = (p * p).sum()
+    take_steps(optimizer)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_look_under_inference_mode_spoils_nothing(adam):
+    with torch.inference_mode():
+        optimizer = adam([p := torch.inference_mode(False)(parameter)()])
+    take_steps(optimizer)
+    with torch.inference_mode():
+        held = optimizer.state[p]
+    take_steps(optimizer, 2)
+    assert (p.item(), held["exp_avg"].item()) == (near(0.7), near(0.271))
+
+
+def test_saving_a_parameter_saves_no_other(adam):
+    small, large = parameter(), parameter(*[1.0] * 4096)
+    optimizer = adam([small, large])
+    take_steps(optimizer)
+    assert small.untyped_storage().nbytes() == 4
+
+
+def test_a_forked_child_cannot_step_or_free_the_state(td):
+    p = torch.ones(1, requires_grad=True)
+    optimizer = tensord.torch.Adam([p], lr=0.1, client=td)
+    take_steps(optimizer)
+    with warnings.catch_warnings(action="ignore"):
+        child = os.fork()
+    if not child:
+        try:
+            optimizer.close()
+            optimizer.step()
+        except RuntimeError as error:
+            os._exit("parent process" not in str(error))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    take_steps(optimizer, 2)
+    assert p.item() == near(0.7)
+
+
+@pytest.mark.parametrize("link", ["sharing"], indirect=True)
+def test_gradients_are_read_where_they_lie(adam, link, requests, td):
+    params = [parameter(1, 1) for _ in range(100)]
+    optimizer = adam(params)
+    for step, gradient in enumerate([1, 1, -1, 1]):
+        optimizer.zero_grad()
+        if step == 2:
+            link.empty_cache()
+        if step == 3:
+            td.request("POST", "/v2/cudasharedmemory/unregister")
+        for param in params:
+            param.grad = link.place(torch.full((2,), float(gradient)))
+        addresses = [param.grad.data_ptr() for param in params]
+        optimizer.step()
+        assert [param.grad.data_ptr() for param in params] == addresses
+    assert not any(
+        table.copied for table in optimizer._stepper._residence.link._gradients._tables.values()
+    )
+    assert max(size for _, path, size in requests if path.endswith("/step")) < 25 * len(params)
+    theirs = torch.optim.Adam([q := parameter(1, 1)], lr=0.1)
+    for gradient in 1, 1, -1, 1:
+        take_steps(theirs, gradient=gradient)
+    torch.testing.assert_close(params, [q] * len(params))
+    optimizer.close()
+    assert td.request("GET", "/v2/cudasharedmemory/status") == []
+
+
+@pytest.mark.parametrize("link", ["sharing"], indirect=True)
+def test_other_memory_at_a_gradients_address_is_noticed(adam, link):
+    """On a GPU the gradient has a segment to itself, which the driver gives out again."""
+    size = 1 if link.simulation else 8 << 20
+    optimizer = adam([p := torch.ones(size, device=DEVICE, requires_grad=True)], betas=(0, 0))
+    p.grad = link.place(torch.ones(size))
+    optimizer.step()
+    kept, p.grad = p.grad if link.simulation else None, None
+    link.empty_cache()
+    p.grad = link.place(-torch.ones(size)) if kept is None else kept.neg_()
+    optimizer.step()
+    torch.testing.assert_close(p, torch.ones_like(p))
+
+
+class Interrupter:
+    """Raises KeyboardInterrupt at the client's line number `count`, counted as they run."""
+
+    def __init__(self, count):
+        self.left = count
+
+    def __call__(self, frame, event, _):
+        if not frame.f_globals["__name__"].startswith("tensord.torch"):
+            return None
+        if event == "line" and frame.f_code.co_name != "_outside_autograd":
+            self.left -= 1
+            if self.left == 0:
+                raise KeyboardInterrupt
+        return self
+
+
+def interrupted(optimizer, count):
+    former = sys.gettrace()
+    sys.settrace(Interrupter(count))
+    try:
+        optimizer.step()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(former)
+        torch.set_grad_enabled(True)
+    return False
+
+
+@pytest.mark.parametrize("change", ["none", "held state", "new parameter"])
+def test_ctrl_c_at_any_line_leaves_a_whole_step_or_none(adam, td, change):
+    stride = int(os.environ.get("TENSORD_TEST_STRIDE", "1" if change == "none" else "11"))
+    outcomes = set()
+    for count in range(1, 10_000, stride):
+        flat = torch.ones(2, device=DEVICE)
+        params = [parameter(), torch.nn.Parameter(flat[:1])]
+        optimizer = adam(params)
+        take_steps(optimizer)
+        held = optimizer.state[params[0]] if change == "held state" else None
+        if change == "new parameter":
+            optimizer.param_groups[0]["params"].append(extra := parameter())
+            extra.grad = torch.ones_like(extra)
+        if not interrupted(optimizer, count):
+            break
+        steps = round((1 - params[0].item()) / 0.1)
+        outcomes.add(steps)
+        take_steps(optimizer)
+        for param, taken in zip(optimizer.param_groups[0]["params"], [steps + 1] * 2 + [steps]):  # noqa: B905
+            assert param.item() == near(1 - 0.1 * taken), count
+            entry = held if held and param is params[0] else optimizer.state[param]
+            assert (entry["step"], entry["exp_avg"].item()) == (taken, near(1 - 0.9**taken)), count
+        optimizer.close()
+    optimizer.close()
+    gc.collect()
+    assert outcomes == {1, 2}
+    assert td.tensors("torch-") == []
+
+
+@pytest.mark.parametrize("arrives", [False, True])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_step_whose_reply_is_lost_counts_once(adam, monkeypatch, arrives, repeats):
+    optimizer, send = adam([p := parameter()]), Transport._send
+    take_steps(optimizer)
+
+    def losing(transport, request):
+        if b"/step " not in request.head:
+            return send(transport, request)
+        if arrives:
+            send(transport, request)
+        raise tensord.NoReplyError("no reply", "no_reply")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Transport, "_send", losing)
+        with pytest.raises(tensord.NoReplyError):
+            take_steps(optimizer)
+    optimizer.step() if repeats else take_steps(optimizer)
+    steps = 2 + (arrives and not repeats)
+    assert (p.item(), optimizer.state[p]["step"]) == (near(1 - 0.1 * steps), steps)
