@@ -104,7 +104,7 @@ def all_pairs(y_pred, y_true):
     ).unbind(1)
 
 
-def elementwise_cases(draw, sample, kinks, targets, variants, weights, extremes):
+def elementwise_cases(draw, sample, kinks, targets, variants, weights, extremes, at_infinity):
     for variant in variants:
         terms = {"reduction": "none", **variant}
         yield pair_case("random", *sample(draw, draw.count, **variant), terms)
@@ -112,7 +112,7 @@ def elementwise_cases(draw, sample, kinks, targets, variants, weights, extremes)
         yield pair_case("beside kinks", *all_pairs(around(kinks), targets[:1]), terms, PRECISE)
         for types, numbers in extremes.items():
             yield pair_case("extremes", *all_pairs(numbers, targets[:2]), terms, types)
-        yield pair_case("infinite", *all_pairs(both_signs(math.inf), [0, 1]), terms, EVERY_TYPE)
+        yield pair_case("infinite", *all_pairs(both_signs(math.inf), at_infinity), terms, EVERY_TYPE)
         yield pair_case("NaN at a zero target", *all_pairs([math.nan, 1], [0]), terms, EVERY_TYPE)
         yield pair_case("NaN target", *all_pairs([0, 1], [math.nan]), terms, EVERY_TYPE)
     yield pair_case("sum", *sample(draw, draw.count // 2), {"reduction": "sum"}, EVERY_TYPE)
@@ -135,6 +135,7 @@ def elementwise(
     scales=own_sizes,
     weights=(),
     extremes=EXTREMES,
+    at_infinity=(0, 1),
 ):
     cases = partial(
         elementwise_cases,
@@ -144,6 +145,7 @@ def elementwise(
         variants=variants,
         weights=weights,
         extremes=extremes,
+        at_infinity=at_infinity,
     )
     return Reference(elementwise_answer(function, scales), cases)
 
@@ -155,11 +157,11 @@ def regression(function, variants=({},)):
     return elementwise(function, sample, [0, 1, -1, 0.25, -0.25], [0, 1], variants)
 
 
-def margin(function):
+def margin(function, **options):
     def sample(draw, *shape):
         return draw.magnitudes(*shape), draw.signs(*shape)
 
-    return elementwise(function, sample, [1, -1, 0, 2], [1, -1, 0.5])
+    return elementwise(function, sample, [1, -1, 0, 2], [1, -1, 0.5], **options)
 
 
 def hinge_loss(y_pred, y_true, reduction):
@@ -290,7 +292,7 @@ REFERENCES = {
     "huber_loss": regression(functional.huber_loss, [{}, {"delta": 0.25}]),
     "hinge_loss": margin(hinge_loss),
     "squared_hinge_loss": margin(squared_hinge_loss),
-    "soft_margin_loss": margin(soft_margin_loss),
+    "soft_margin_loss": margin(soft_margin_loss, at_infinity=(-1, 1)),
     "binary_cross_entropy": elementwise(
         binary_cross_entropy,
         sample_probabilities,

@@ -25,13 +25,16 @@ FORMULA real fitted_tail(real x) {
     return sum * t * bell(x);
 }
 
+FORMULA real tail_of(real x) {
+    return BY_PRECISION(fitted_tail(x), real_erfc(real_abs(x) * M_SQRT1_2) / 2);
+}
+
 FORMULA real mass_below(real x) {
-    const real tail = BY_PRECISION(fitted_tail(x), real_erfc(real_abs(x) * M_SQRT1_2) / 2);
-    return x < 0 ? tail : 1 - tail;
+    return x < 0 ? tail_of(x) : 1 - tail_of(x);
 }
 
 FORMULA real value(real x, const real *p) {
-    return finite_below(x) * mass_below(x);
+    return at_least(x, 0) - at_most(real_abs(x), LARGEST_REAL) * tail_of(x);
 }
 
 FORMULA real slope(real x, const real *p) {

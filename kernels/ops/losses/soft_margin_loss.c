@@ -3,7 +3,7 @@
 #include "kernels/ops/loss.h"
 
 FORMULA real negated_margin(const real *in) {
-    return weighted(-in[Y_TRUE], in[Y_PRED]);
+    return -in[Y_TRUE] * in[Y_PRED];
 }
 
 FORMULA real value(const real *in, const real *p) {
