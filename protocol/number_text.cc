@@ -7,6 +7,10 @@ extern "C" {
 #include <cmath>
 #include <type_traits>
 
+#ifndef __cpp_lib_to_chars
+#error "tensord needs gcc 11 or later, whose library converts floats to and from text"
+#endif
+
 namespace {
 
 // from_chars reports overflow and underflow alike. They differ in the side of the decimal point

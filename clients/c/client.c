@@ -97,7 +97,10 @@ TensordStatus tensord_open(Tensord **client, const TensordOptions *options) {
 
 void tensord_close(Tensord *client) {
     if (!client) return;
-    for (size_t i = 0; i < MAX_CONNECTIONS; i++) curl_easy_cleanup(client->connections[i].curl);
+    for (size_t i = 0; i < MAX_CONNECTIONS; i++) {
+        curl_easy_cleanup(client->connections[i].curl);
+        text_free(&client->connections[i].headers);
+    }
     if (client->is_open) curl_global_cleanup();
     text_free(&client->base_url);
     text_free(&client->socket_path);

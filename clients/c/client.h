@@ -19,7 +19,8 @@ typedef struct {
 // Serves one thread.
 typedef struct {
     Tensord *client;
-    CURL *curl; // NULL until first used
+    CURL *curl;   // NULL until first used
+    Text headers; // of the last reply: each line, ended by a NUL
     Verdict verdict;
     char new_epoch[MAX_HEADER_VALUE]; // with TENSORD_EPOCH_CHANGED
     char curl_error[CURL_ERROR_SIZE];

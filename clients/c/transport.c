@@ -7,9 +7,10 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <time.h>
 
-enum { BUFFER_SIZE = 512 << 10, LONGEST_CONNECT_SECONDS = 10 };
+enum { BUFFER_SIZE = 512 << 10, MOST_HEADER_BYTES = 1 << 20, LONGEST_CONNECT_SECONDS = 10 };
 
 typedef struct {
     Connection *connection;
@@ -28,10 +29,26 @@ static double now(void) {
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
+// curl_easy_header() would do, but came only with libcurl 7.83.
+static size_t keep_header(char *line, size_t size, size_t count, void *context) {
+    Text *headers = context;
+    size_t length = size * count;
+    if (length >= strlen("HTTP/") && memcmp(line, "HTTP/", strlen("HTTP/")) == 0) headers->size = 0;
+    while (length > 0 && strchr(" \t\r\n", line[length - 1])) length--;
+    text_append(headers, line, length);
+    text_append(headers, "", 1);
+    return headers->failed || headers->size > MOST_HEADER_BYTES ? 0 : size * count;
+}
+
 const char *transport_header(const Connection *connection, const char *name) {
-    struct curl_header *header = NULL;
-    const CURLHcode result = curl_easy_header(connection->curl, name, 0, CURLH_HEADER, -1, &header);
-    return result == CURLHE_OK ? header->value + strspn(header->value, " \t\r") : "";
+    const Text *headers = &connection->headers;
+    const size_t length = strlen(name);
+    for (size_t at = 0; at < headers->size; at += strlen(headers->data + at) + 1) {
+        const char *line = headers->data + at;
+        if (strncasecmp(line, name, length) == 0 && line[length] == ':')
+            return line + length + 1 + strspn(line + length + 1, " \t");
+    }
+    return "";
 }
 
 size_t message_body_size(const Message *message) {
@@ -153,6 +170,8 @@ static CURL *create_handle(Connection *connection) {
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, connection->curl_error);
     curl_easy_setopt(curl, CURLOPT_READFUNCTION, send_pieces);
     curl_easy_setopt(curl, CURLOPT_SEEKFUNCTION, rewind_pieces);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, keep_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, &connection->headers);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, watch);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
@@ -187,6 +206,7 @@ CURLcode transport_perform(Connection *connection, Message *message, const char 
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &attempt);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &attempt);
     set_method_and_body(curl, message);
+    text_free(&connection->headers);
     CURLcode result = curl_easy_perform(curl);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &message->http_status);
     if (message->body.failed || message->binary.failed) result = CURLE_OUT_OF_MEMORY;
