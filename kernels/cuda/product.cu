@@ -4,6 +4,7 @@
 
 #include <cublasLt.h>
 #include <dlfcn.h>
+#include <mutex>
 #include <utility>
 
 #define TEXT(number) #number
@@ -23,26 +24,43 @@ namespace {
 struct Blas {
 #define DECLARE(name) decltype(&cublasLt##name) name;
     FUNCTIONS(DECLARE)
-    cublasLtHandle_t handle; // NULL: it could not be loaded
+    cublasLtHandle_t handle; // NULL until all of it has been loaded
 };
 
-Blas load_blas() {
+Blas loaded;
+
+// A failure is not remembered: the card may have been full, or the library installed since.
+Status load_blas() {
+    if (__atomic_load_n(&loaded.handle, __ATOMIC_ACQUIRE)) return STATUS_OK;
+    static std::mutex mutex;
+    const std::lock_guard<std::mutex> lock(mutex);
+    if (loaded.handle) return STATUS_OK;
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     if (!library) library = dlopen("/usr/local/cuda/lib64/" LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    Blas blas = {};
     bool is_whole = library != nullptr;
 #define FIND(name)                                                                                 \
-    is_whole = is_whole && (blas.name = reinterpret_cast<decltype(blas.name)>(                     \
+    is_whole = is_whole && (loaded.name = reinterpret_cast<decltype(loaded.name)>(                 \
                                 dlsym(library, "cublasLt" #name))) != nullptr;
     FUNCTIONS(FIND)
-    if (is_whole && blas.Create(&blas.handle) != CUBLAS_STATUS_SUCCESS) blas.handle = nullptr;
-    return blas;
+    if (!is_whole)
+        return fail(
+            STATUS_UNSUPPORTED,
+            "products need cuBLAS (" LIBRARY
+            "), which cannot be loaded; install it from the CUDA toolkit, or use the full image");
+    cublasLtHandle_t handle = nullptr;
+    const cublasStatus_t created = loaded.Create(&handle);
+    if (created != CUBLAS_STATUS_SUCCESS)
+        return fail(created == CUBLAS_STATUS_ALLOC_FAILED ? STATUS_OUT_OF_MEMORY
+                                                          : STATUS_UNAVAILABLE,
+                    "cuBLAS cannot start (its status is %d); the card may be full",
+                    static_cast<int>(created));
+    __atomic_store_n(&loaded.handle, handle, __ATOMIC_RELEASE);
+    return STATUS_OK;
 }
 
 // The analyzer cannot see that nothing is multiplied unless cuda_prepare_product() found the
 // library. NOLINTBEGIN(clang-analyzer-core.CallAndMessage)
 const Blas &blas() {
-    static const Blas loaded = load_blas();
     return loaded;
 }
 
@@ -159,9 +177,7 @@ bool can_fuse_bias(const Product &product) {
 Status cuda_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
     if (cuda_is_small_product(product)) return STATUS_OK;
     cuda_enter(const_cast<Backend *>(backend));
-    if (!blas().handle)
-        return fail(STATUS_UNSUPPORTED,
-                    "products need cuBLAS (" LIBRARY "), which cannot be loaded");
+    TRY(load_blas());
     if (max_size(max_size(product->rows, product->columns), product->depth) > INT32_MAX)
         return fail(STATUS_UNSUPPORTED, "cuBLAS takes no dimension of 2^31 or more");
     *scratch_bytes = max_size(*scratch_bytes, workspace_bytes(*product));

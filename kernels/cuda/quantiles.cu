@@ -60,8 +60,11 @@ size_t keys_bytes(size_t count) {
     return round_up(count * sizeof(Key), DEVICE_ALIGNMENT);
 }
 
+// Each sort begins with this. CUB takes any error that an earlier call left in this thread for its
+// own, even one that was dealt with, so that is cleared.
 template <typename Key>
 size_t sort_bytes(size_t count) {
+    cudaGetLastError();
     cub::DoubleBuffer<Key> keys;
     size_t bytes = 0;
     cub::DeviceRadixSort::SortKeys(nullptr, bytes, keys, count);

@@ -29,6 +29,7 @@ static Status allocate_exported(Backend *backend, size_t bytes, void **memory, I
     cuda_enter(backend);
     const size_t whole = round_up(max_size(bytes, 1), EXPORT_GRANULE);
     if (cudaMalloc(memory, whole) != cudaSuccess) {
+        cudaGetLastError(); // or a library would find it
         cuda_trim(backend);
         TRY(cuda_status(backend, cudaMalloc(memory, whole), "allocate memory to export"));
     }
