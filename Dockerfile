@@ -2,7 +2,7 @@
 # docker build --target full -t tensord:full .    with cuBLAS, which `linear` needs on a GPU
 
 FROM nvidia/cuda:13.0.0-devel-ubuntu24.04 AS build
-ARG CUDA_ARCH="75 80 90"
+ARG CUDA_ARCH="75 80 90 100 120"
 WORKDIR /source
 COPY deploy/install-dependencies deploy/
 RUN deploy/install-dependencies build
@@ -12,14 +12,21 @@ RUN deploy/container/root slim /slim CUDA_ARCH="$CUDA_ARCH" && deploy/container/
 FROM scratch AS slim
 COPY --from=build /slim /
 ENV PATH=/usr/bin
+# GKE mounts the driver here.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+ENV NVIDIA_REQUIRE_CUDA=cuda>=13.0
 ENV NVIDIA_VISIBLE_DEVICES=all
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENV CUDA_CACHE_PATH=/tmp/cuda
 ENV TENSORD_LISTEN=0.0.0.0:8000
+# Whoever is given the socket's volume may connect, as any user.
+ENV TENSORD_SOCKET_MODE=666
 ENV TENSORD_METRICS_LISTEN=127.0.0.1:8002
 ENV TENSORD_STATE_DIR=/var/lib/tensord
 USER 10001:10001
 VOLUME /var/lib/tensord
+# For CUDA_CACHE_PATH, in a container that is otherwise read-only.
+VOLUME /tmp
 EXPOSE 8000
 HEALTHCHECK --start-period=5m CMD ["tensorctl", "request", "GET", "/v2/health/ready", "--url", "http://127.0.0.1:8002"]
 ENTRYPOINT ["tensord"]

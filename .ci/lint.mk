@@ -9,7 +9,7 @@ LINTERS_INSTALLED := $(if $(filter $(VENVS)/%,$(LINTERS)),$(VENVS)/lint/installe
 source_files = $(shell find . -type f -regextype egrep \
     -regex '\./(protocol|kernels|daemon|clients|tests)/.*\.($1)' -printf '%P\n')
 FORMATTED = $(call source_files,c|h|cc|cu|cuh)
-SCRIPTS = $(shell grep -rlx '.!/usr/bin/env bash' .ci clients deploy tests)
+SCRIPTS = $(shell grep -rlx '.!/usr/bin/env bash' .ci clients deploy kernels/cuda/check_toolkit.sh tests)
 TIDIED := $(addprefix tidy/,$(call source_files,c|cc$(if $(filter yes,$(CUDA)),|cu)))
 
 # Code that is compiled for each pass is checked in one of them. An op's file has its row too.

@@ -1,5 +1,7 @@
+#include "daemon/checkup.h"
 #include "daemon/http/routes.h"
 #include "daemon/http/server.h"
+#include "daemon/system/device_choice.h"
 #include "daemon/system/log.h"
 #include "protocol/json_memory.h"
 
@@ -11,18 +13,6 @@
 
 enum { EXIT_USAGE = 2 };
 
-static Status open_backend(const Options *options, Backend **backend) {
-    const DeviceChoice choice = options->device;
-    if (choice.kind != DEVICE_CPU) {
-        const Status status = cuda_backend_open(choice.index, backend);
-        if (status != STATUS_OK) status_prefix_message("no usable GPU: ");
-        if (status == STATUS_OK || choice.kind == DEVICE_CUDA) return status;
-        log_line("choosing the CPU, since there is %s", status_message());
-    }
-    const CpuOptions cpu = {options->cpu_instructions, (unsigned)options->threads};
-    return cpu_backend_open(&cpu, backend);
-}
-
 // The main thread does the housekeeping, until a signal or a fatal device error.
 static void tend(Server *server, const sigset_t *signals) {
     Backend *backend = server->service->device.backend;
@@ -33,7 +23,9 @@ static void tend(Server *server, const sigset_t *signals) {
             log_line("stopping on SIG%s", sigabbrev_np(received));
             return;
         }
-        if (received == SIGHUP) service_reload(server->service);
+        if (received == SIGHUP || file_has_changed(&server->service->tenants_file))
+            service_reload(server->service);
+        tls_refresh(&server->tls, received == SIGHUP);
         service_tend(server->service);
         connections_enforce_deadlines(&server->connections);
     }
@@ -63,7 +55,7 @@ static Status listen_until_stopped(Service *service, const sigset_t *signals) {
 
 static Status serve(const Options *options, const sigset_t *signals) {
     Backend *backend = NULL;
-    if (open_backend(options, &backend) != STATUS_OK) {
+    if (device_choice_open(options, &backend) != STATUS_OK) {
         log_line("error: %s", status_message());
         return STATUS_UNAVAILABLE;
     }
@@ -111,5 +103,6 @@ int main(int argc, char **argv) {
     json_watch_memory();
     footprint_configure_malloc();
     log_as_json(options.logs_json);
+    if (options.check) return checkup_run(&options) ? EXIT_SUCCESS : EXIT_FAILURE;
     return serve(&options, &signals) == STATUS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -119,4 +119,13 @@ typedef struct {
 } CpuOptions;
 
 Status cpu_backend_open(const CpuOptions *options, Backend **backend);
+// STATUS_NOT_FOUND says that this process has no GPU. Any other failure is of one that it has.
 Status cuda_backend_open(int device, Backend **backend);
+
+// Each is 1000 * major + 10 * minor, or 0 if there is none.
+typedef struct {
+    int build;
+    int driver; // the latest that it runs
+} CudaVersions;
+
+CudaVersions cuda_versions(void);

@@ -33,8 +33,11 @@ $(foreach target,$(CPU_TARGETS),$(foreach bits,$(PRECISIONS),\
     $(eval $(call cpu_pass,$(target),$(bits)))))
 
 ifeq ($(CUDA),yes)
-CUDA_ARCH ?= $(or $(sort $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader \
-    2>/dev/null | tr -d . | grep -x '[0-9]*')),90)
+CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | \
+    tr -d . | grep -x '[0-9]*' | sort -nu)
+# A card that is too old is passed over if there is another, and otherwise gets an explanation.
+CUDA_ARCH ?= $(or $(filter-out 3% 5% 6% 70 72,$(CARDS)),$(CARDS),90)
+CHECK_TOOLKIT := kernels/cuda/check_toolkit.sh "$(NVCC)" $(CUDA_ARCH)
 # Later GPUs compile the last architecture's PTX when they first run a kernel.
 CUDA_CODE := $(foreach arch,$(CUDA_ARCH),-gencode arch=compute_$(arch),code=sm_$(arch)) \
     -gencode arch=compute_$(lastword $(CUDA_ARCH)),code=compute_$(lastword $(CUDA_ARCH))
@@ -74,6 +77,7 @@ KERNEL_LIBS := -ldl
 endif
 
 $(BUILD)/generated/cuda_options: FORCE
+	@$(CHECK_TOOLKIT)
 	$(call remember,$(CUDA) $(CUDA_ARCH) $(NVCCFLAGS))
 
 $(call objects,$(FORMULA_SOURCES)): $(BUILD)/generated/cuda_options

@@ -29,6 +29,7 @@ struct Connection {
     _Atomic Nanoseconds deadline;
     atomic_bool is_overdue;
     bool has_silence_limit;
+    struct Credentials *credentials; // NULL without TLS
     Connection *prev, *next;
 };
 

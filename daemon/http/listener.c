@@ -38,13 +38,16 @@ static Status fail_system(void) {
     return fail(STATUS_UNAVAILABLE, "%s", strerror_r(errno, cause, sizeof cause));
 }
 
-static Status bind_and_listen(Listener *listener, const Address *address, socklen_t length) {
+static Status bind_and_listen(Listener *listener, const Address *address, socklen_t length,
+                              unsigned mode) {
     const int on = 1;
     listener->socket =
         socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (listener->socket < 0) return fail_system();
     setsockopt(listener->socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     if (bind(listener->socket, &address->any, length) != 0) return fail_system();
+    // Nobody can connect yet.
+    if (mode && chmod(address->local.sun_path, mode) != 0) return fail_system();
     return listen(listener->socket, SOMAXCONN) == 0 ? STATUS_OK : fail_system();
 }
 
@@ -59,14 +62,14 @@ static void remove_if_abandoned(const Address *address) {
     close(probe);
 }
 
-static Status open_unix(Listener *listener, const char *path) {
+static Status open_unix(Listener *listener, const char *path, unsigned mode) {
     Address address = {.local.sun_family = AF_UNIX};
     if (!*path || strlen(path) >= sizeof address.local.sun_path)
         return fail(STATUS_BAD_PARAMETER, "the path must have 1 to %zu bytes",
                     sizeof address.local.sun_path - 1);
     memcpy(address.local.sun_path, path, strlen(path) + 1);
     remove_if_abandoned(&address);
-    TRY(bind_and_listen(listener, &address, sizeof address.local));
+    TRY(bind_and_listen(listener, &address, sizeof address.local, mode));
     listener->path = path;
     snprintf(listener->url, sizeof listener->url, UNIX_PREFIX "%s", path);
     return STATUS_OK;
@@ -100,7 +103,7 @@ static Status open_tcp(Listener *listener, const char *text, bool may_leave_loop
         return fail(STATUS_FORBIDDEN,
                     "that is beyond loopback, where anyone who can connect could "
                     "read and change every tensor; use --tenants, or accept that with --no-auth");
-    TRY(bind_and_listen(listener, &address, length));
+    TRY(bind_and_listen(listener, &address, length, 0));
     if (getsockname(listener->socket, &address.any, &length) != 0) return fail_system();
     const in_port_t port =
         address.any.sa_family == AF_INET ? address.v4.sin_port : address.v6.sin6_port;
@@ -110,10 +113,10 @@ static Status open_tcp(Listener *listener, const char *text, bool may_leave_loop
 }
 
 Status listener_open(Listener *listener, const char *address, bool may_leave_loopback,
-                     bool tcp_uses_tls) {
+                     bool tcp_uses_tls, unsigned unix_mode) {
     const bool is_unix = starts_with(address, UNIX_PREFIX);
     *listener = (Listener){.socket = -1, .uses_tls = tcp_uses_tls && !is_unix};
-    const Status status = is_unix ? open_unix(listener, address + strlen(UNIX_PREFIX))
+    const Status status = is_unix ? open_unix(listener, address + strlen(UNIX_PREFIX), unix_mode)
                                   : open_tcp(listener, address, may_leave_loopback);
     return status_about(status, "cannot listen on", address);
 }

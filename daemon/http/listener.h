@@ -10,9 +10,10 @@ typedef struct {
     const char *path; // the socket file that it made
 } Listener;
 
-// `address` outlives the listener. Close the listener whatever the result.
+// `address` outlives the listener. A mode of 0 leaves that to the umask. Close the listener
+// whatever the result.
 Status listener_open(Listener *listener, const char *address, bool may_leave_loopback,
-                     bool tcp_uses_tls);
+                     bool tcp_uses_tls, unsigned unix_mode);
 void listener_close(Listener *listener);
 
 // Whether the peer is on a Unix socket or on loopback.

@@ -1,7 +1,6 @@
 #include "daemon/http/server.h"
 
 #include "daemon/http/exchange.h"
-#include "daemon/system/file.h"
 #include "daemon/system/log.h"
 
 #include <microhttpd.h>
@@ -32,6 +31,7 @@ static Connection *open_connection(const Endpoint *endpoint, struct MHD_Connecti
         socket_turn_away(socket);
         return NULL;
     }
+    if (endpoint->listener.uses_tls) connection->credentials = tls_equip(&server->tls, http);
     server->service->connections += connection->admission != ADMIT_MONITORING;
     places_arrive(&server->places, &connection->occupant, socket);
     return connection;
@@ -39,6 +39,7 @@ static Connection *open_connection(const Endpoint *endpoint, struct MHD_Connecti
 
 static void close_connection(Server *server, Connection *connection) {
     if (!connection) return;
+    credentials_release(connection->credentials);
     places_depart(&connection->occupant);
     server->service->connections -= connection->admission != ADMIT_MONITORING;
     connections_remove(&server->connections, connection);
@@ -135,8 +136,8 @@ static Status start_endpoint(Endpoint *endpoint) {
     const bool uses_tls = endpoint->listener.uses_tls;
     const struct MHD_OptionItem tls[] = {
         {uses_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0,
-         endpoint->server->certificate.data},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, endpoint->server->key.data},
+         endpoint->server->tls.certificate.data},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, endpoint->server->tls.key.data},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
         {MHD_OPTION_END}};
     const unsigned flags =
@@ -155,9 +156,7 @@ static Status start_endpoint(Endpoint *endpoint) {
         MHD_OPTION_END);
     // clang-format on
     if (!endpoint->daemon)
-        return fail(STATUS_UNAVAILABLE, "cannot serve on %s%s", endpoint->listener.url,
-                    uses_tls ? ": --tls-cert and --tls-key must be a PEM certificate and its key"
-                             : "");
+        return fail(STATUS_UNAVAILABLE, "cannot serve on %s", endpoint->listener.url);
     endpoint->listener.socket = -1; // the library closes it
     return STATUS_OK;
 }
@@ -168,7 +167,7 @@ static Status add_endpoint(Server *server, const char *address, bool is_for_moni
     *endpoint = (Endpoint){.server = server, .is_for_monitoring = is_for_monitoring};
     return listener_open(&endpoint->listener, address,
                          is_for_monitoring || options->no_auth || options->tenants,
-                         options->tls_cert && !is_for_monitoring);
+                         options->tls_cert && !is_for_monitoring, options->socket_mode);
 }
 
 // The usual soft limit, 1,024 files, is below the default limit on connections. Returns the new
@@ -184,12 +183,7 @@ Status server_start(Server *server, Service *service) {
     const Options *options = service->options;
     *server = (Server){.service = service,
                        .connections = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER}};
-    if (options->tls_cert) {
-        TRY(status_about(system_file_read(options->tls_cert, &server->certificate), "--tls-cert",
-                         options->tls_cert));
-        TRY(status_about(system_file_read(options->tls_key, &server->key), "--tls-key",
-                         options->tls_key));
-    }
+    TRY(tls_open(&server->tls, options));
     places_init(&server->places, options->max_connections, raise_file_limit());
     for (size_t i = 0; i < options->listen.count; i++)
         TRY(add_endpoint(server, options->listen.items[i], false));
@@ -208,6 +202,5 @@ void server_stop(Server *server) {
         if (server->endpoints[i].daemon) MHD_stop_daemon(server->endpoints[i].daemon);
         listener_close(&server->endpoints[i].listener);
     }
-    text_free(&server->certificate);
-    text_free(&server->key);
+    tls_close(&server->tls);
 }

@@ -3,6 +3,7 @@
 
 #include "daemon/http/connection.h"
 #include "daemon/http/listener.h"
+#include "daemon/http/tls.h"
 
 typedef struct Server Server;
 
@@ -20,8 +21,7 @@ struct Server {
     size_t count;
     Connections connections;
     Places places;
-    Text certificate;
-    Text key;
+    Tls tls;
 };
 
 // Stop the server whatever the result. Stopping cuts off what is still in flight.

@@ -45,6 +45,7 @@ Status service_open(Service *service, const Options *options, Backend *backend,
     service->device.tensor_limit = options->max_tensors;
     Accounts *accounts = &service->accounts;
     TRY(accounts_open(accounts, &service->device, route_count, options->tenants != NULL));
+    service->tenants_file = file_watch(options->tenants);
     if (options->tenants) TRY(accounts_load(accounts, options->tenants, options->max_connections));
     if (options->state_dir)
         TRY(checkpointer_open(options->state_dir, &service->device,
@@ -96,6 +97,7 @@ void service_tend(Service *service) {
 void service_reload(Service *service) {
     const Options *options = service->options;
     if (!options->tenants) return;
+    service->tenants_file = file_watch(options->tenants);
     if (accounts_load(&service->accounts, options->tenants, options->max_connections) == STATUS_OK)
         log_line("read %zu tenants from %s", service->accounts.file.count, options->tenants);
     else

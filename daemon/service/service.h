@@ -3,6 +3,7 @@
 
 #include "daemon/durable/checkpointer.h"
 #include "daemon/service/accounts.h"
+#include "daemon/system/file_watch.h"
 #include "daemon/system/options.h"
 
 typedef struct {
@@ -10,6 +11,7 @@ typedef struct {
     size_t max_body;
     Device device;
     Accounts accounts;
+    FileWatch tenants_file;
     Checkpointer *checkpointer; // NULL without --state-dir
     char epoch[17];
     atomic_size_t connections;

@@ -64,6 +64,13 @@ static Status read_size(const char *text, void *field) {
     return size_parse(text, field);
 }
 
+static Status read_mode(const char *text, void *field) {
+    const unsigned long mode = text[strspn(text, "01234567")] ? 0 : strtoul(text, NULL, 8);
+    *(unsigned *)field = (unsigned)mode;
+    if (mode > 0 && mode <= 0777) return STATUS_OK;
+    return fail(STATUS_BAD_PARAMETER, "\"%s\" is not an octal mode such as 660", text);
+}
+
 static Status read_device(const char *text, void *field) {
     DeviceChoice *choice = field;
     uint64_t index = 0;
@@ -113,7 +120,10 @@ typedef struct {
 static const Option table[] = {
     {"listen", "ADDRESS", "127.0.0.1:8000", read_addresses, FIELD(listen),
      "HOST:PORT or unix:PATH; may be repeated; port 0 picks a free one"},
-    {"device", "DEVICE", "auto", read_device, FIELD(device), "auto, cpu, cuda or cuda:N"},
+    {"socket-mode", "MODE", NULL, read_mode, FIELD(socket_mode),
+     "of a unix:PATH: 660 lets the group connect, and 666 anyone (default: from the umask)"},
+    {"device", "DEVICE", "auto", read_device, FIELD(device),
+     "auto, cpu, cuda or cuda:N; auto takes the CPU only if there is no GPU"},
     {"state-dir", "DIR", NULL, read_text, FIELD(state_dir),
      "keep checkpoints here, and restore the last at the start (default: memory only)"},
     {"checkpoint-interval", "SECONDS", "60", read_count, FIELD(checkpoint_interval),
@@ -143,9 +153,9 @@ static const Option table[] = {
     {"metrics-listen", "HOST:PORT", NULL, read_text, FIELD(metrics_listen),
      "serve the health probes and /metrics, and nothing else, here too"},
     {"tenants", "FILE", NULL, read_text, FIELD(tenants),
-     "require the tokens that this JSON file lists; SIGHUP reads it again"},
+     "require the tokens that this JSON file lists; it is read again when it changes"},
     {"tls-cert", "FILE", NULL, read_text, FIELD(tls_cert),
-     "a PEM certificate chain, for the TCP addresses of --listen"},
+     "a PEM certificate chain, for the TCP addresses of --listen; read again when it changes"},
     {"tls-key", "FILE", NULL, read_text, FIELD(tls_key), "its PEM key"},
     {"no-auth", NULL, NULL, read_flag, FIELD(no_auth),
      "allow listening beyond loopback: anyone who can connect can then do anything"},
@@ -156,6 +166,8 @@ static const Option table[] = {
     {"cpu-instructions", "SET", NULL, read_text, FIELD(cpu_instructions),
      "avx512, avx2 or portable (default: the best that this processor runs)"},
     {"log-format", "FORMAT", "text", read_log_format, FIELD(logs_json), "text or json"},
+    {"check", NULL, NULL, read_flag, FIELD(check),
+     "say what a start would find and what to install, and exit"},
     {"help", NULL, NULL, read_flag, FIELD(help), "print this and exit"},
     {"version", NULL, NULL, read_flag, FIELD(version), "print the version and exit"},
 };
@@ -193,7 +205,9 @@ static Status read_arguments(Options *options, char **words, char **end, bool *g
 
 static Status read_variable(Options *options, const Option *option) {
     // Deployments often name a release in TENSORD_VERSION.
-    if (option->field == FIELD(help) || option->field == FIELD(version)) return STATUS_OK;
+    if (option->field == FIELD(help) || option->field == FIELD(version) ||
+        option->field == FIELD(check))
+        return STATUS_OK;
     char variable[64];
     snprintf(variable, sizeof variable, "TENSORD_%s", option->name);
     for (char *at = variable; *at; at++) *at = (char)(*at == '-' ? '_' : toupper(*at));

@@ -23,6 +23,7 @@ typedef struct {
 
 typedef struct {
     Addresses listen;
+    unsigned socket_mode;       // 0: as the umask leaves it
     const char *metrics_listen; // NULL: none
     DeviceChoice device;
     size_t memory_limit;      // 0: most of the device's memory
@@ -46,6 +47,7 @@ typedef struct {
     bool logs_json;
     bool no_auth;
     bool allow_shared_memory;
+    bool check;
     bool help;
     bool version;
 } Options;

@@ -1,12 +1,12 @@
 # Two containers with no GPU and no network share one daemon over its socket. Put your own image in
-# the place of the workers'.
+# the place of the workers'. Any user of a container that has the socket's volume can connect.
 name: tensord
 
 services:
   tensord:
     build: {context: ../.., target: slim}
     image: tensord
-    command: [--listen, "unix:/run/tensord/socket"]
+    command: [--listen, "unix:/run/tensord/socket", --device, cuda]
     read_only: true
     cap_drop: [ALL]
     network_mode: none

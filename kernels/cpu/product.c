@@ -55,7 +55,8 @@ Status cpu_prepare_product(const Backend *backend, const Product *product, size_
     pthread_once(&once, load_blas);
     if (!blas.single || !blas.wide)
         return fail(STATUS_UNSUPPORTED,
-                    "products need OpenBLAS (" LIBRARY "), which is not installed");
+                    "products need OpenBLAS (" LIBRARY
+                    "), which is not installed; apt has it as libopenblas0-pthread");
     const size_t rows = product->rows;
     const size_t columns = product->columns;
     if (max_size(max_size(rows, columns), product->depth) > INT_MAX)

@@ -1,6 +1,10 @@
 // Opens a GPU, and tells an error that costs a request from one that costs the device.
 #include "kernels/cuda/cuda.cuh"
 
+extern "C" {
+#include "kernels/gpu_presence.h"
+}
+
 #include <cstdio>
 #include <cstdlib>
 
@@ -26,9 +30,13 @@ Status cuda_status(Backend *backend, cudaError_t error, const char *action) {
 }
 
 void *cuda_driver_function(const char *name) {
-    constexpr unsigned API_VERSION = 12000;
     void *function = nullptr;
+#if CUDART_VERSION >= 12050
+    constexpr unsigned API_VERSION = 12000;
     cudaGetDriverEntryPointByVersion(name, &function, API_VERSION, cudaEnableDefault);
+#else
+    cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
+#endif
     return function;
 }
 
@@ -77,16 +85,34 @@ static void set_functions(Backend *backend) {
     backend->forget = cuda_forget;
 }
 
+CudaVersions cuda_versions(void) {
+    CudaVersions versions = {CUDART_VERSION, 0};
+    if (cudaDriverGetVersion(&versions.driver) != cudaSuccess) versions.driver = 0;
+    return versions;
+}
+
 static Status check_present(int device) {
-    int driver = 0;
-    if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
-        return fail(STATUS_UNAVAILABLE, "no NVIDIA driver is installed");
+    const int driver = cuda_versions().driver;
     int count = 0;
-    const cudaError_t error = cudaGetDeviceCount(&count);
-    if (error != cudaSuccess) return fail(STATUS_UNAVAILABLE, "%s", cudaGetErrorString(error));
-    if (device < 0 || device >= count)
+    const cudaError_t error = driver > 0 ? cudaGetDeviceCount(&count) : cudaErrorNoDevice;
+    if (error == cudaSuccess && device >= 0 && device < count) return STATUS_OK;
+    if (error == cudaSuccess)
         return fail(STATUS_UNAVAILABLE, "there is no GPU %d: %d can be seen", device, count);
-    return STATUS_OK;
+    if (!gpu_is_present("", driver > 0))
+        return fail(STATUS_NOT_FOUND, "%s",
+                    driver > 0 ? cudaGetErrorString(error) : "no NVIDIA driver is installed");
+    if (driver == 0)
+        return fail(STATUS_UNAVAILABLE, "the driver's libcuda.so.1 cannot be loaded; install it, "
+                                        "or add its folder to LD_LIBRARY_PATH");
+    if (error == cudaErrorInsufficientDriver)
+        return fail(STATUS_UNAVAILABLE,
+                    "the driver runs CUDA up to %d.%d, and this build has CUDA %d; update the "
+                    "driver, or build with a toolkit that it runs, 12.0 or later",
+                    driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    return fail(STATUS_UNAVAILABLE,
+                "CUDA says \"%s\"; see that nvidia-smi works for this user, and that "
+                "/dev/nvidia-uvm exists, which nvidia-modprobe -u -c 0 makes",
+                cudaGetErrorString(error));
 }
 
 // Never launched: its attributes say whether this build has code for the device, and which.
@@ -99,6 +125,10 @@ static Status describe(CudaBackend *cuda) {
     cudaDeviceProp device;
     TRY(cuda_status(backend, cudaSetDevice(backend->device_id), "start"));
     TRY(cuda_status(backend, cudaGetDeviceProperties(&device, backend->device_id), "start"));
+    if (device.major * 10 + device.minor < 75)
+        return fail(STATUS_UNAVAILABLE,
+                    "the %s has compute capability %d.%d, and tensord needs 7.5 or later",
+                    device.name, device.major, device.minor);
     cudaFuncAttributes code;
     if (cudaFuncGetAttributes(&code, probe) != cudaSuccess)
         return fail(STATUS_UNAVAILABLE, "this build has no code for the %s: make CUDA_ARCH=%d%d",

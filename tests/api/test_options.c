@@ -22,6 +22,17 @@ TEST(help_and_version) {
     expect_exit("--version", true, "tensord " TENSORD_VERSION);
 }
 
+TEST(check_names_the_device_and_its_library) {
+    const bool is_cuda = strcmp(test_device(), "cuda") == 0;
+    expect_exit(format("--check --device %s", test_device()), true,
+                is_cuda ? "cuBLAS    found" : "OpenBLAS  found");
+}
+
+TEST(a_socket_has_the_mode_that_is_asked_for) {
+    api_start(format("--listen 127.0.0.1:0,unix:%s/socket --socket-mode 666", scratch_folder));
+    assert_non_null(strstr(shell("stat -c %%a socket"), "666"));
+}
+
 TEST(bad_options_are_named) {
     static const char *const options[][2] = {
         {"--colour", "--colour"},
@@ -31,6 +42,9 @@ TEST(bad_options_are_named) {
         {"--memory-limit -1", "memory-limit"},
         {"--max-body 99999999999G", "max-body"},
         {"TENSORD_MAX_JSON=lots", "lots"},
+        {"--socket-mode 688", "688"},
+        {"--check --tenants /absent", "tenants   error: --tenants"},
+        {"--check --device cuda:99", "device    error: no usable GPU"},
         {"--device tpu", "tpu"},
         {"--device cuda:99", "no usable GPU"},
         {"--cpu-instructions mmx", "mmx"},
@@ -136,6 +150,8 @@ TEST(sigint_stops_it_too) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test(help_and_version),
+        api_test(check_names_the_device_and_its_library),
+        api_test_alone(a_socket_has_the_mode_that_is_asked_for),
         api_test(bad_options_are_named),
         api_test(a_port_is_never_shared),
         api_test_with(auto_says_what_it_chose, "--device auto"),

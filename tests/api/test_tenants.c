@@ -114,6 +114,23 @@ TEST(sighup_changes_tokens_and_quotas_and_keeps_state) {
     expect("POST /v2/checkpoint");
 }
 
+// Kubernetes replaces a Secret by moving a link to its folder.
+TEST(a_changed_file_takes_effect_by_itself) {
+    write_tenants(entry("bob", BOB, ""), "");
+    shell("mkdir first second && mv tenants second");
+    write_tenants(entry("alice", ALICE, ""), "");
+    shell("mv tenants first && ln -s first data && ln -s data/tenants tenants");
+    start("");
+    shell("ln -s second next && mv -T next data");
+    daemon_await_output(&tensord, "read 1 tenants");
+    assert_int_equal(status_of("GET /v2"), 401);
+    shell("echo { >tenants");
+    daemon_await_output(&tensord, "keeping the present tenants");
+    assert_null(strstr(daemon_output(&tensord), "the body"));
+    client.token = BOB;
+    expect("GET /v2", NULL, "{'tenant':'bob'}");
+}
+
 TEST(a_bad_file_stops_the_start) {
     const char *const cases[][3] = {
         {entry("a", ALICE, ""), entry("a", BOB, ""), "its name is"},
@@ -185,6 +202,7 @@ int main(void) {
         api_test_alone(names_keys_and_figures_are_each_tenants_own),
         api_test_alone(running_out_is_one_tenants_507),
         api_test_alone(sighup_changes_tokens_and_quotas_and_keeps_state),
+        api_test_alone(a_changed_file_takes_effect_by_itself),
         api_test_alone(a_bad_file_stops_the_start),
         api_test_alone(a_tenant_has_a_share_of_the_connections),
         api_test_alone(shared_memory_keys_need_the_tenants_prefix),

@@ -37,7 +37,13 @@ def check(value, kind):
 
 
 def test_the_serving_runtime_fits_kserves_schema():
-    check(*documents("kubernetes/kserve.yaml"), "V1alpha1ServingRuntime")
+    runtime, service = documents("kubernetes/kserve.yaml")
+    check(runtime, "V1alpha1ServingRuntime")
+    check(service, "V1beta1InferenceService")
+    assert (
+        service["spec"]["predictor"]["model"]["protocolVersion"]
+        in runtime["spec"]["protocolVersions"]
+    )
     with pytest.raises(KeyError):
         check({"spec": {"containers": [{"imagee": "x"}]}}, "V1alpha1ServingRuntime")
 
@@ -57,3 +63,8 @@ def test_the_manifests_use_options_that_exist(daemon):
     }
     assert "--tenants" in used
     assert used <= set(daemon.run(PROGRAM, "--help").split())
+
+
+def test_a_manifest_that_reserves_a_gpu_demands_it():
+    for path in DEPLOY.glob("*/*.yaml"):
+        assert re.search(r"--device(=|, )cuda", path.read_text()), path
