@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 import warnings
+from collections import defaultdict
 
 import pytest
 import torch
@@ -115,6 +116,31 @@ def test_a_state_dict_is_live_until_the_next_step(adam):
     take_steps(optimizer)
     assert (held["step"], held["exp_avg"].item()) == (4, near(1.9))
     assert (saved["step"], saved["exp_avg"].item()) == (3, 2)
+
+
+def test_a_state_that_was_replaced_keeps_its_moments(adam):
+    optimizer = adam([p := parameter()])
+    take_steps(optimizer, 3)
+    former, optimizer.state = optimizer.state, defaultdict(dict)
+    take_steps(optimizer)
+    assert (former[p]["step"], optimizer.state[p]["step"]) == (3, 1)
+    optimizer.state = former
+    take_steps(optimizer)
+    assert former[p]["exp_avg"].item() == near(1 - 0.9**4)
+
+
+@pytest.mark.parametrize(("durable", "word"), [(False, b"deferred"), (True, b"sync")])
+def test_steps_are_deferred_unless_durable(td, monkeypatch, durable, word):
+    heads, send = [], Transport._send
+    optimizer = tensord.torch.Adam([parameter()], durable=durable, client=td)
+    monkeypatch.setattr(
+        Transport, "_send", lambda self, request: heads.append(request.head) or send(self, request)
+    )
+    take_steps(optimizer)
+    assert b"/step " in heads[-1]
+    assert b"Tensord-Durability: %b\r\n" % word in heads[-1]
+    td.info()
+    assert b"Durability" not in heads[-1]
 
 
 def test_the_state_outlives_its_optimizer(adam, td):
@@ -437,9 +463,9 @@ def interrupted(optimizer, count):
     return False
 
 
-@pytest.mark.parametrize("change", ["none", "held state", "new parameter"])
+@pytest.mark.parametrize("change", ["none", "held state", "new parameter", "new type"])
 def test_ctrl_c_at_any_line_leaves_a_whole_step_or_none(adam, td, change):
-    stride = int(os.environ.get("TENSORD_TEST_STRIDE", "1" if change == "none" else "11"))
+    stride = int(os.environ.get("TENSORD_TEST_STRIDE", "1" if change == "none" else "17"))
     outcomes = set()
     for count in range(1, 10_000, stride):
         flat = torch.ones(2, device=DEVICE)
@@ -450,6 +476,8 @@ def test_ctrl_c_at_any_line_leaves_a_whole_step_or_none(adam, td, change):
         if change == "new parameter":
             optimizer.param_groups[0]["params"].append(extra := parameter())
             extra.grad = torch.ones_like(extra)
+        if change == "new type":
+            torch.nn.ParameterList(params[:1]).double()
         if not interrupted(optimizer, count):
             break
         steps = round((1 - params[0].item()) / 0.1)

@@ -48,11 +48,14 @@ class Numbering:
     """No number is used twice, so a daemon that goes back in time cannot confuse two tensors."""
 
     def __init__(self, optimizer: str, taken: Container[str] = ()) -> None:
-        names = (f"{optimizer}.{number}" for number in itertools.count())
-        self._names = (name for name in names if name not in taken)
+        self._optimizer = optimizer
+        self._taken = taken
+        self._numbers = itertools.count()
 
     def next(self) -> str:
-        return next(self._names)
+        while (name := f"{self._optimizer}.{next(self._numbers)}") in self._taken:
+            pass
+        return name
 
 
 def is_storable(param: Tensor) -> bool:
