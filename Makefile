@@ -48,7 +48,7 @@ endef
 # Links the prerequisites with the given libraries. A bundle's libraries lie in ../lib.
 define link
 $(call announce,LD)
-$(Q)$(CC) -pthread $(SANITIZER_FLAGS) $(LDFLAGS) -Wl,--as-needed,--disable-new-dtags \
+$(Q)$(CC) -pthread $(SANITIZER_FLAGS) $(LDFLAGS) -Wl,--as-needed,--disable-new-dtags,--build-id \
     -Wl,-rpath,'$$ORIGIN/../lib' $(filter %.o,$^) $(filter %.a,$^) $1 -lstdc++ -lm -o $@
 endef
 

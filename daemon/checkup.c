@@ -1,5 +1,6 @@
 #include "daemon/checkup.h"
 
+#include "daemon/durable/directory.h"
 #include "daemon/http/tls.h"
 #include "daemon/import/tenants_file.h"
 #include "daemon/system/device_choice.h"
@@ -63,6 +64,12 @@ static bool check_tls(const Options *options) {
     return is_good;
 }
 
+static bool check_state_dir(const char *path) {
+    if (!path) return report("state", STATUS_OK, "in memory only");
+    const Status status = status_about(directory_probe(path), "state directory", path);
+    return report("state", status, path);
+}
+
 bool checkup_run(const Options *options) {
     setvbuf(stdout, NULL, _IOLBF, 0); // in order with the log
     const CudaVersions cuda = cuda_versions();
@@ -70,6 +77,7 @@ bool checkup_run(const Options *options) {
                   TENSORD_VERSION ", for the CPU only");
     if (cuda.build > 0) print_version("driver", "for CUDA up to", cuda.driver, "none");
     bool would_start = check_device(options);
+    would_start &= check_state_dir(options->state_dir);
     if (options->tenants) would_start &= check_tenants(options->tenants);
     if (options->tls_cert) would_start &= check_tls(options);
     return would_start;

@@ -1,6 +1,8 @@
 #include "daemon/checkup.h"
+#include "daemon/http/replayed_reply.h"
 #include "daemon/http/routes.h"
 #include "daemon/http/server.h"
+#include "daemon/service/rescue.h"
 #include "daemon/system/device_choice.h"
 #include "daemon/system/log.h"
 #include "protocol/json_memory.h"
@@ -43,7 +45,7 @@ static void announce(const Server *server) {
 static Status listen_until_stopped(Service *service, const sigset_t *signals) {
     Server server;
     Status status = server_start(&server, service);
-    if (status == STATUS_OK) status = service_restore(service);
+    if (status == STATUS_OK) status = service_restore(service, replayed_reply_pack);
     if (status == STATUS_OK) {
         announce(&server);
         tend(&server, signals);
@@ -61,7 +63,11 @@ static Status serve(const Options *options, const sigset_t *signals) {
     }
     Service service;
     Status status = service_open(&service, options, backend, route_count());
-    if (status == STATUS_OK) {
+    if (status == STATUS_OK && options->check_state) {
+        status = service_check_state(&service, options->check_state);
+    } else if (status == STATUS_OK && options->salvage) {
+        status = service_salvage(&service, options->salvage, replayed_reply_pack);
+    } else if (status == STATUS_OK) {
         log_line("tensord " TENSORD_VERSION
                  " on %s (%s), with a memory limit of %zu MiB, and %zu MiB on the host",
                  backend->name, backend->description, service.device.memory_limit >> 20,
@@ -98,7 +104,10 @@ int main(int argc, char **argv) {
     if (options.version) puts("tensord " TENSORD_VERSION);
     if (options.help || options.version) return EXIT_SUCCESS;
 
+    if (options.check_state) options.device.kind = DEVICE_CPU;
     const sigset_t signals = block_signals();
+    // Nothing waits for them while a directory is checked or salvaged.
+    if (options.check_state || options.salvage) pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
     json_object_seed(0); // jansson's own seeding, on first use, would race
     json_watch_memory();
     footprint_configure_malloc();

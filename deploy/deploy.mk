@@ -22,7 +22,7 @@ $(VENVS)/%/installed: deploy/requirements/%.txt
 run:
 	@$(INSTALL_DEPENDENCIES) build
 	+@$(SUBMAKE) all
-	@exec $(BUILD)/bin/tensord --state-dir $(STATE_DIR) $(OPTIONS)
+	@TENSORD_STATE_DIR=$(STATE_DIR) exec $(BUILD)/bin/tensord $(OPTIONS)
 
 test:
 	@$(INSTALL_DEPENDENCIES) build test

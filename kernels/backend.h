@@ -54,6 +54,7 @@ typedef struct {
 struct Backend {
     char name[16]; // "cpu" or "cuda:N"
     char description[320];
+    char kind[320]; // all about the device that the bits of a result may depend on
     size_t memory_bytes;
     bool is_host;           // the host can address its memory
     int device_id;          // CUDA's number for it
@@ -63,6 +64,8 @@ struct Backend {
     void (*close)(Backend *backend);
     // Whether the device is lost to this process.
     bool (*has_failed)(Backend *backend);
+    // The same of the libraries that products use: empty unless they are loaded, or `loads`.
+    const char *(*libraries)(Backend *backend, bool loads);
     DeviceFigures (*read_figures)(Backend *backend); // NULL if is_host
 
     // The memory holds what its last owner left.

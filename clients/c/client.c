@@ -53,6 +53,14 @@ static Status set_credentials(Tensord *client, const TensordOptions *options) {
     return text_status(&client->ca_file);
 }
 
+static Status set_durability(Tensord *client, const char *durability) {
+    if (!durability) return STATUS_OK;
+    client->durability = strcmp(durability, "sync") == 0 ? "sync" : "deferred";
+    if (strcmp(durability, client->durability) == 0) return STATUS_OK;
+    return fail(STATUS_BAD_PARAMETER, "the durability \"%.64s\" is neither sync nor deferred",
+                durability);
+}
+
 static Status set_epoch(Tensord *client, const char *epoch) {
     TRY(check_header_text("the epoch", epoch));
     if (strlen(epoch) >= sizeof client->epoch)
@@ -81,6 +89,7 @@ static Status configure(Tensord *client, const TensordOptions *options) {
     TRY(set_address(client, url ? url : "127.0.0.1:8000"));
     TRY(set_credentials(client, options));
     TRY(set_epoch(client, options->epoch ? options->epoch : ""));
+    TRY(set_durability(client, given_or_variable(options->durability, "TENSORD_DURABILITY")));
     TRY(set_limits(client, options));
     if (getrandom(client->seed, sizeof client->seed, 0) != sizeof client->seed)
         return fail(STATUS_INTERNAL, "the system gives no random numbers (error %d)", errno);

@@ -35,6 +35,7 @@ struct Tensord {
     Text base_url;
     Text socket_path;
     Text authorization;
+    const char *durability; // NULL: the daemon's
     Text ca_file;
     char epoch[MAX_HEADER_VALUE];
     bool is_open;

@@ -85,6 +85,7 @@ static Status write_headers(struct curl_slist **headers, Tensord *client, const 
     if (client->authorization.data) TRY(add_header(headers, client->authorization.data));
     if (client->epoch[0]) TRY(add_default(headers, EPOCH_HEADER, client->epoch));
     if (only_reads(request)) return STATUS_OK;
+    if (client->durability) TRY(add_default(headers, "Tensord-Durability", client->durability));
     const bool is_large = message_body_size(message) > LARGEST_UNANNOUNCED_BODY;
     TRY(add_default(headers, "Expect", is_large ? "100-continue" : ""));
     TRY(add_default(headers, "Content-Type",

@@ -45,7 +45,8 @@ typedef struct {
     // Called in the caller's thread as bytes move. `total` is 0 while it is not known.
     void (*progress)(void *context, size_t done, size_t total);
     void *context;
-    void *reserved[4];
+    const char *durability; // "sync" or "deferred"; $TENSORD_DURABILITY, or the daemon's default
+    void *reserved[3];
 } TensordOptions;
 
 typedef enum {

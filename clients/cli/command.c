@@ -55,7 +55,7 @@ const Command commands[] = {
     {"optimizer save", "NAME FILE", 2, 2, save_optimizer, "write its state as safetensors"},
     {"optimizer load", "NAME FILE", 2, 2, load_optimizer, "replace its state"},
     {"optimizer rm", "NAME", 1, 1, remove_optimizer, "delete it, and keep its parameters"},
-    {"checkpoint", "", 0, 0, save_checkpoint, "wait until everything is on disk"},
+    {"checkpoint", "", 0, 0, save_checkpoint, "save deferred changes, and empty the log"},
     {"metrics", "", 0, 0, show_metrics, "print the Prometheus metrics"},
     {"token", "TENANT", 1, 1, make_token, "make a token, and its entry for --tenants"},
     {"request", "METHOD PATH [FILE]", 2, 3, send_request, "send any request", "--output"},

@@ -18,6 +18,7 @@ typedef struct {
     const char *url;
     const char *ca_file;
     const char *timeout;
+    const char *durability;
     const char *json; // this and the rest are flags
     const char *if_absent;
     const char *help;

@@ -32,6 +32,8 @@ static const Option options[] = {
     {"--ca-file", "FILE", FIELD(ca_file), true,
      "whom to trust for TLS (default: $TENSORD_CA_FILE)"},
     {"--timeout", "SECONDS", FIELD(timeout), true, "of silence before giving up (default: 300)"},
+    {"--durability", "KIND", FIELD(durability), true,
+     "sync or deferred (default: $TENSORD_DURABILITY, or the daemon's)"},
     {"--json", NULL, FIELD(json), true, "print JSON, for scripts"},
     {"--help", NULL, FIELD(help), true, "describe a command"},
     {"--version", NULL, FIELD(version), true, "print the version"},
@@ -130,7 +132,7 @@ static void print_help(FILE *file, const Command *command) {
     fputs("Options:\n", file);
     for (const Option *option = options; option < options + COUNT_OF(options); option++)
         if (takes(command, option))
-            print_entry(file, 16, option->name, option->argument, option->meaning);
+            print_entry(file, 17, option->name, option->argument, option->meaning);
     fputs(
         "\nThe token is $TENSORD_TOKEN. Exit status: 0 done, 1 refused, 2 bad arguments or files,\n"
         "3 no reply, 4 the daemon restarted meanwhile.\n",
@@ -149,8 +151,10 @@ static Status check_arguments(Invocation *invocation, const Command *command) {
 }
 
 static Status run(Invocation *invocation, const Command *command) {
-    TensordOptions settings = {
-        .url = invocation->url, .ca_file = invocation->ca_file, .progress = progress_show};
+    TensordOptions settings = {.url = invocation->url,
+                               .ca_file = invocation->ca_file,
+                               .progress = progress_show,
+                               .durability = invocation->durability};
     TRY(check_arguments(invocation, command));
     if (invocation->timeout) {
         TRY(status_about(

@@ -8,6 +8,11 @@
 
 #define MODEL "/v2/models/{name}"
 
+static const char *durability_text(const char *durability) {
+    if (strcmp(durability, "sync") == 0) return "on disk before each reply";
+    return strcmp(durability, "deferred") == 0 ? "on disk at each checkpoint" : "in memory only";
+}
+
 static void show_server(const json_t *server) {
     const json_t *memory = json_object_get(server, "memory");
     printf("tensord  %s\ndevice   %s (%s)\ntenant   %s\n", string_at(server, "version"),
@@ -16,8 +21,7 @@ static void show_server(const json_t *server) {
     printf("memory   %s of %s\nstate    %s\n",
            size_text((size_t)json_integer_value(json_object_get(memory, "used"))).text,
            size_text((size_t)json_integer_value(json_object_get(memory, "limit"))).text,
-           json_is_true(json_object_get(server, "checkpoints")) ? "checkpointed"
-                                                                : "in memory only");
+           durability_text(string_at(server, "durability")));
 }
 
 Status show_status(Invocation *invocation) {

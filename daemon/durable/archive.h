@@ -1,53 +1,81 @@
-// An open state directory, and the data files that its manifest uses.
+// An open state directory: the log, and a checkpoint of each tenant.
+//
+// A tenant's checkpoint is of a moment of its own, and says at which position the log takes over.
+// It is *staged* once its files are synced, and *published* once a manifest names it. A file is
+// removed only after a manifest that does without it is on disk.
 #pragma once
 
-#include "daemon/durable/checkpointer.h"
-#include "daemon/durable/directory.h"
-#include "daemon/store/resident.h"
-
-// A key in a data file is KIND/NAME, where NAME is a tensor's and KIND a state's or one of these.
-#define KIND_TENSOR "tensor"
-#define KIND_SUM "gradient_sum"
+#include "daemon/durable/index.h"
+#include "daemon/durable/wal.h"
 
 typedef struct {
-    uint64_t number;
-    size_t bytes;      // of its tensors, and one more for each so that empty ones count
-    size_t used_bytes; // of those that are still wanted
-} DataFile;
+    Index index; // none if the tenant has never been saved
+    DataFiles files;
+    uint64_t position; // none of the tenant's records before this is needed
+    bool has_exports;
 
-typedef struct {
-    DataFile *items; // in order of number
-    size_t count;
-} DataFiles;
+    // How far the counts of these had got.
+    uint64_t commits;
+    uint64_t records;
+    uint64_t deferred_changes;
+    uint64_t freed_bytes;
+} Checkpoint;
+
+enum { KNOWN_SOURCES = 64 };
+
+typedef struct Shelf Shelf;
+
+// One tenant's part of the directory.
+struct Shelf {
+    Tenant *tenant;
+    pthread_mutex_t saving;
+    Checkpoint staged;    // changes under both `saving` and the archive's mutex
+    Checkpoint published; // only its counts; under `publishing`
+    Checkpoint awaiting;  // the same, of the manifest that is being written
+    DataFiles attached;   // those that records refer to; under the archive's mutex
+    atomic_bool is_owed;  // a checkpoint gave up waiting for its gate
+
+    _Atomic uint64_t records; // rises before each is appended
+    // A snapshot resets the next two, so that the log after it stands alone.
+    atomic_bool has_warned;                  // the log says that a crash may lose something
+    _Atomic uint64_t sources[KNOWN_SOURCES]; // the functions whose text it has
+    Shelf *next;
+};
 
 typedef struct {
     int directory;
-    Roster roster;
-    Device
-        device; // with one transfer lane, and nothing else: a checkpoint never waits for clients'
-    DataFiles files;
-    uint64_t next_file;
-    uint64_t checksum; // the manifest's
-    uint64_t written_bytes;
+    Device *device;
+    LanePool lane; // copies exported tensors, for which a snapshot cannot wait behind clients
+    Wal wal;
+    uint64_t epoch;
+    _Atomic uint64_t next_file;
+    _Atomic uint64_t written_bytes; // by checkpoints
+
+    pthread_mutex_t publishing;
+    pthread_mutex_t mutex; // guards the rest
+    Shelf *shelves;
+    FileId *garbage; // what the staged checkpoints do without
+    size_t garbage_count;
+    uint64_t stagings; // counts the changes that a manifest would show
+    uint64_t published_stagings;
 } Archive;
 
-DataFile *data_files_find(const DataFiles *files, uint64_t number);
-// Unless the number is above all the others, sort them before the next search.
-Status data_files_add(DataFiles *files, DataFile file);
-void data_files_sort(DataFiles *files);
+void archive_init(Archive *archive, Device *device);
+void archive_close(Archive *archive);
 
-uint64_t key_hash(const char *key);
-// Removes the data files that the manifest does not use.
-void archive_sweep(Archive *archive);
+Status archive_shelf(Archive *archive, Tenant *tenant, Shelf **shelf);
+DataWriter archive_writer(Archive *archive, Tenant *tenant);
 
-// What a checkpoint held, at the least.
-typedef struct {
-    Nanoseconds time;
-    uint64_t changes;
-    bool has_exports;
-} Moment;
+// Keeps files for records that are yet to come.
+Status archive_attach(Archive *archive, Shelf *shelf, const DataFiles *files);
+// Once the last of those ends at that position. With 0 there was none, and the files are removed.
+void archive_detach(Archive *archive, Shelf *shelf, const DataFiles *files, uint64_t logged_until);
 
-// save.c
-Status archive_save(Archive *archive, Moment *moment);
-// restore.c. It only reads.
-Status archive_restore(Archive *archive, const Text *manifest);
+// At the start: removes the files that a crash left behind.
+Status archive_sweep(Archive *archive);
+
+// save.c. Stages a checkpoint, unless the tenant has not changed since the last. STATUS_BUSY: it
+// had to wait beyond the deadline.
+Status shelf_save(Archive *archive, Shelf *shelf, Nanoseconds deadline, bool is_last);
+// publish.c. `*is_new` is false if the manifest already named all that is staged.
+Status archive_publish(Archive *archive, bool *is_new);

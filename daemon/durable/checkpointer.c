@@ -1,217 +1,230 @@
-#include "daemon/durable/archive.h"
-#include "daemon/durable/manifest.h"
-#include "daemon/store/transaction.h"
-#include "daemon/system/log.h"
+#include "daemon/durable/checkpointer.h"
 
-#include <sys/random.h>
-#include <unistd.h>
+#include "daemon/durable/log_writer.h"
+
+#include <stdlib.h>
+
+// How long the other tenants' checkpoints wait for one that has a step under way.
+#define PATIENCE (50 * MILLISECOND)
+#define PAUSE_AFTER_FAILURE (5 * SECOND)
 
 struct Checkpointer {
     const char *path;
     Archive archive;
-    Text manifest; // until it is restored; no data if there is none
-    uint64_t epoch;
+    Roster roster;
+    Recovery recovery; // until it is restored
+    LogWriter log;
 
-    pthread_mutex_t saving; // guards the archive
-
-    pthread_mutex_t mutex; // guards the rest
-    pthread_cond_t closing;
-    bool is_closing;
     Nanoseconds interval;
-    bool has_timer;
-    pthread_t timer;
-    Moment saved;
-    CheckpointFigures figures;
+    bool has_thread;
+    pthread_t thread;
+    atomic_bool is_closing;
+
+    _Atomic Nanoseconds saved_time;
+    _Atomic Nanoseconds last_duration;
+    _Atomic uint64_t successes;
+    _Atomic uint64_t failures;
 };
 
-uint64_t random_epoch(void) {
-    uint64_t epoch = 0;
-    return getentropy(&epoch, sizeof epoch) == 0 ? epoch : (uint64_t)clock_read(CLOCK_REALTIME);
-}
-
-static void count_file(void *count, uint64_t number) {
-    (void)number;
-    ++*(size_t *)count;
-}
-
-// A manifest is written before any data file, so data without one has lost it.
-static Status read_manifest(Checkpointer *checkpointer) {
-    const int directory = checkpointer->archive.directory;
-    const Status status = file_read_whole(directory, MANIFEST, &checkpointer->manifest);
-    const char *state = NULL;
-    if (status == STATUS_OK)
-        return manifest_check(&checkpointer->manifest, &state, &checkpointer->archive.checksum);
-    if (status != STATUS_NOT_FOUND) return status;
-    size_t data_files = 0;
-    TRY(directory_visit_data(directory, count_file, &data_files));
-    return data_files == 0 ? STATUS_OK
-                           : fail(STATUS_BAD_DATA, "it is missing, though there are data files");
-}
-
-static void settle_epoch(Checkpointer *checkpointer) {
-    Text text = {0};
-    const bool has_note =
-        file_read_whole(checkpointer->archive.directory, CLEAN_STOP, &text) == STATUS_OK;
-    json_t *note = has_note ? json_loads(text.data, 0, NULL) : NULL;
-    const bool is_clean =
-        note && checkpointer->manifest.data &&
-        manifest_word(json_object_get(note, "manifest")) == checkpointer->archive.checksum;
-    checkpointer->epoch = is_clean ? manifest_word(json_object_get(note, "epoch")) : random_epoch();
-    json_decref(note);
-    text_free(&text);
-}
-
 static Status open_parts(Checkpointer *checkpointer) {
-    Device *device = &checkpointer->archive.device;
-    TRY(directory_open(checkpointer->path, &checkpointer->archive.directory));
-    TRY(status_about(read_manifest(checkpointer), "file", MANIFEST));
-    settle_epoch(checkpointer);
-    return lane_pool_open(&device->transfer, device->backend, LANE_TRANSFER, 1);
+    Archive *archive = &checkpointer->archive;
+    TRY(directory_open(checkpointer->path, &archive->directory));
+    TRY(recovery_open(&checkpointer->recovery));
+    return lane_pool_open(&archive->lane, archive->device->backend, LANE_TRANSFER, 1);
 }
 
 static Status about_directory(const Checkpointer *checkpointer, Status status) {
     return status_about(status, "state directory", checkpointer->path);
 }
 
-Status checkpointer_open(const char *path, Device *device, Roster roster,
+Status checkpointer_open(const char *path, Device *device, Roster roster, bool replays_anyway,
                          Checkpointer **checkpointer) {
     Checkpointer *opened = *checkpointer = malloc(sizeof *opened);
     if (!opened) return fail_out_of_host_memory();
-    *opened = (Checkpointer){.path = path,
-                             .archive = {-1, roster, {device->backend}, .next_file = 1},
-                             .saving = PTHREAD_MUTEX_INITIALIZER,
-                             .mutex = PTHREAD_MUTEX_INITIALIZER,
-                             .closing = PTHREAD_COND_INITIALIZER,
-                             .saved.time = clock_now()};
+    *opened = (Checkpointer){path, .roster = roster,
+                             .recovery = {&opened->archive, roster, PURPOSE_START, replays_anyway},
+                             .saved_time = clock_now()};
+    archive_init(&opened->archive, device);
+    log_writer_init(&opened->log, &opened->archive);
     return about_directory(opened, open_parts(opened));
 }
 
 uint64_t checkpointer_epoch(const Checkpointer *checkpointer) {
-    return checkpointer->epoch;
+    return checkpointer->archive.epoch;
 }
 
-static Status save_now(Checkpointer *checkpointer) {
+bool checkpointer_is_new(const Checkpointer *checkpointer) {
+    return !checkpointer->recovery.manifest.state;
+}
+
+// One pass over the tenants.
+typedef struct {
+    bool is_patient;
+    bool is_last;
+    bool only_owed;
+    bool has_left_any; // which then is owed one
+    bool has_written;
+} Pass;
+
+static Status save_tenant(Archive *archive, Tenant *tenant, Pass *pass) {
+    Shelf *shelf = tenant->shelf;
+    if (pass->only_owed ? !shelf || !shelf->is_owed : !shelf && tenant->last_commit == 0)
+        return STATUS_OK;
+    TRY(archive_shelf(archive, tenant, &shelf));
+    const Status status = shelf_save(
+        archive, shelf, pass->is_patient ? NEVER : clock_now() + PATIENCE, pass->is_last);
+    if (status != STATUS_BUSY) return status;
+    shelf->is_owed = pass->has_left_any = true;
+    return STATUS_OK;
+}
+
+// A tenant that cannot be saved does not hold back the others.
+static Status run_pass(Checkpointer *checkpointer, Pass *pass) {
+    Archive *archive = &checkpointer->archive;
+    const Roster *roster = &checkpointer->roster;
+    Backend *backend = archive->device->backend;
+    if (backend->has_failed(backend)) return fail(STATUS_DEVICE_FAILED, "the device has failed");
+    TRY(wal_check_usable(&archive->wal));
+    Outcome outcome = {0};
+    if (!pass->only_owed) outcome_capture(&outcome, wal_rotate(&archive->wal));
+    pass->has_left_any = false;
+    for (Tenant *tenant = NULL; (tenant = roster->next(roster->context, tenant));) {
+        const Status status = save_tenant(archive, tenant, pass);
+        if (status != STATUS_OK) outcome_capture(&outcome, status);
+    }
+    bool is_new = false;
+    TRY(archive_publish(archive, &is_new));
+    pass->has_written |= is_new;
+    return outcome_report(&outcome);
+}
+
+static Status save_all(Checkpointer *checkpointer, Pass *pass) {
+    LogWriter *log = &checkpointer->log;
     const Nanoseconds start = clock_now();
-    Moment moment;
-    const Status status = archive_save(&checkpointer->archive, &moment);
-    CheckpointFigures *figures = &checkpointer->figures;
-    pthread_mutex_lock(&checkpointer->mutex);
-    if (status == STATUS_OK) checkpointer->saved = moment;
-    ++*(status == STATUS_OK ? &figures->successes : &figures->failures);
-    figures->last_duration_seconds = (double)(clock_now() - start) / SECOND;
-    figures->written_bytes = checkpointer->archive.written_bytes;
-    pthread_mutex_unlock(&checkpointer->mutex);
+    const bool waits = pass->is_patient;
+    const uint64_t bytes = pass->only_owed ? 0 : atomic_exchange(&log->backlog_bytes, 0);
+    const Nanoseconds time = pass->only_owed ? 0 : atomic_exchange(&log->backlog_time, 0);
+    pass->is_patient = false;
+    Status status = run_pass(checkpointer, pass);
+    if (status == STATUS_OK && pass->has_left_any && waits) {
+        pass->is_patient = pass->only_owed = true;
+        status = run_pass(checkpointer, pass);
+    }
+    if (status == STATUS_OK && !pass->has_left_any) checkpointer->saved_time = start;
+    if (status == STATUS_OK && !pass->has_written) return STATUS_OK;
+    checkpointer->last_duration = clock_now() - start;
+    ++*(status == STATUS_OK ? &checkpointer->successes : &checkpointer->failures);
     if (status == STATUS_OK) return STATUS_OK;
-    status_prefix_message("the checkpoint failed, and the last one stands: ");
+    log->backlog_bytes += bytes;
+    log->backlog_time += time;
+    status_prefix_message("the checkpoint failed, and the last one and the log stand: ");
     log_line("%s", status_message());
     return status;
 }
 
 Status checkpointer_save(Checkpointer *checkpointer) {
-    Backend *backend = checkpointer->archive.device.backend;
-    const Nanoseconds asked = clock_now();
-    const uint64_t changes = transactions_committed();
-    if (backend->has_failed(backend)) return fail(STATUS_DEVICE_FAILED, "the device has failed");
-    pthread_mutex_lock(&checkpointer->saving);
-    // Another process may write to an exported tensor at any moment.
-    const Moment *saved = &checkpointer->saved;
-    const bool is_covered =
-        saved->changes >= changes && (!saved->has_exports || saved->time >= asked);
-    const Status status = is_covered ? STATUS_OK : save_now(checkpointer);
-    pthread_mutex_unlock(&checkpointer->saving);
-    return status;
+    return save_all(checkpointer, &(Pass){.is_patient = true});
 }
 
-static bool wait_an_interval(Checkpointer *checkpointer) {
-    const struct timespec deadline = clock_timespec(clock_now() + checkpointer->interval);
-    pthread_mutex_lock(&checkpointer->mutex);
-    while (!checkpointer->is_closing &&
-           pthread_cond_clockwait(&checkpointer->closing, &checkpointer->mutex, CLOCK_MONOTONIC,
-                                  &deadline) == 0) {
+static void await_alarm(Checkpointer *checkpointer, Nanoseconds deadline) {
+    const struct timespec until = clock_timespec(deadline);
+    if (!checkpointer->is_closing) sem_clockwait(&checkpointer->log.alarm, CLOCK_MONOTONIC, &until);
+}
+
+static Nanoseconds next_interval(const Checkpointer *checkpointer) {
+    return checkpointer->interval > 0 ? clock_now() + checkpointer->interval : NEVER;
+}
+
+static void *save_when_due(void *context) {
+    Checkpointer *checkpointer = context;
+    Nanoseconds next = next_interval(checkpointer);
+    bool owes = false;
+    while (!checkpointer->is_closing) {
+        const bool is_due =
+            atomic_exchange(&checkpointer->log.is_checkpoint_due, false) || clock_now() >= next;
+        Pass pass = {.only_owed = !is_due};
+        const bool has_failed = (is_due || owes) && save_all(checkpointer, &pass) != STATUS_OK;
+        if (is_due) next = next_interval(checkpointer);
+        owes = pass.has_left_any;
+        for (const Nanoseconds end = clock_now() + PAUSE_AFTER_FAILURE;
+             has_failed && !checkpointer->is_closing && clock_now() < end;)
+            await_alarm(checkpointer, end);
+        if (!checkpointer->log.is_checkpoint_due)
+            await_alarm(checkpointer, owes ? clock_now() + PATIENCE : next);
     }
-    const bool goes_on = !checkpointer->is_closing;
-    pthread_mutex_unlock(&checkpointer->mutex);
-    return goes_on;
-}
-
-static void *save_at_intervals(void *checkpointer) {
-    while (wait_an_interval(checkpointer)) checkpointer_save(checkpointer);
     return NULL;
 }
 
-static void stop_timer(Checkpointer *checkpointer) {
-    if (!checkpointer->has_timer) return;
-    pthread_mutex_lock(&checkpointer->mutex);
+static void stop_thread(Checkpointer *checkpointer) {
+    if (!checkpointer->has_thread) return;
     checkpointer->is_closing = true;
-    pthread_cond_signal(&checkpointer->closing);
-    pthread_mutex_unlock(&checkpointer->mutex);
-    pthread_join(checkpointer->timer, NULL);
-    checkpointer->has_timer = false;
+    sem_post(&checkpointer->log.alarm);
+    pthread_join(checkpointer->thread, NULL);
+    checkpointer->has_thread = false;
 }
 
-// From here on a crash may lose something, so the note of a clean stop has to go first.
+// Nothing is logged until a manifest of this format is there: an older release would not read it.
 static Status take_over(Checkpointer *checkpointer) {
     Archive *archive = &checkpointer->archive;
-    if (!checkpointer->manifest.data) return save_now(checkpointer);
-    TRY(archive_restore(archive, &checkpointer->manifest));
-    checkpointer->saved.changes = transactions_committed();
-    text_free(&checkpointer->manifest);
-    TRY(file_remove(archive->directory, CLEAN_STOP));
+    const Recovery *recovery = &checkpointer->recovery;
+    TRY(wal_open(&archive->wal, archive->directory, &recovery->log.extent));
+    // What it has read may have been renamed and not synced, and the sweep relies on it.
     TRY(directory_sync(archive->directory));
-    archive_sweep(archive);
-    return STATUS_OK;
+    TRY(archive_sweep(archive));
+    const bool is_current = recovery->manifest.format == STATE_FORMAT;
+    if (recovery->may_have_lost || !is_current) {
+        archive->stagings++;
+        // Otherwise a failure costs only another new epoch at the next start.
+        const Status status = checkpointer_save(checkpointer);
+        if (!is_current) TRY(status);
+    } else if (recovery->record_count > 0) {
+        checkpointer->log.is_checkpoint_due = true;
+    }
+    return file_remove(archive->directory, CLEAN_STOP);
 }
 
-Status checkpointer_restore(Checkpointer *checkpointer, Nanoseconds interval) {
+Status checkpointer_restore(Checkpointer *checkpointer, Replayer replayer, Nanoseconds interval) {
+    Recovery *recovery = &checkpointer->recovery;
+    TRY(about_directory(checkpointer, recovery_run(recovery, replayer)));
+    if (recovery->record_count > 0)
+        log_line("replayed %zu records of the log", recovery->record_count);
     TRY(about_directory(checkpointer, take_over(checkpointer)));
+    recovery_close(recovery);
+    checkpointer->archive.device->journal = &checkpointer->log.journal;
     checkpointer->interval = interval;
-    if (interval == 0) return STATUS_OK;
-    checkpointer->has_timer =
-        pthread_create(&checkpointer->timer, NULL, save_at_intervals, checkpointer) == 0;
-    return checkpointer->has_timer ? STATUS_OK : fail_out_of_host_memory();
+    checkpointer->has_thread =
+        pthread_create(&checkpointer->thread, NULL, save_when_due, checkpointer) == 0;
+    return checkpointer->has_thread ? STATUS_OK : fail_out_of_host_memory();
 }
 
 Status checkpointer_finish(Checkpointer *checkpointer) {
-    stop_timer(checkpointer);
-    // Transactions that began to write before the stop end first.
-    const Roster *roster = &checkpointer->archive.roster;
-    for (Tenant *tenant = NULL; (tenant = roster->next(roster->context, tenant));) {
-        gate_close(&tenant->gate);
-        gate_open(&tenant->gate);
-    }
-    TRY(checkpointer_save(checkpointer));
-    pthread_mutex_lock(&checkpointer->saving);
-    Text note = {0};
-    text_append_string(&note, "{\"epoch\":");
-    manifest_print_word(&note, checkpointer->epoch);
-    text_append_string(&note, ",\"manifest\":");
-    manifest_print_word(&note, checkpointer->archive.checksum);
-    text_append_string(&note, "}\n");
-    // Without the note nothing is lost; the next start only takes a new epoch.
-    const int directory = checkpointer->archive.directory;
-    // An export ends with the process, which its importer has to learn of.
-    if (!checkpointer->saved.has_exports && file_replace(directory, CLEAN_STOP, &note) == STATUS_OK)
-        directory_sync(directory);
-    pthread_mutex_unlock(&checkpointer->saving);
-    text_free(&note);
-    return STATUS_OK;
+    stop_thread(checkpointer);
+    // Transactions that were admitted before the stop end first, or the log would not be empty.
+    const Roster *roster = &checkpointer->roster;
+    for (Tenant *tenant = NULL; (tenant = roster->next(roster->context, tenant));)
+        while (!gate_is_empty(&tenant->gate)) clock_sleep(MILLISECOND);
+    return save_all(checkpointer, &(Pass){.is_patient = true, .is_last = true});
 }
 
 CheckpointFigures checkpointer_figures(Checkpointer *checkpointer) {
-    pthread_mutex_lock(&checkpointer->mutex);
-    CheckpointFigures figures = checkpointer->figures;
-    figures.age_seconds = (double)(clock_now() - checkpointer->saved.time) / SECOND;
-    figures.unsaved_changes = transactions_committed() - checkpointer->saved.changes;
-    pthread_mutex_unlock(&checkpointer->mutex);
-    return figures;
+    const Archive *archive = &checkpointer->archive;
+    return (CheckpointFigures){(double)(clock_now() - checkpointer->saved_time) / SECOND,
+                               (double)checkpointer->last_duration / SECOND,
+                               archive->device->unsaved.changes,
+                               checkpointer->successes,
+                               checkpointer->failures,
+                               archive->written_bytes,
+                               archive->wal.syncs,
+                               checkpointer->log.written_bytes,
+                               (double)checkpointer->log.backlog_time / SECOND,
+                               archive->wal.has_failed};
 }
 
 void checkpointer_close(Checkpointer *checkpointer) {
     if (!checkpointer) return;
-    stop_timer(checkpointer);
-    lane_pool_close(&checkpointer->archive.device.transfer);
-    if (checkpointer->archive.directory >= 0) close(checkpointer->archive.directory);
-    free(checkpointer->archive.files.items);
-    text_free(&checkpointer->manifest);
+    stop_thread(checkpointer);
+    checkpointer->archive.device->journal = NULL;
+    recovery_close(&checkpointer->recovery);
+    archive_close(&checkpointer->archive);
     free(checkpointer);
 }

@@ -1,44 +1,40 @@
-// Keeps every tenant's state in a directory: on request, on an interval and at the end.
+// Keeps every tenant's state in a directory. It restores them, gives their device its journal, and
+// checkpoints them: on request, on an interval, when the log has grown, and at the end.
 #pragma once
 
-#include "daemon/store/tenant.h"
+#include "daemon/durable/recovery.h"
 
 typedef struct Checkpointer Checkpointer;
 
-// The tenants, removed ones included. Each lasts until the checkpointer is closed.
 typedef struct {
-    void *context;
-    // The first, after NULL; NULL after the last.
-    Tenant *(*next)(void *context, const Tenant *previous);
-    // Finds one, or adds it as a removed one. The name does not outlive the call.
-    Status (*provide)(void *context, const char *name, Tenant **tenant);
-} Roster;
-
-typedef struct {
-    double age_seconds; // of the moment that is on disk
+    double age_seconds; // since all tenants were last found to be checkpointed
     double last_duration_seconds;
     uint64_t unsaved_changes;
     uint64_t successes;
     uint64_t failures;
     uint64_t written_bytes;
+    uint64_t log_syncs;
+    uint64_t log_written_bytes;
+    double log_replay_seconds;
+    bool log_has_failed;
 } CheckpointFigures;
-
-uint64_t random_epoch(void);
 
 // Takes the directory for this process, creating it if need be, and settles the epoch. It is quick.
 // Close the checkpointer whatever the result.
-Status checkpointer_open(const char *path, Device *device, Roster roster,
+Status checkpointer_open(const char *path, Device *device, Roster roster, bool replays_anyway,
                          Checkpointer **checkpointer);
 // The last process's, if it lost nothing; otherwise a new one.
 uint64_t checkpointer_epoch(const Checkpointer *checkpointer);
+// Until it is restored: whether it holds no state.
+bool checkpointer_is_new(const Checkpointer *checkpointer);
 
-// Fills the tenants, which nobody uses meanwhile, and starts the interval (0: none). A failure
-// leaves the directory as it was, and the tenants fit only to be destroyed.
-Status checkpointer_restore(Checkpointer *checkpointer, Nanoseconds interval);
+// Fills the tenants, which nobody uses meanwhile, and starts the interval (0: none). If they cannot
+// be read, the directory is as it was, and they are fit only to be destroyed.
+Status checkpointer_restore(Checkpointer *checkpointer, Replayer replayer, Nanoseconds interval);
 
-// Returns once every change that ended before the call is on disk.
+// Returns once a checkpoint has every change that ended before the call.
 Status checkpointer_save(Checkpointer *checkpointer);
-// The last checkpoint, after transactions_stop(). It lets the next process keep the epoch.
+// The last checkpoint, after transactions_stop(). It leaves nothing to replay.
 Status checkpointer_finish(Checkpointer *checkpointer);
 
 CheckpointFigures checkpointer_figures(Checkpointer *checkpointer);

@@ -6,12 +6,19 @@
 #include <jansson.h>
 #include <stdint.h>
 
-// Leaves room for the first line, which manifest_end() fills. That returns the checksum.
+// Leaves room for the first line, which manifest_end() fills.
 void manifest_begin(Text *text);
-uint64_t manifest_end(Text *text);
+void manifest_end(Text *text);
 
-// Checks the version and the checksum, and finds the state.
-Status manifest_check(const Text *text, const char **state, uint64_t *checksum);
+// Zero is none.
+typedef struct {
+    int format;
+    uint64_t checksum;
+    json_t *state;
+} Manifest;
+
+// STATUS_NOT_FOUND if it is not there.
+Status manifest_read(int directory, const char *name, Manifest *manifest);
 
 // A 64-bit value is written as a string of hexadecimal digits.
 void manifest_print_word(Text *text, uint64_t word);

@@ -17,6 +17,7 @@ typedef struct {
 static Status find_state(const Restorer *restorer, const Param *param, const char *kind,
                          Loaded **item) {
     *item = items_find(restorer->items, kind, param->tensor->slot.name);
+    if (*item && (*item)->is_lost) return fail_damaged("some of its state is lost");
     if (!*item ||
         ((*item)->contents.buffer && (*item)->contents.buffer->bytes == param_state_bytes(param)))
         return STATUS_OK;
@@ -133,6 +134,7 @@ static Status read_record(Restorer *restorer) {
 
 static Status commit(Transaction *transaction, void *arguments) {
     Restorer *restorer = arguments;
+    transaction->slot = &restorer->restart.optimizer->slot;
     TRY(read_record(restorer));
     TRY(transaction_define(transaction, restorer->restart.optimizer, &restorer->definition));
     const Change restart = {CHANGE_RESTART, .restart = restorer->restart};
@@ -145,7 +147,7 @@ Status optimizer_restore(Tenant *tenant, const char *name, json_t *record,
                          const LoadedItems *items) {
     Restorer restorer = {tenant, items, record};
     TRY(optimizer_open(tenant, name, &restorer.restart.optimizer));
-    const Status status = transact(&(Context){tenant}, commit, &restorer);
+    const Status status = transact(&(Context){tenant}, &(Entry){ENTRY_NOTHING}, commit, &restorer);
     slot_close(&restorer.restart.optimizer->slot);
     round_destroy(restorer.restart.round);
     definition_free(&restorer.definition);

@@ -2,13 +2,11 @@
 
 #include "daemon/durable/definition_text.h"
 #include "daemon/durable/manifest.h"
+#include "daemon/durable/program_text.h"
 #include "daemon/import/step_options.h"
 #include "daemon/store/loans.h"
-#include "daemon/store/optimizer.h"
-#include "daemon/store/stored_program.h"
-#include "protocol/array.h"
+#include "daemon/store/transaction.h"
 #include "protocol/base64.h"
-#include "protocol/tensor_json.h"
 
 #include <inttypes.h>
 
@@ -20,13 +18,8 @@ typedef struct {
 
 static Status add_item(Snapshot *snapshot, const char *kind, const Resident *owner,
                        Datatype datatype, Item **item) {
-    Item *items = array_grow(snapshot->items, snapshot->item_count, sizeof *items);
-    if (!items) return fail_out_of_host_memory();
-    snapshot->items = items;
-    *item = &items[snapshot->item_count++];
-    **item = (Item){snapshot->keys.size, {NULL, datatype, owner->contents.shape}};
-    text_printf(&snapshot->keys, "%s/%s%c", kind, owner->slot.name, '\0');
-    return STATUS_OK;
+    return items_add(&snapshot->items, kind, owner->slot.name,
+                     (Tensor){NULL, datatype, owner->contents.shape}, item);
 }
 
 static void borrow(Item *item, Buffer *buffer) {
@@ -44,24 +37,25 @@ static Status copy_exported(const Taker *taker, Item *item, const Buffer *buffer
     item->is_on_host = backend->allocate(backend, bytes, &item->tensor.data) != STATUS_OK;
     if (item->is_on_host) item->tensor.data = malloc(bytes);
     if (!item->tensor.data) return fail_out_of_host_memory();
-    item->is_copy = taker->snapshot->has_exports = true;
+    item->is_copy = taker->snapshot->checkpoint.has_exports = true;
     loans_note_stranded();
-    Lane *lane = lane_pool_lease(&taker->archive->device.transfer);
+    Lane *lane = lane_pool_lease(&taker->archive->lane);
     backend->copy(lane, item->tensor.data, buffer->data, buffer->bytes);
     const Status status = backend->finish(lane);
-    lane_pool_return(&taker->archive->device.transfer, lane);
+    lane_pool_return(&taker->archive->lane, lane);
     return status;
 }
 
-static Status take_tensor(const Taker *taker, const Slot *slot) {
-    const Resident *tensor = (const Resident *)slot;
+static Status take_tensor(const Taker *taker, Slot *slot) {
+    Resident *tensor = (Resident *)slot;
     Item *item = NULL;
     TRY(add_item(taker->snapshot, KIND_TENSOR, tensor, tensor->contents.datatype, &item));
     if (tensor->ttl > 0) {
+        const Nanoseconds idle = tensor->logged_idle = resident_idle(tensor, clock_now());
         text_separate(taker->text);
         text_append_string(taker->text, "[");
         text_append_quoted(taker->text, slot->name);
-        text_printf(taker->text, ",%" PRId64 "]", tensor->ttl);
+        text_printf(taker->text, ",%" PRId64 ",%" PRId64 "]", tensor->ttl, idle);
     }
     if (tensor->exported) return copy_exported(taker, item, tensor->contents.buffer);
     borrow(item, tensor->contents.buffer);
@@ -107,7 +101,7 @@ static Status print_embedded(Text *text, const char *member, Text *json) {
     return status;
 }
 
-static Status take_optimizer(const Taker *taker, const Slot *slot) {
+static Status take_optimizer(const Taker *taker, Slot *slot) {
     const Optimizer *optimizer = (const Optimizer *)slot;
     const Definition *definition = &optimizer->definition;
     const Round *round = optimizer->round;
@@ -139,38 +133,18 @@ static Status take_optimizer(const Taker *taker, const Slot *slot) {
     return take_sums(taker, optimizer);
 }
 
-static Status take_program(const Taker *taker, const Slot *slot) {
-    const StoredProgram *program = ((const ProgramSlot *)slot)->program;
-    Text *text = taker->text;
-    text_separate(text);
-    text_append_string(text, "{\"name\":");
-    text_append_quoted(text, slot->name);
-    text_append_string(text, ",\"definition\":");
-    text_append_quoted(text, program->source.data);
-    text_append_string(text, ",\"outputs\":[");
-    const Signature *signature = &program->function->signature;
-    for (size_t i = 0; i < signature->output_count; i++) {
-        const Declaration *output = &signature->outputs[i];
-        text_separate(text);
-        text_append_string(text, "{");
-        tensor_json_describe(text, output->name, output->type.datatype, &output->type.shape);
-        text_append_string(text, "}");
-    }
-    text_append_string(text, "],\"holds\":[");
-    for (size_t i = 0; i < program->held.count; i++) {
-        text_separate(text);
-        text_append_quoted(text, program->held.items[i].resident->slot.name);
-    }
-    text_append_string(text, "]}");
+static Status take_program(const Taker *taker, Slot *slot) {
+    text_separate(taker->text);
+    program_print(taker->text, slot->name, ((const ProgramSlot *)slot)->program);
     return STATUS_OK;
 }
 
 static Status take_all(const Taker *taker, const char *member, Registry *registry,
-                       Status (*take)(const Taker *taker, const Slot *slot)) {
+                       Status (*take)(const Taker *taker, Slot *slot)) {
     Status status = STATUS_OK;
     text_printf(taker->text, ",\"%s\":[", member);
     registry_lock(registry);
-    for (const Slot *slot = registry->slots; slot && status == STATUS_OK; slot = slot->hh.next)
+    for (Slot *slot = registry->slots; slot && status == STATUS_OK; slot = slot->hh.next)
         if (slot->exists) status = take(taker, slot);
     registry_unlock(registry);
     text_append_string(taker->text, "]");
@@ -219,19 +193,24 @@ static Status take_metadata(Text *text, Tenant *tenant) {
     return STATUS_OK;
 }
 
+void receipt_print_start(Text *text, const Receipt *receipt) {
+    text_append_string(text, "[");
+    text_append_quoted(text, receipt->key);
+    for (size_t i = 0; i < COUNT_OF(receipt->fingerprint.words); i++) {
+        text_append_string(text, ",");
+        manifest_print_word(text, receipt->fingerprint.words[i]);
+    }
+    text_printf(text, ",%" PRId64, receipt->time);
+}
+
 static void take_receipts(Text *text, Receipts *receipts) {
     text_append_string(text, ",\"idempotency_keys\":[");
     pthread_mutex_lock(&receipts->mutex);
     for (const Receipt *receipt = receipts->table; receipt; receipt = receipt->hh.next) {
         if (receipt->changes == 0) continue;
         text_separate(text);
-        text_append_string(text, "[");
-        text_append_quoted(text, receipt->key);
-        for (size_t i = 0; i < COUNT_OF(receipt->fingerprint.words); i++) {
-            text_append_string(text, ",");
-            manifest_print_word(text, receipt->fingerprint.words[i]);
-        }
-        text_printf(text, ",%" PRId64 ",%zu,\"", receipt->time, receipt->reply_bytes);
+        receipt_print_start(text, receipt);
+        text_printf(text, ",%zu,\"", receipt->reply_bytes);
         base64_append(text, receipt->reply, receipt->reply_bytes);
         text_append_string(text, "\"");
         // One that still runs is between the runs of a `repeat`, and a restart would end it there.
@@ -244,7 +223,7 @@ static void take_receipts(Text *text, Receipts *receipts) {
 }
 
 static Status take_tenant(const Taker *taker, Tenant *tenant) {
-    text_append_string(taker->text, "\"name\":");
+    text_append_string(taker->text, "{\"name\":");
     text_append_quoted(taker->text, tenant->name);
     TRY(take_all(taker, "ttls", &tenant->tensors, take_tensor));
     TRY(take_metadata(taker->text, tenant));
@@ -254,13 +233,26 @@ static Status take_tenant(const Taker *taker, Tenant *tenant) {
     return STATUS_OK;
 }
 
-Status snapshot_take(Snapshot *snapshot, Archive *archive, Tenant *tenant) {
-    *snapshot = (Snapshot){archive->device.backend};
-    gate_close(&tenant->gate);
+// With the gate closed, the tenant's records so far are applied, and it can append no other.
+static void note_moment(Checkpoint *checkpoint, const Archive *archive, Shelf *shelf) {
+    const DeferredTotals *deferred = &shelf->tenant->deferrals.ever;
+    *checkpoint = (Checkpoint){.position = archive->wal.end,
+                               .commits = transactions_committed(),
+                               .records = shelf->records,
+                               .deferred_changes = deferred->changes,
+                               .freed_bytes = deferred->freed_bytes};
+    shelf->has_warned = false;
+    for (size_t i = 0; i < KNOWN_SOURCES; i++) shelf->sources[i] = 0;
+}
+
+Status snapshot_take(Snapshot *snapshot, Archive *archive, Shelf *shelf, Nanoseconds deadline) {
+    Tenant *tenant = shelf->tenant;
+    *snapshot = (Snapshot){archive->device->backend};
+    if (!gate_close(&tenant->gate, deadline)) return fail(STATUS_BUSY, "a long step is running");
+    note_moment(&snapshot->checkpoint, archive, shelf);
     const Status status = take_tenant(&(Taker){snapshot, archive, &snapshot->description}, tenant);
     gate_open(&tenant->gate);
     TRY(status);
-    TRY(text_status(&snapshot->keys));
     return text_status(&snapshot->description);
 }
 
@@ -275,9 +267,10 @@ void snapshot_release(const Snapshot *snapshot, Item *item) {
 }
 
 void snapshot_free(Snapshot *snapshot) {
-    for (size_t i = 0; i < snapshot->item_count; i++)
-        snapshot_release(snapshot, &snapshot->items[i]);
-    text_free(&snapshot->keys);
+    for (size_t i = 0; i < snapshot->items.count; i++)
+        snapshot_release(snapshot, &snapshot->items.items[i]);
+    items_free(&snapshot->items);
     text_free(&snapshot->description);
-    free(snapshot->items);
+    free(snapshot->checkpoint.index.pages);
+    free(snapshot->checkpoint.files.items);
 }

@@ -36,6 +36,7 @@ Exchange *exchange_create(Service *service, Connection *connection, const char *
 // Lets go of all but the reply.
 static void release_request(Exchange *exchange) {
     const Receiver *receiver = exchange->route->receiver;
+    context_drop_draft(&exchange->context);
     if (exchange->state && receiver->close) receiver->close(exchange);
     free(exchange->state);
     exchange->state = NULL;
@@ -103,6 +104,14 @@ static Status open_body(Exchange *exchange) {
     return exchange->is_holding ? STATUS_OK : open_receiver(exchange);
 }
 
+static Status read_durability(Exchange *exchange) {
+    const char *asked = request_header(exchange, DURABILITY_HEADER);
+    exchange->context.defers = exchange->service->options->defers;
+    if (!asked) return STATUS_OK;
+    return status_about(durability_parse(asked, &exchange->context.defers), "header",
+                        DURABILITY_HEADER);
+}
+
 static Status open_request(Exchange *exchange, const char *method) {
     const Status keyed = idempotency_open(exchange, method);
     Path path;
@@ -113,6 +122,7 @@ static Status open_request(Exchange *exchange, const char *method) {
     TRY(admitted);
     exchange->context.may_share = request_may_share(exchange);
     TRY(routed);
+    TRY(read_durability(exchange));
     TRY(query_parse(exchange->connection->http, &exchange->query));
     if (exchange->route->query_keys)
         TRY(json_check_keys(exchange->query, "query parameter", exchange->route->query_keys));

@@ -18,6 +18,7 @@ typedef struct Route Route;
 typedef struct Idempotency Idempotency;
 
 #define EPOCH_HEADER "Tensord-Epoch"
+#define DURABILITY_HEADER "Tensord-Durability"
 #define STATELESS_HEADER "Tensord-Stateless"
 
 // Takes a body while it arrives. All but `write` may be NULL.

@@ -64,8 +64,7 @@ bool idempotency_is_repeat(const Exchange *exchange) {
 }
 
 // Lines of the status, the content type and each header's name and value; an empty line; the body.
-// False if it is too large to keep.
-static bool pack(const Reply *reply, Text *text) {
+bool idempotency_pack(const Reply *reply, Text *text) {
     text_printf(text, "%u\n%s\n", reply->code,
                 reply->content_type ? reply->content_type : CONTENT_JSON);
     for (size_t i = 0; i < reply->header_count; i++)
@@ -112,6 +111,7 @@ Status idempotency_answer(Exchange *exchange, void (*respond)(Exchange *exchange
     Receipt *receipt = NULL;
     TRY(claim(exchange, &receipt));
     if (!receipt) {
+        TRY(context_save_deferred(&exchange->context));
         unpack(kept, &exchange->reply);
         exchange->status = STATUS_OK;
         return text_status(&exchange->reply.body.text);
@@ -122,7 +122,8 @@ Status idempotency_answer(Exchange *exchange, void (*respond)(Exchange *exchange
     // That the client has left, or that the daemon is stopping, would be untrue of a retry.
     const bool was_cut_off =
         exchange->status == STATUS_TIMEOUT || exchange->status == STATUS_UNAVAILABLE;
-    const bool keeps_reply = receipt->changes > 0 && !was_cut_off && pack(&exchange->reply, kept);
+    const bool keeps_reply =
+        receipt->changes > 0 && !was_cut_off && idempotency_pack(&exchange->reply, kept);
     context_settle(&exchange->context, keeps_reply ? kept : NULL);
     return STATUS_OK;
 }

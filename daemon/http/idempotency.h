@@ -15,5 +15,8 @@ void idempotency_close(Exchange *exchange);
 // Whether the key has been seen, so that a refusal has to wait for the end of the body.
 bool idempotency_is_repeat(const Exchange *exchange);
 
+// A reply as a receipt keeps it. False if it is too large.
+bool idempotency_pack(const Reply *reply, Text *text);
+
 // Fills in the reply: by `respond`, or as it was the first time.
 Status idempotency_answer(Exchange *exchange, void (*respond)(Exchange *exchange));

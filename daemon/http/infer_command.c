@@ -40,6 +40,9 @@ static Status read_program(InferCommand *command, Exchange *exchange) {
     const JsonSpan steps = json.start ? json_find_member(json.start, "\"steps\"") : (JsonSpan){0};
     const CacheKey source = {steps.start, (size_t)(steps.end - steps.start)};
     InferRequest *request = &command->request;
+    // The name "steps" may be spelt with escapes, which only the parser sees through.
+    command->invocation.steps =
+        steps.start ? source : (CacheKey){json.start, (size_t)(json.end - json.start)};
     command->held = function_for_source(&exchange->context, source);
     TRY(infer_request_parse(request, REQUEST_PROGRAM, json,
                             command->held.function ? steps : (JsonSpan){0},
@@ -105,11 +108,12 @@ static Status read_parameters(InferCommand *command, const Exchange *exchange) {
 }
 
 Status infer_command_read(InferCommand *command, Exchange *exchange, bool is_raw) {
-    const size_t body_bytes = exchange->body_bytes;
-    command->invocation = (Invocation){
-        NULL, &command->request.inference, command->kind == CALL_FLUSH,
-        body_bytes == UNKNOWN_SIZE ? UNKNOWN_SIZE : body_bytes - exchange->json.text.size};
+    Invocation *invocation = &command->invocation;
+    invocation->request = &command->request.inference;
+    invocation->is_flush = command->kind == CALL_FLUSH;
+    invocation->program = command->model.stored;
     TRY(read_request(command, exchange, is_raw));
+    invocation->id = command->request.id;
     TRY(read_parameters(command, exchange));
     return is_raw ? infer_request_name_raw_input(&command->request, command->invocation.function)
                   : STATUS_OK;

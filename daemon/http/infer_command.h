@@ -12,12 +12,12 @@ typedef enum { CALL_MODEL, CALL_STEPS, CALL_STEP, CALL_FLUSH } CallKind;
 // The caller fills the first part. Close it whatever happens.
 typedef struct {
     CallKind kind;
-    FoundModel model; // empty for a request's own steps
+    FoundModel model;      // empty for a request's own steps
+    Invocation invocation; // only its `model`
 
     InferRequest request;
     Pool gradients; // a step's table of them, and their names
     HeldFunction held;
-    Invocation invocation;
 } InferCommand;
 
 // `is_raw`: the body is one input's bytes, and there is no JSON.

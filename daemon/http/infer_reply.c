@@ -80,8 +80,8 @@ static Status begin_binary_data(Reply *reply) {
     return STATUS_OK;
 }
 
-Status infer_reply_write(Reply *reply, const char *model, const char *id, const Job *job) {
-    TRY(append_json(&reply->body, model, id, job));
+Status infer_reply_write(Reply *reply, const Job *job) {
+    TRY(append_json(&reply->body, job->invocation->model, job->invocation->id, job));
     for (size_t i = 0, written = 0; i < job->results.count; i++) {
         if (!is_binary(&job->results.items[i])) continue;
         if (written++ == 0) TRY(begin_binary_data(reply));

@@ -5,7 +5,6 @@
 #include "protocol/element.h"
 
 typedef struct {
-    const char *name;  // for the reply
     size_t json_bytes; // UNKNOWN_SIZE: the whole body
     bool is_open;
     bool has_succeeded;
@@ -38,7 +37,10 @@ static Status check_may_change_state(const Exchange *exchange, const Job *job) {
 static Status open_job(Exchange *exchange, InferState *state) {
     state->is_open = true;
     TRY(infer_command_read(&state->command, exchange, state->json_bytes == 0));
-    TRY(job_open(&state->job, &exchange->context, &state->command.invocation));
+    const size_t body_bytes = exchange->body_bytes;
+    TRY(job_open(&state->job, &exchange->context, &state->command.invocation,
+                 body_bytes == UNKNOWN_SIZE ? UNKNOWN_SIZE
+                                            : body_bytes - exchange->json.text.size));
     return check_may_change_state(exchange, &state->job);
 }
 
@@ -51,7 +53,7 @@ static Status check_json_fits(const Exchange *exchange, const InferState *state)
 
 static Status open_inference(Exchange *exchange, CallKind kind, const char *name) {
     InferState *state = exchange->state;
-    state->name = name;
+    state->command.invocation.model = name;
     state->command.kind = kind;
     if (kind != CALL_STEPS)
         TRY((kind == CALL_MODEL ? model_find : model_find_built_in)(exchange->context.tenant, name,
@@ -103,7 +105,7 @@ Status run_inference(Exchange *exchange) {
     exchange->reply.completed = job->completed;
     TRY(outcome_report(&job->outcome));
     const Nanoseconds computed = clock_now();
-    TRY(infer_reply_write(&exchange->reply, state->name, command->request.id, job));
+    TRY(infer_reply_write(&exchange->reply, job));
     const Nanoseconds phases[PHASE_COUNT] = {[PHASE_QUEUE] = job->queued,
                                              [PHASE_INPUT] = received - exchange->start,
                                              [PHASE_INFER] = computed - received - job->queued,

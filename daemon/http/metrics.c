@@ -163,19 +163,28 @@ static void print_totals(const Page *page) {
 static void print_checkpoints(const Page *page, const Labels *labels) {
     Text *text = page->text;
     const CheckpointFigures figures = checkpointer_figures(page->service->checkpointer);
-    print_single(text, "checkpoint_age_seconds", "gauge", "Since the moment that is on disk.",
-                 labels, figures.age_seconds);
+    print_single(text, "checkpoint_age_seconds", "gauge", "Since the last of all tenants.", labels,
+                 figures.age_seconds);
     print_single(text, "checkpoint_failures_total", "counter", "Checkpoints that failed.", labels,
                  (double)figures.failures);
+    print_single(text, "log_failed", "gauge", "1 if changes are refused until a restart.", labels,
+                 figures.log_has_failed);
     if (page->only) return;
     print_single(text, "checkpoints_total", "counter", "Checkpoints written.", labels,
                  (double)figures.successes);
-    print_single(text, "checkpoint_unsaved_changes", "gauge", "Changes that a crash would lose.",
-                 labels, (double)figures.unsaved_changes);
+    print_single(text, "checkpoint_unsaved_changes", "gauge",
+                 "Deferred ones, which a crash would lose.", labels,
+                 (double)figures.unsaved_changes);
     print_single(text, "checkpoint_duration_seconds", "gauge", "Of the last.", labels,
                  figures.last_duration_seconds);
-    print_single(text, "checkpoint_written_bytes_total", "counter",
-                 "Written to the state directory.", labels, (double)figures.written_bytes);
+    print_single(text, "checkpoint_written_bytes_total", "counter", "Written by checkpoints.",
+                 labels, (double)figures.written_bytes);
+    print_single(text, "log_syncs_total", "counter", "Each serves all changes that were waiting.",
+                 labels, (double)figures.log_syncs);
+    print_single(text, "log_written_bytes_total", "counter", "Of records and their data.", labels,
+                 (double)figures.log_written_bytes);
+    print_single(text, "log_replay_seconds", "gauge", "About what a start after a crash would add.",
+                 labels, figures.log_replay_seconds);
 }
 
 static void print_process(const Page *page) {

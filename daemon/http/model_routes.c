@@ -1,4 +1,6 @@
 // Metadata and configuration, in the forms that Triton gives them; and stored programs.
+#include "daemon/http/model_routes.h"
+
 #include "daemon/http/routes.h"
 #include "daemon/import/infer_request.h"
 #include "daemon/service/models.h"
@@ -55,11 +57,10 @@ static void begin_model(Text *text, const char *name) {
 }
 
 // `optimizer_step` has neither: its ports are an optimizer's parameters.
-static void describe_ports(Exchange *exchange, const StoredProgram *stored, const Operator *op,
-                           bool as_config) {
-    Text *text = reply_text(exchange);
+void model_describe(Text *text, const char *name, const StoredProgram *stored, const Operator *op,
+                    bool as_config) {
     const Signature *signature = stored ? &stored->function->signature : NULL;
-    begin_model(text, exchange->name);
+    begin_model(text, name);
     text_printf(text, ",\"platform\":\"tensord\",%s",
                 as_config ? "\"backend\":\"tensord\",\"max_batch_size\":0"
                           : "\"versions\":[\"1\"]");
@@ -77,7 +78,7 @@ static void describe_ports(Exchange *exchange, const StoredProgram *stored, cons
 static Status describe_model(Exchange *exchange, bool as_config) {
     FoundModel model;
     TRY(model_find(exchange->context.tenant, exchange->name, &model));
-    describe_ports(exchange, model.stored, model.op, as_config);
+    model_describe(reply_text(exchange), exchange->name, model.stored, model.op, as_config);
     stored_program_release(model.stored);
     return STATUS_OK;
 }
@@ -145,7 +146,7 @@ Status put_model(Exchange *exchange) {
     TRY(imported);
     StoredProgram *stored = NULL;
     TRY(stored_put(&exchange->context, exchange->name, function, source, &stored));
-    describe_ports(exchange, stored, NULL, false);
+    model_describe(reply_text(exchange), exchange->name, stored, NULL, false);
     stored_program_release(stored);
     return STATUS_OK;
 }

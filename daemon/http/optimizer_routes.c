@@ -21,19 +21,19 @@ static void describe_losses(Text *text, const Losses *losses) {
     text_append_string(text, "]");
 }
 
-static void describe(Text *text, const Slot *slot) {
+void optimizer_describe(Text *text, const Slot *slot) {
     const Optimizer *optimizer = (const Optimizer *)slot;
     text_append_string(text, "{\"name\":");
     text_append_quoted(text, slot->name);
-    text_printf(text, ",\"step\":%" PRId64 ",\"pending\":%zu,", optimizer->step,
-                optimizer_pending(optimizer));
+    text_printf(text, ",\"step\":%" PRId64 ",\"pending\":%zu,", optimizer->shown.step,
+                optimizer->shown.pending);
     definition_print(text, &optimizer->definition);
-    describe_losses(text, &optimizer->losses);
+    describe_losses(text, &optimizer->shown.losses);
     text_append_string(text, "}");
 }
 
 OptimizerView reply_optimizer(Exchange *exchange) {
-    return (OptimizerView){reply_text(exchange), describe};
+    return (OptimizerView){reply_text(exchange), optimizer_describe};
 }
 
 static Status define(Exchange *exchange, Status (*command)(Context *, const char *,
@@ -79,7 +79,7 @@ Status delete_optimizer(Exchange *exchange) {
 
 Status list_optimizers(Exchange *exchange) {
     text_append_string(reply_text(exchange), "{\"optimizers\":");
-    TRY(reply_listing(exchange, &exchange->context.tenant->optimizers, "", describe));
+    TRY(reply_listing(exchange, &exchange->context.tenant->optimizers, "", optimizer_describe));
     text_append_string(reply_text(exchange), "}");
     return STATUS_OK;
 }

@@ -68,14 +68,8 @@ Status put_tensors(Exchange *exchange) {
     if (format && strcmp(format, "safetensors") != 0)
         return fail(STATUS_BAD_PARAMETER, "unknown format \"%.64s\"; known: safetensors", format);
     TRY(safetensors_upload_finish(upload));
-    Text *text = reply_text(exchange);
-    text_append_string(text, "{\"tensors\":[");
-    for (size_t i = 0; i < collection->count; i++) {
-        if (i > 0) text_append_string(text, ",");
-        tensor_describe(text, collection->items[i].name, &collection->items[i].contents);
-    }
-    text_append_string(text, "]}");
-    TRY(text_status(text));
+    tensors_describe(reply_text(exchange), collection->items, collection->count);
+    TRY(text_status(reply_text(exchange)));
     return tensors_put_all(&exchange->context, collection);
 }
 
@@ -112,7 +106,16 @@ static Status open_safetensors(Exchange *exchange) {
 }
 
 static Status write_safetensors(Exchange *exchange, const char *bytes, size_t count) {
-    return safetensors_upload_write(exchange->state, bytes, count);
+    SafetensorsUpload *upload = exchange->state;
+    const bool had_header = upload->has_header;
+    TRY(safetensors_upload_write(upload, bytes, count));
+    if (upload->has_header && !had_header) {
+        const Entry entry = collection_entry(
+            &upload->collection, exchange->name ? ENTRY_PUT_STATE : ENTRY_PUT_ALL, NULL);
+        TRY(context_expect_data(&exchange->context, &entry));
+    }
+    context_note_arrival(&exchange->context, safetensors_upload_landed(upload));
+    return STATUS_OK;
 }
 
 static void close_safetensors(Exchange *exchange) {

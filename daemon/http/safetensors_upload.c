@@ -84,6 +84,12 @@ Status safetensors_upload_write(SafetensorsUpload *upload, const char *bytes, si
     return STATUS_OK;
 }
 
+size_t safetensors_upload_landed(const SafetensorsUpload *upload) {
+    if (!upload->has_header) return 0;
+    if (upload->filling == upload->header.count) return upload->header.data_bytes;
+    return upload->header.entries[upload->filling].offset + upload->transfer.landed;
+}
+
 Status safetensors_upload_finish(SafetensorsUpload *upload) {
     if (!upload->has_header)
         return fail(STATUS_BAD_DATA, "the body ends before a whole safetensors header");

@@ -21,5 +21,7 @@ typedef struct {
 } SafetensorsUpload;
 
 Status safetensors_upload_write(SafetensorsUpload *upload, const char *bytes, size_t count);
+// How much of the data is on the device.
+size_t safetensors_upload_landed(const SafetensorsUpload *upload);
 Status safetensors_upload_finish(SafetensorsUpload *upload);
 void safetensors_upload_close(SafetensorsUpload *upload);

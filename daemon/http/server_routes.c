@@ -2,6 +2,11 @@
 
 #include <string.h>
 
+static const char *default_durability(const Service *service) {
+    if (!service->checkpointer) return "none";
+    return service->options->defers ? "deferred" : "sync";
+}
+
 Status get_server(Exchange *exchange) {
     const Tenant *tenant = exchange->context.tenant;
     const bool shares = exchange->context.may_share;
@@ -12,12 +17,14 @@ Status get_server(Exchange *exchange) {
                 "\"model_repository\",\"tensors\",\"optimizers\",\"programs\"%s%s],\"device\":\"%"
                 "s\",\"device_description\":\"%s\","
                 "\"memory\":{\"used\":%zu,\"limit\":%zu},"
-                "\"host_memory\":{\"used\":%zu,\"limit\":%zu},\"checkpoints\":%s,\"tenant\":",
+                "\"host_memory\":{\"used\":%zu,\"limit\":%zu},\"checkpoints\":%s,\"durability\":\"%"
+                "s\",\"tenant\":",
                 shares ? ",\"system_shared_memory\"" : "",
                 shares && backend->sharing ? ",\"cuda_shared_memory\"" : "", backend->name,
                 backend->description, (size_t)tenant->memory_used, (size_t)tenant->memory_limit,
                 (size_t)tenant->host_used, (size_t)tenant->host_limit,
-                exchange->service->checkpointer ? "true" : "false");
+                exchange->service->checkpointer ? "true" : "false",
+                default_durability(exchange->service));
     text_append_quoted(reply_text(exchange), tenant->name);
     text_append_string(reply_text(exchange), ",\"shm_prefix\":");
     text_append_quoted(reply_text(exchange), exchange->shm_prefix);
@@ -43,7 +50,8 @@ Status get_metrics(Exchange *exchange) {
 Status save_checkpoint(Exchange *exchange) {
     Checkpointer *checkpointer = exchange->service->checkpointer;
     if (!checkpointer)
-        return fail(STATUS_CONFLICT, "the daemon has no --state-dir to checkpoint into");
+        return fail(STATUS_CONFLICT,
+                    "the daemon is ephemeral: it has no --state-dir to checkpoint into");
     TRY(checkpointer_save(checkpointer));
     text_append_string(reply_text(exchange), "{}");
     return STATUS_OK;

@@ -27,9 +27,18 @@ void tensor_describe(Text *text, const char *name, const Contents *contents) {
     text_printf(text, ",\"bytes\":%zu}", shape_bytes(&contents->shape, contents->datatype));
 }
 
-void reply_tensor_state(Exchange *exchange, const char *name, const TensorState *state) {
-    reply_add_header(&exchange->reply, "ETag", "%s", etag_of(state->version).text);
-    tensor_describe(reply_text(exchange), name, &state->contents);
+void tensors_describe(Text *text, const NamedTensor *tensors, size_t count) {
+    text_append_string(text, "{\"tensors\":[");
+    for (size_t i = 0; i < count; i++) {
+        if (i > 0) text_append_string(text, ",");
+        tensor_describe(text, tensors[i].name, &tensors[i].contents);
+    }
+    text_append_string(text, "]}");
+}
+
+void reply_tensor_state(Reply *reply, const char *name, const TensorState *state) {
+    reply_add_header(reply, "ETag", "%s", etag_of(state->version).text);
+    tensor_describe(&reply->body.text, name, &state->contents);
 }
 
 // "bytes=A-B", "bytes=A-" or "bytes=-N". False if it selects nothing of the splice.
@@ -123,6 +132,6 @@ Status move_tensor(Exchange *exchange) {
     if (!to) return fail(STATUS_BAD_REQUEST, "\"to\" must give the tensor's new name");
     TensorState state;
     TRY(tensor_move(&exchange->context, exchange->name, to, write_condition(exchange), &state));
-    reply_tensor_state(exchange, to, &state);
+    reply_tensor_state(&exchange->reply, to, &state);
     return STATUS_OK;
 }

@@ -11,5 +11,7 @@ bool request_header_names_bytes(const Exchange *exchange, const char *header);
 
 // {"name", "datatype", "shape", "bytes"}
 void tensor_describe(Text *text, const char *name, const Contents *contents);
+// {"tensors": [...]}
+void tensors_describe(Text *text, const NamedTensor *tensors, size_t count);
 // The reply to a write.
-void reply_tensor_state(Exchange *exchange, const char *name, const TensorState *state);
+void reply_tensor_state(Reply *reply, const char *name, const TensorState *state);

@@ -4,16 +4,12 @@
 
 #include <string.h>
 
-static Status allocate(TensorUpload *upload, Datatype datatype, const Shape *shape) {
+static Status open_upload(TensorUpload *upload, Datatype datatype, const Shape *shape) {
     Contents *contents = &upload->contents;
     *contents = (Contents){NULL, datatype, *shape};
-    return buffer_create(upload->tenant, shape_bytes(shape, datatype), &contents->buffer);
-}
-
-static Status open_upload(TensorUpload *upload, Datatype datatype, const Shape *shape) {
-    TRY(allocate(upload, datatype, shape));
-    const Buffer *buffer = upload->contents.buffer;
-    return upload_open(&upload->transfer, upload->tenant->device, buffer->data, buffer->bytes);
+    TRY(buffer_create(upload->tenant, shape_bytes(shape, datatype), &contents->buffer));
+    return upload_open(&upload->transfer, upload->tenant->device, contents->buffer->data,
+                       contents->buffer->bytes);
 }
 
 static Datatype stated_or_float(const TensorUpload *upload) {
@@ -130,14 +126,11 @@ Status tensor_upload_finish(TensorUpload *upload) {
     return upload_finish(&upload->transfer);
 }
 
-Status tensor_upload_fill(TensorUpload *upload, const char *value) {
+Status tensor_upload_read_fill(const TensorUpload *upload, const char *value, Fill *fill) {
     if (!upload->stated.has_shape) return fail(STATUS_BAD_PARAMETER, "\"fill\" needs a \"shape\"");
-    Tensor tensor = {NULL, stated_or_float(upload), upload->stated.shape};
-    uint64_t element = 0;
-    TRY(status_about(element_parse_string(value, tensor.datatype, &element), "parameter", "fill"));
-    TRY(allocate(upload, tensor.datatype, &tensor.shape));
-    tensor.data = upload->contents.buffer->data;
-    return device_fill(upload->tenant->device, &tensor, &element);
+    *fill = (Fill){stated_or_float(upload), upload->stated.shape};
+    return status_about(element_parse_string(value, fill->datatype, &fill->element), "parameter",
+                        "fill");
 }
 
 void tensor_upload_close(TensorUpload *upload) {

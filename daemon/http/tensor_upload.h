@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/http/spool.h"
-#include "daemon/store/resident.h"
+#include "daemon/service/tensors.h"
 #include "daemon/store/transfer.h"
 #include "protocol/npy.h"
 #include "protocol/tensor_json.h"
@@ -34,7 +34,8 @@ typedef struct {
 
 Status tensor_upload_open(TensorUpload *upload);
 Status tensor_upload_write(TensorUpload *upload, const char *bytes, size_t count);
-// Either of these completes `contents`. The second needs no body, and so no opening.
+// Completes `contents`.
 Status tensor_upload_finish(TensorUpload *upload);
-Status tensor_upload_fill(TensorUpload *upload, const char *value);
+// In place of all three, for a request that has no body.
+Status tensor_upload_read_fill(const TensorUpload *upload, const char *value, Fill *fill);
 void tensor_upload_close(TensorUpload *upload);

@@ -53,17 +53,31 @@ static Status open_put(Exchange *exchange) {
 static Status write_put(Exchange *exchange, const char *bytes, size_t count) {
     Put *put = exchange->state;
     if (put->fill) return fail(STATUS_BAD_REQUEST, "a request with \"fill\" takes no body");
-    return tensor_upload_write(&put->upload, bytes, count);
+    TensorUpload *upload = &put->upload;
+    const bool was_streaming = upload->stage == UPLOAD_STREAMING && upload->transfer.received > 0;
+    TRY(tensor_upload_write(upload, bytes, count));
+    if (!was_streaming && upload->stage == UPLOAD_STREAMING && upload->transfer.received > 0)
+        TRY(tensor_expect_put(&exchange->context, exchange->name, &upload->contents));
+    context_note_arrival(&exchange->context, upload->transfer.landed);
+    return STATUS_OK;
+}
+
+static Status store_put(Exchange *exchange, Put *put, TensorState *state) {
+    Context *context = &exchange->context;
+    const Condition condition = write_condition(exchange);
+    if (put->fill) {
+        Fill fill;
+        TRY(tensor_upload_read_fill(&put->upload, put->fill, &fill));
+        return tensor_fill(context, exchange->name, condition, &fill, put->ttl, state);
+    }
+    TRY(tensor_upload_finish(&put->upload));
+    return tensor_put(context, exchange->name, condition, &put->upload.contents, put->ttl, state);
 }
 
 Status put_tensor(Exchange *exchange) {
-    Put *put = exchange->state;
-    TensorUpload *upload = &put->upload;
-    TRY(put->fill ? tensor_upload_fill(upload, put->fill) : tensor_upload_finish(upload));
     TensorState state;
-    TRY(tensor_put(&exchange->context, exchange->name, write_condition(exchange), &upload->contents,
-                   put->ttl, &state));
-    reply_tensor_state(exchange, exchange->name, &state);
+    TRY(store_put(exchange, exchange->state, &state));
+    reply_tensor_state(&exchange->reply, exchange->name, &state);
     return STATUS_OK;
 }
 
@@ -91,12 +105,16 @@ static Status open_patch(Exchange *exchange) {
     TRY(tensor_patch(&exchange->context, exchange->name, write_condition(exchange), &state->patch,
                      NULL));
     TRY(buffer_create(exchange->context.tenant, state->patch.bytes, &state->staged));
+    TRY(tensor_expect_patch(&exchange->context, exchange->name, state->staged));
     return upload_open(&state->upload, exchange->context.tenant->device, state->staged->data,
                        state->patch.bytes);
 }
 
 static Status write_patch(Exchange *exchange, const char *bytes, size_t count) {
-    return upload_write(&((StagedPatch *)exchange->state)->upload, bytes, count);
+    Upload *upload = &((StagedPatch *)exchange->state)->upload;
+    TRY(upload_write(upload, bytes, count));
+    context_note_arrival(&exchange->context, upload->landed);
+    return STATUS_OK;
 }
 
 Status patch_tensor(Exchange *exchange) {
@@ -106,7 +124,7 @@ Status patch_tensor(Exchange *exchange) {
     TensorState patched;
     TRY(tensor_patch(&exchange->context, exchange->name, write_condition(exchange), &state->patch,
                      &patched));
-    reply_tensor_state(exchange, exchange->name, &patched);
+    reply_tensor_state(&exchange->reply, exchange->name, &patched);
     return STATUS_OK;
 }
 

@@ -133,3 +133,24 @@ void parameter_print(Text *text, const Parameter *parameter, double value) {
     default: elements_print(text, DATATYPE_FP64, &value, 1);
     }
 }
+
+static void print_attribute(Text *text, const Parameter *parameter, const Attribute *attribute) {
+    switch (attribute->kind) {
+    case PARAMETER_REAL: parameter_print(text, parameter, attribute->real); break;
+    case PARAMETER_INTEGER: parameter_print(text, parameter, (double)attribute->integer); break;
+    case PARAMETER_FLAG: parameter_print(text, parameter, attribute->flag); break;
+    case PARAMETER_CHOICE: parameter_print(text, parameter, attribute->choice); break;
+    case PARAMETER_DATATYPE: text_append_quoted(text, datatype_name(attribute->datatype)); break;
+    case PARAMETER_SHAPE: text_append_string(text, shape_text(&attribute->shape).text); break;
+    }
+}
+
+void attributes_print(Text *text, const Operator *op, const Attribute *attributes, size_t count) {
+    text_append_string(text, "{");
+    for (size_t i = 0; i < count; i++) {
+        const Parameter *parameter = &op->parameters[attributes[i].parameter];
+        text_printf(text, "%s\"%s\":", i > 0 ? "," : "", parameter->name);
+        print_attribute(text, parameter, &attributes[i]);
+    }
+    text_append_string(text, "}");
+}

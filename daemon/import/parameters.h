@@ -22,6 +22,9 @@ Status parameters_of(const json_t *owner, json_t **parameters);
 // Equal attributes get equal bytes, so they can be a key.
 Status attributes_read(Attributes *attributes, const Operator *op, Parameters given);
 
+// An object that the former reads back.
+void attributes_print(Text *text, const Operator *op, const Attribute *attributes, size_t count);
+
 // `kind` is what to call it in an error.
 Status parameter_read(const Parameter *parameter, const char *kind, const JsonDocument *document,
                       const json_t *node, double *value);

@@ -44,6 +44,7 @@ static Status describe_residents(const Binding *binding, const Optimizer *optimi
         const Resident *tensor = binding->inputs[i].resident;
         if (!tensor) continue;
         if (!tensor->slot.exists) return fail_no_resident(binding, i);
+        TRY(slot_check_certain(&tensor->slot));
         binding->specs[i].type = type_of(tensor);
         binding->specs[i].is_trained = optimizer && tensor->optimizer == optimizer;
     }

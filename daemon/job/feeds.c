@@ -32,10 +32,13 @@ static Status check_source(const Context *context, Feed *feed) {
     return shape_check_bytes(&type->shape, type->datatype, request_input_bytes(given));
 }
 
-// Kernels read a client's CUDA memory where it lies, if it is aligned to its elements.
-static bool is_read_in_place(const Feed *feed) {
+// Kernels read a client's CUDA memory where it lies, if it is aligned to its elements. A product's
+// bits may depend on any alignment below a packed input's, which a replay would not have.
+static bool is_read_in_place(const Feeds *feeds, const Feed *feed) {
+    const size_t alignment =
+        feeds->may_be_logged ? packed_bytes(1) : datatype_size(feed->input->type.datatype);
     return feed->region && feed->region->kind == REGION_CUDA &&
-           feed->input->given->shared.offset % datatype_size(feed->input->type.datatype) == 0;
+           feed->input->given->shared.offset % alignment == 0;
 }
 
 static Status give_memory(Feeds *feeds, Feed *feed) {
@@ -83,9 +86,22 @@ static Status about(Status status, const Feed *feed) {
     return status_about(status, "input", feed->input->name);
 }
 
+static Status list_data(Feeds *feeds) {
+    feeds->data = calloc(feeds->count, sizeof *feeds->data);
+    if (!feeds->data) return fail_out_of_host_memory();
+    for (size_t i = 0; i < feeds->count; i++) {
+        const Feed *feed = &feeds->items[i];
+        feeds->data[i] =
+            (NamedTensor){.contents = {NULL, feed->input->type.datatype, feed->input->type.shape},
+                          .bytes = feed_address(feed, feeds->packed),
+                          .is_on_host = feed->is_packed};
+    }
+    return STATUS_OK;
+}
+
 Status feeds_open(Feeds *feeds, const Context *context, const Binding *binding,
                   size_t binary_bytes) {
-    *feeds = (Feeds){context->tenant};
+    feeds->tenant = context->tenant;
     if (binding->fed_count == 0) return check_binary_size(feeds, binary_bytes);
     feeds->items = calloc(binding->fed_count, sizeof *feeds->items);
     if (!feeds->items) return fail_out_of_host_memory();
@@ -97,12 +113,32 @@ Status feeds_open(Feeds *feeds, const Context *context, const Binding *binding,
     TRY(check_binary_size(feeds, binary_bytes));
     Feed *const end = feeds->items + feeds->count;
     for (Feed *feed = feeds->items; feed < end; feed++)
-        if (!is_read_in_place(feed)) TRY(about(give_memory(feeds, feed), feed));
+        if (!is_read_in_place(feeds, feed)) TRY(about(give_memory(feeds, feed), feed));
     feeds->packed = malloc(max_size(feeds->packed_bytes, 1));
     if (!feeds->packed) return fail_out_of_host_memory();
     for (const Feed *feed = feeds->items; feed < end; feed++)
-        if (!is_read_in_place(feed) && !is_binary(feed)) TRY(about(read_now(feeds, feed), feed));
+        if (!is_read_in_place(feeds, feed) && !is_binary(feed))
+            TRY(about(read_now(feeds, feed), feed));
+    if (feeds->may_be_logged) TRY(list_data(feeds));
     return await_binary_data(feeds);
+}
+
+Status feeds_adopt(Feeds *feeds, const Context *context, const Binding *binding,
+                   const NamedTensor *tensors, size_t count) {
+    if (count != binding->fed_count)
+        return fail(STATUS_BAD_DATA, "it has data for %zu of %zu inputs", count,
+                    binding->fed_count);
+    feeds->tenant = context->tenant;
+    feeds->items = calloc(count + 1, sizeof *feeds->items);
+    if (!feeds->items) return fail_out_of_host_memory();
+    for (size_t i = 0; i < count; i++) {
+        const Contents *contents = &tensors[i].contents;
+        Input *input = &binding->inputs[binding->fed[i]];
+        input->type = (ValueType){contents->datatype, contents->shape};
+        feeds->items[i] = (Feed){input, .buffer = buffer_retain(contents->buffer)};
+    }
+    feeds->count = feeds->filling = count;
+    return STATUS_OK;
 }
 
 Status feeds_write(Feeds *feeds, const char *bytes, size_t count) {
@@ -134,5 +170,6 @@ void feeds_close(Feeds *feeds) {
     }
     free(feeds->items);
     free(feeds->packed);
+    free(feeds->data);
     *feeds = (Feeds){0};
 }

@@ -18,6 +18,7 @@ typedef struct {
 
 // Zero is a closed one.
 typedef struct {
+    bool may_be_logged; // the caller's to set before it opens them
     Tenant *tenant;
     Feed *items; // in the order of the binding's `fed`
     size_t count;
@@ -25,12 +26,16 @@ typedef struct {
     size_t packed_bytes;
     size_t filling; // the feed that `upload` takes binary data for
     Upload upload;
+    NamedTensor *data; // of each, if they may be logged
 } Feeds;
 
 // The inputs have their types. `binary_bytes` is how much binary data will come, or UNKNOWN_SIZE.
 // Close the feeds whatever the result.
 Status feeds_open(Feeds *feeds, const Context *context, const Binding *binding,
                   size_t binary_bytes);
+// In place of that, for data that is on the device already. It gives the inputs their types.
+Status feeds_adopt(Feeds *feeds, const Context *context, const Binding *binding,
+                   const NamedTensor *tensors, size_t count);
 // Takes the binary data, in pieces.
 Status feeds_write(Feeds *feeds, const char *bytes, size_t count);
 Status feeds_finish(Feeds *feeds);

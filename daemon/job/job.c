@@ -11,11 +11,12 @@ static Status merge_options(StepOptions *options, const Function *function,
     return step_options_merge(options, &request->options);
 }
 
-Status job_open(Job *job, Context *context, const Invocation *invocation) {
+static Status bind_names(Job *job, Context *context, const Invocation *invocation) {
     const Function *function = invocation->function;
     const Inference *request = invocation->request;
     Tenant *tenant = context->tenant;
     job->context = context;
+    job->invocation = invocation;
     TRY(merge_options(&job->options, function, request));
     job->repeat = max_size(job->options.repeat, 1);
     if (!function || function->loss != NO_VALUE)
@@ -25,9 +26,21 @@ Status job_open(Job *job, Context *context, const Invocation *invocation) {
         return fail(STATUS_BAD_REQUEST, "a flush takes no inputs");
     TRY(function ? binding_open(&job->binding, tenant, function, request)
                  : binding_open_for_step(&job->binding, tenant, request));
-    TRY(results_open(&job->results, context, &job->binding));
+    return results_open(&job->results, context, &job->binding);
+}
+
+Status job_open(Job *job, Context *context, const Invocation *invocation, size_t binary_bytes) {
+    TRY(bind_names(job, context, invocation));
     if (job->binding.fed_count > 0) TRY(job_plan_ahead(job));
-    return feeds_open(&job->feeds, context, &job->binding, invocation->binary_bytes);
+    job->feeds.may_be_logged = job_changes_state(job) && context->tenant->device->journal;
+    return feeds_open(&job->feeds, context, &job->binding, binary_bytes);
+}
+
+Status job_open_logged(Job *job, Context *context, const Entry *entry) {
+    TRY(bind_names(job, context, entry->call));
+    // It met its `expected_step` when it first ran.
+    job->training.has_run = true;
+    return feeds_adopt(&job->feeds, context, &job->binding, entry->tensors, entry->tensor_count);
 }
 
 Status job_write(Job *job, const char *bytes, size_t count) {
@@ -43,9 +56,12 @@ static Status pause_between_runs(const Job *job) {
 
 static Status run_all(Job *job) {
     TRY(feeds_finish(&job->feeds));
-    for (; job->completed < job->repeat; job->completed++) {
+    const Entry entry = {ENTRY_CALL, .tensors = job->feeds.data,
+                         .tensor_count = job->feeds.data ? job->feeds.count : 0,
+                         .call = job->invocation, .options = &job->options};
+    while (job->completed < job->repeat) {
         if (job->completed > 0) TRY(pause_between_runs(job));
-        TRY(transact(job->context, job_run_once, job));
+        TRY(transact(job->context, &entry, job_run_some, job));
     }
     return results_deliver(&job->results);
 }
@@ -55,6 +71,7 @@ void job_run(Job *job) {
 }
 
 void job_close(Job *job) {
+    if (job->context) context_drop_draft(job->context);
     feeds_close(&job->feeds);
     results_close(&job->results);
     buffer_release(job->arena);

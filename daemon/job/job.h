@@ -14,17 +14,10 @@
 #include "daemon/job/results.h"
 #include "daemon/job/training.h"
 
-// What it points to outlives the job.
-typedef struct {
-    const Function *function; // NULL: an optimizer step, whose inputs are gradients
-    const Inference *request;
-    bool is_flush;
-    size_t binary_bytes; // how much binary data will come, or UNKNOWN_SIZE
-} Invocation;
-
 // Zero is a closed one.
 typedef struct {
     Context *context;
+    const Invocation *invocation;
     StepOptions options; // the function's, under the request's
     Binding binding;
     Feeds feeds;
@@ -42,10 +35,13 @@ typedef struct {
     Outcome outcome;
 } Job;
 
-// Close the job whatever the result.
-Status job_open(Job *job, Context *context, const Invocation *invocation);
+// Close the job whatever the result of either.
+// `binary_bytes` is how much binary data will come, or UNKNOWN_SIZE.
+Status job_open(Job *job, Context *context, const Invocation *invocation, size_t binary_bytes);
+// For a call in the log, whose entry has the data as it was first read.
+Status job_open_logged(Job *job, Context *context, const Entry *entry);
 Status job_write(Job *job, const char *bytes, size_t count);
-// Makes all its runs, each of which is a transaction, and sets `outcome`.
+// Makes all its runs, in as few transactions as leave others their turn, and sets `outcome`.
 void job_run(Job *job);
 void job_close(Job *job);
 

@@ -15,9 +15,12 @@ static Status acquire(Job *job) {
 static Status hold_to_fed_types(Job *job) {
     const Binding *binding = &job->binding;
     bool has_drifted = false;
-    for (const size_t *i = binding->fed; i < binding->fed + binding->fed_count; i++)
+    for (const size_t *i = binding->fed; i < binding->fed + binding->fed_count; i++) {
+        const ValueType *planned = plan_input_type(job->plan, *i);
+        const ValueType *fed = &binding->inputs[*i].type;
         has_drifted |=
-            plan_input_type(job->plan, *i)->datatype != binding->inputs[*i].type.datatype;
+            planned->datatype != fed->datatype || !shape_equal(&planned->shape, &fed->shape);
+    }
     if (!has_drifted) return STATUS_OK;
     for (const size_t *i = binding->fed; i < binding->fed + binding->fed_count; i++)
         binding->specs[*i] =

@@ -231,8 +231,9 @@ static Status commit(const Run *run) {
         job->binding.loss == SIZE_MAX ? NULL : &job->results.items[job->binding.loss];
     submission->has_loss = loss && loss->bytes;
     if (submission->has_loss) submission->loss = load_double(loss->bytes, loss->type.datatype, 0);
-    run->transaction->has_sequel = job->completed + 1 < job->repeat;
-    TRY(transaction_commit(run->transaction));
+    Transaction *transaction = run->transaction;
+    TRY(transaction_may_go_on(transaction) ? transaction_go_on(transaction)
+                                           : transaction_commit(transaction));
     if (job->training.optimizer) training_note_outcome(&job->training);
     return STATUS_OK;
 }
@@ -242,6 +243,7 @@ static Status run_locked(Run *run, Nanoseconds start) {
     Device *device = job->context->tenant->device;
     const bool changes = job_changes_state(job);
     TRY(prepare(run));
+    run->transaction->has_sequel = job->completed + 1 < job->repeat;
     if (changes) TRY(transaction_prepare(run->transaction));
     run->workspace = device_lease(device);
     job->queued += clock_now() - start;
@@ -263,23 +265,48 @@ static void release_memory(const Job *job) {
     }
 }
 
-Status job_run_once(Transaction *transaction, void *context) {
-    Job *job = context;
-    Training *training = &job->training;
-    Claims *claims = &job->binding.claims;
+static Status about_training(const Job *job, Status status) {
     const Function *function = job->binding.function;
-    const Nanoseconds start = clock_now();
+    return function ? status_at(status, function->loss_origin) : status;
+}
+
+static Status run_once(Job *job, Transaction *transaction, Nanoseconds start) {
+    Training *training = &job->training;
     results_clear(&job->results);
-    Status status = training->optimizer ? training_lock(training, claims) : STATUS_OK;
+    Status status =
+        training->optimizer ? about_training(job, training_open_run(training)) : STATUS_OK;
+    if (status == STATUS_OK) status = run_locked(&(Run){job, transaction}, start);
+    release_memory(job);
+    if (training->optimizer) training_close_run(training);
+    return status;
+}
+
+static Status run_while_unopposed(Job *job, Transaction *transaction, Nanoseconds start) {
+    const uint64_t before = job->completed;
+    Status status = STATUS_OK;
+    do {
+        status = run_once(job, transaction, job->completed > before ? clock_now() : start);
+        job->completed += status == STATUS_OK;
+    } while (status == STATUS_OK && transaction->runs > 0);
+    const Status committed = transaction_commit_earlier_runs(transaction);
+    job->completed -= transaction->runs;
+    return committed == STATUS_OK ? status : committed;
+}
+
+Status job_run_some(Transaction *transaction, void *context) {
+    Job *job = context;
+    Optimizer *optimizer = job->training.optimizer;
+    Claims *claims = &job->binding.claims;
+    const Nanoseconds start = clock_now();
+    Status status =
+        optimizer ? about_training(job, training_lock(&job->training, claims)) : STATUS_OK;
     if (status == STATUS_OK) {
-        if (function && training->optimizer) claims_write_parameters(claims, training->optimizer);
-        claims_lock(claims);
-        status = run_locked(&(Run){job, transaction}, start);
-        release_memory(job);
+        if (optimizer) transaction->slot = &optimizer->slot;
+        if (job->binding.function && optimizer) claims_write_parameters(claims, optimizer);
+        transaction_lock(transaction, claims);
+        status = run_while_unopposed(job, transaction, start);
         claims_unlock(claims);
-    } else if (function) {
-        status_at(status, function->loss_origin);
     }
-    if (training->optimizer) training_unlock(training);
+    if (optimizer) slot_unlock(&optimizer->slot);
     return status;
 }

@@ -45,6 +45,11 @@ static size_t submissions(const Training *training) {
     return optimizer_pending(training->optimizer) + !training->is_flush;
 }
 
+static bool takes_step(const Training *training) {
+    const double needed = training->is_flush ? 1 : shared_setting(training, SETTING_ACCUMULATE);
+    return (double)submissions(training) >= needed;
+}
+
 static Status check_turn(const Training *training) {
     const Optimizer *optimizer = training->optimizer;
     const StepOptions *options = training->options;
@@ -66,24 +71,30 @@ static double round_scale(const Training *training) {
     return step_options_grad_scale(is_own ? training->options : &round->options);
 }
 
+// A later run may take the step, by when nothing more can be claimed.
 Status training_lock(Training *training, Claims *claims) {
     Optimizer *optimizer = training->optimizer;
     const Definition *definition = &optimizer->definition;
     slot_lock(&optimizer->slot, ACCESS_WRITE);
     TRY(optimizer_check_exists(optimizer));
+    for (size_t i = 0; optimizer->round && i < definition->param_count; i++)
+        if (definition->params[i].in_round &&
+            (training->options->repeat > 1 || takes_step(training)))
+            TRY(claims_add(claims, definition->params[i].tensor->slot.name, ACCESS_WRITE, NULL));
+    return STATUS_OK;
+}
+
+Status training_open_run(Training *training) {
+    Optimizer *optimizer = training->optimizer;
     // A flush stands in for the last submission, whose settings are therefore its defaults.
     const Round *round = optimizer->round;
-    TRY(step_settings_resolve(&training->settings, definition,
+    TRY(step_settings_resolve(&training->settings, &optimizer->definition,
                               training->is_flush && round ? &round->options : NULL,
                               training->options));
     TRY(check_turn(training));
     training->round_scale = round_scale(training);
-    const double needed = training->is_flush ? 1 : shared_setting(training, SETTING_ACCUMULATE);
-    training->submission = (Submission){optimizer, (double)submissions(training) >= needed,
-                                        .groups = training->settings.groups};
-    for (size_t i = 0; round && training->submission.takes_step && i < definition->param_count; i++)
-        if (definition->params[i].in_round)
-            TRY(claims_add(claims, definition->params[i].tensor->slot.name, ACCESS_WRITE, NULL));
+    training->submission =
+        (Submission){optimizer, takes_step(training), .groups = training->settings.groups};
     return STATUS_OK;
 }
 
@@ -253,12 +264,11 @@ void training_note_outcome(Training *training) {
     training->outcome.has_grad_norm = training->step.update.max_grad_norm > 0;
 }
 
-void training_unlock(Training *training) {
+void training_close_run(Training *training) {
     Submission *submission = &training->submission;
     if (submission->worker) round_withdraw(round_of(training), submission->worker);
     buffer_release(training->sums);
     training->sums = NULL;
-    slot_unlock(&training->optimizer->slot);
     round_destroy(submission->round);
     step_options_free(&submission->options);
     *submission = (Submission){0};

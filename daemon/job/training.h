@@ -31,7 +31,7 @@ typedef struct {
     bool has_run; // so `expected_step` has been checked
     TrainingOutcome outcome;
 
-    // These last while the optimizer is locked.
+    // These last for one run.
     StepSettings settings;
     Submission submission;
     double round_scale; // the `grad_scale` that the sums are at
@@ -50,6 +50,10 @@ Status training_check_options(const Training *training);
 // Locks the optimizer whatever the result, and claims what else the update will write.
 Status training_lock(Training *training, Claims *claims);
 
+// Around each run. Close it whatever the result.
+Status training_open_run(Training *training);
+void training_close_run(Training *training);
+
 // With the claims locked, these three add the update to the transaction. The second comes once for
 // each gradient, in the order that training_set_gradient() numbers them.
 Status training_begin(Training *training, Transaction *transaction, size_t gradient_count,
@@ -66,6 +70,5 @@ Buffer *training_moved_buffer(const Training *training, const Resident *param);
 
 // After a commit, and before the next.
 void training_note_outcome(Training *training);
-void training_unlock(Training *training);
 
 Status training_explain_fault(const UpdatePass *pass, Fault fault);

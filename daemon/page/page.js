@@ -72,6 +72,13 @@ function showTraffic(metrics) {
   byId("latency-scale").textContent = `last ${slots} s, up to ${timeText(plot(byId("latency-plot"), history.latencies, slots))}`;
 }
 
+function describeDurability(server, age, failures, metrics) {
+  if (!server.checkpoints) return "Kept in memory only";
+  if (total(metrics, "log_failed")) return "The disk has failed: changes are refused until a restart";
+  const kind = server.durability === "sync" ? "Changes are synced" : "Changes are deferred";
+  return `${kind}. Last checkpoint ${age} s ago${failures ? `; ${failures} failed` : ""}`;
+}
+
 function showServer(server, metrics) {
   const { used, limit } = server.memory;
   const age = Math.round(total(metrics, "checkpoint_age_seconds"));
@@ -80,9 +87,7 @@ function showServer(server, metrics) {
   byId("memory").textContent = `${bytesText(used)} of ${bytesText(limit)}`;
   byId("memory-meter").value = used / limit;
   byId("device").textContent = `${server.device}: ${server.device_description}`;
-  byId("durability").textContent = server.checkpoints
-    ? `Last checkpoint ${age} s ago${failures ? `; ${failures} failed` : ""}`
-    : "Kept in memory only";
+  byId("durability").textContent = describeDurability(server, age, failures, metrics);
 }
 
 function optimizerRow(optimizer) {

@@ -88,6 +88,11 @@ Status tensors_collect(const Context *context, const char *prefix, Collection *c
     return status;
 }
 
+Entry collection_entry(const Collection *collection, EntryKind kind, const char *name) {
+    return (Entry){kind, name, .tensors = collection->items, .tensor_count = collection->count,
+                   .metadata = collection->metadata};
+}
+
 typedef struct {
     const Collection *collection;
     Claims claims;
@@ -107,7 +112,7 @@ static Status put_locked(Transaction *transaction, const PutAll *command) {
 
 static Status put_all(Transaction *transaction, void *arguments) {
     PutAll *command = arguments;
-    claims_lock(&command->claims);
+    transaction_lock(transaction, &command->claims);
     const Status status = put_locked(transaction, command);
     claims_unlock(&command->claims);
     return status;
@@ -123,7 +128,8 @@ static Status claim_and_put(Context *context, PutAll *command) {
         TRY(status_about(claims_add(&command->claims, name, ACCESS_WRITE, &command->targets[i]),
                          "tensor", name));
     }
-    return transact(context, put_all, command);
+    const Entry entry = collection_entry(collection, ENTRY_PUT_ALL, NULL);
+    return transact(context, &entry, put_all, command);
 }
 
 Status tensors_put_all(Context *context, const Collection *collection) {

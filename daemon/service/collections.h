@@ -5,12 +5,6 @@
 #include "daemon/store/context.h"
 #include "daemon/store/resident.h"
 
-typedef struct {
-    const char *name;
-    Contents contents;
-    int64_t count; // with no buffer, it is this one INT64
-} NamedTensor;
-
 // What a file of tensors holds. Zero but for the meter is an empty one.
 typedef struct {
     Meter meter;
@@ -34,6 +28,8 @@ Status tensors_collect(const Context *context, const char *prefix, Collection *c
 Status optimizer_collect_state(const Context *context, const char *name, const char *param,
                                Collection *collection);
 
+// The entry for any of the next three.
+Entry collection_entry(const Collection *collection, EntryKind kind, const char *name);
 // Stores every tensor or none.
 Status tensors_put_all(Context *context, const Collection *collection);
 // Replaces all of its state. A parameter that the collection leaves out starts again.

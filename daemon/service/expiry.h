@@ -1,6 +1,6 @@
-// Deletes the tensors whose ttl has passed.
 #pragma once
 
 #include "daemon/store/tenant.h"
 
-void tensors_expire(Tenant *tenant);
+// Deletes the tensors whose ttl has passed, and logs how long the others have been unused.
+void tensors_expire(Tenant *tenant, Nanoseconds uptime);

@@ -24,7 +24,7 @@ struct Export {
 static Status gather(Export *export) {
     size_t count = 1;
     if (export->kind == EXPORT_OPTIMIZER) {
-        TRY(optimizer_open(export->claims.tenant, export->name, &export->optimizer));
+        TRY(transaction_open_optimizer(export->transaction, export->name, &export->optimizer));
         TRY(optimizer_check_exists(export->optimizer));
         count = export->optimizer->definition.param_count;
     }
@@ -47,7 +47,7 @@ static Status with_tensors(Transaction *transaction, void *arguments) {
     TRY(regions_check_gpu(export.claims.tenant));
     Status status = gather(&export);
     if (status == STATUS_OK) {
-        claims_lock(&export.claims);
+        transaction_lock(transaction, &export.claims);
         status = resident_check_exists(export.tensors[0]);
         if (status == STATUS_OK) status = export.action(&export);
         claims_unlock(&export.claims);
@@ -119,9 +119,10 @@ static Status release(Export *export) {
 }
 
 Status export_create(Context *context, ExportKind kind, const char *name, ExportView view) {
-    return transact(context, with_tensors, &(Export){create, kind, name, view});
+    return transact(context, &(Entry){ENTRY_EXPORT}, with_tensors,
+                    &(Export){create, kind, name, view});
 }
 
 Status export_release(Context *context, ExportKind kind, const char *name) {
-    return transact(context, with_tensors, &(Export){release, kind, name});
+    return transact(context, &(Entry){ENTRY_NOTHING}, with_tensors, &(Export){release, kind, name});
 }

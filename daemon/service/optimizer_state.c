@@ -55,6 +55,10 @@ static Status with_parameters(Command *command) {
         status = claims_add(&claims, definition->params[i].tensor->slot.name, access, NULL);
     if (status == STATUS_OK) {
         claims_lock(&claims);
+        if (command->transaction) {
+            command->transaction->claims = &claims;
+            command->transaction->slot = &command->optimizer->slot;
+        }
         status = command->action(command);
         claims_unlock(&claims);
     }
@@ -83,6 +87,7 @@ static Status collect(Command *command) {
     const Param *const first = definition->params + position;
     const Param *const end = first + (command->only ? 1 : definition->param_count);
     Collection *collection = command->collected;
+    TRY(slot_check_certain(&command->optimizer->slot));
     char step[24];
     snprintf(step, sizeof step, "%" PRId64, command->optimizer->step);
     TRY(collection_set_metadata(collection, (const char *[]){STEP, step, NULL}));
@@ -250,11 +255,13 @@ static Status put_state(Transaction *transaction, void *arguments) {
 }
 
 Status optimizer_put_state(Context *context, const char *name, const Collection *collection) {
-    return transact(context, put_state,
+    const Entry entry = collection_entry(collection, ENTRY_PUT_STATE, name);
+    return transact(context, &entry, put_state,
                     &(Command){replace_state, context->tenant, name, .given = collection});
 }
 
 Status optimizer_patch_state(Context *context, const char *name, const Collection *collection) {
-    return transact(context, put_state,
+    const Entry entry = collection_entry(collection, ENTRY_PATCH_STATE, name);
+    return transact(context, &entry, put_state,
                     &(Command){patch_state, context->tenant, name, .given = collection});
 }

@@ -11,6 +11,7 @@ struct Edit {
     const char *name;
     const OptimizerSpec *spec;
     OptimizerView view;
+    const char *created_as;
 
     Transaction *transaction;
     Optimizer *optimizer;
@@ -23,7 +24,7 @@ static Status edit_optimizer(Transaction *transaction, void *arguments) {
     Edit edit = *(const Edit *)arguments;
     edit.transaction = transaction;
     edit.claims.tenant = transaction->context->tenant;
-    TRY(optimizer_open(edit.claims.tenant, edit.name, &edit.optimizer));
+    TRY(transaction_open_optimizer(transaction, edit.name, &edit.optimizer));
     const Status status = edit.action(&edit);
     if (status == STATUS_OK && edit.view.describe)
         edit.view.describe(edit.view.text, &edit.optimizer->slot);
@@ -80,7 +81,7 @@ static Status install(Edit *edit, const char *created_as) {
     const Definition *former = &edit->optimizer->definition;
     for (size_t i = 0; i < former->param_count; i++)
         TRY(claims_add(&edit->claims, former->params[i].tensor->slot.name, ACCESS_WRITE, NULL));
-    claims_lock(&edit->claims);
+    transaction_lock(edit->transaction, &edit->claims);
     const Status status = install_locked(edit, created_as);
     claims_unlock(&edit->claims);
     return status;
@@ -150,6 +151,15 @@ static Status reset(Edit *edit) {
     return status;
 }
 
+static Status redefine(Edit *edit) {
+    if (!edit->created_as) TRY(optimizer_check_exists(edit->optimizer));
+    TRY(definition_create(&edit->definition, edit->spec, NULL, &edit->claims));
+    const Definition *present = &edit->optimizer->definition;
+    if (edit->optimizer->round && params_differ(present, &edit->definition))
+        return fail(STATUS_CONFLICT, "its parameters cannot change during a round");
+    return install(edit, edit->created_as ? edit->created_as : present->created_as);
+}
+
 static Status destroy(Edit *edit) {
     TRY(optimizer_check_exists(edit->optimizer));
     return install(edit, NULL);
@@ -157,20 +167,30 @@ static Status destroy(Edit *edit) {
 
 Status optimizer_create(Context *context, const char *name, const OptimizerSpec *spec,
                         OptimizerView view) {
-    return transact(context, edit_optimizer, &(Edit){create, name, spec, view});
+    return transact(context, &(Entry){ENTRY_CREATE_OPTIMIZER, name}, edit_optimizer,
+                    &(Edit){create, name, spec, view});
 }
 
 Status optimizer_change(Context *context, const char *name, const OptimizerSpec *spec,
                         OptimizerView view) {
-    return transact(context, edit_optimizer, &(Edit){change, name, spec, view});
+    return transact(context, &(Entry){ENTRY_CHANGE_OPTIMIZER, name}, edit_optimizer,
+                    &(Edit){change, name, spec, view});
+}
+
+Status optimizer_redefine(Context *context, const char *name, const OptimizerSpec *spec,
+                          const char *created_as) {
+    return transact(context, &(Entry){ENTRY_CHANGE_OPTIMIZER, name}, edit_optimizer,
+                    &(Edit){redefine, name, spec, .created_as = created_as});
 }
 
 Status optimizer_reset(Context *context, const char *name, OptimizerView view) {
-    return transact(context, edit_optimizer, &(Edit){reset, name, NULL, view});
+    return transact(context, &(Entry){ENTRY_RESET_OPTIMIZER, name}, edit_optimizer,
+                    &(Edit){reset, name, NULL, view});
 }
 
 Status optimizer_delete(Context *context, const char *name) {
-    return transact(context, edit_optimizer, &(Edit){destroy, name});
+    return transact(context, &(Entry){ENTRY_DELETE_OPTIMIZER, name}, edit_optimizer,
+                    &(Edit){destroy, name});
 }
 
 Status optimizer_show(const Context *context, const char *name, StepWait wait, OptimizerView view) {

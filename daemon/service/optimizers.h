@@ -14,6 +14,9 @@ Status optimizer_create(Context *context, const char *name, const OptimizerSpec 
                         OptimizerView view);
 Status optimizer_change(Context *context, const char *name, const OptimizerSpec *spec,
                         OptimizerView view);
+// As the log has either: `spec` is the whole result. Without `created_as`, it must exist.
+Status optimizer_redefine(Context *context, const char *name, const OptimizerSpec *spec,
+                          const char *created_as);
 Status optimizer_reset(Context *context, const char *name, OptimizerView view);
 Status optimizer_delete(Context *context, const char *name);
 

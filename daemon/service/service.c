@@ -21,6 +21,38 @@ static Status provide_tenant(void *accounts, const char *name, Tenant **tenant) 
     return STATUS_OK;
 }
 
+Roster service_roster(Service *service) {
+    return (Roster){&service->accounts, next_tenant, provide_tenant};
+}
+
+static Status open_state(Service *service) {
+    const Options *options = service->options;
+    const Status status =
+        checkpointer_open(options->state_dir, &service->device, service_roster(service),
+                          options->replay_anyway, &service->checkpointer);
+    const bool cannot_be_had = status == STATUS_STORAGE_FAILED || status == STATUS_DISK_FULL;
+    if (cannot_be_had)
+        status_prefix_message("give a --state-dir that can be written, or --ephemeral to keep "
+                              "nothing: ");
+    return status;
+}
+
+// Otherwise it would take memory, and nobody would know why.
+static void report_unreachable_state(const Service *service) {
+    const Accounts *accounts = &service->accounts;
+    for (const Account *account = accounts->first; account; account = account->next) {
+        const Tenant *tenant = &account->tenant;
+        // Only one that the file lists has a share of the connections.
+        if (account == accounts->anonymous || account->max_connections > 0 ||
+            tenant->tensor_count + tenant->program_count == 0)
+            continue;
+        log_line("tenant \"%s\" has %zu tensors in %zu bytes and %zu programs, and no token. To "
+                 "use or delete them, add the entry that \"tensorctl token %s\" makes to --tenants",
+                 tenant->name, (size_t)tenant->tensor_count, (size_t)tenant->memory_used,
+                 (size_t)tenant->program_count, tenant->name);
+    }
+}
+
 static size_t choose_host_limit(const Options *options, const Backend *backend) {
     enum { PROCESS_BYTES = 100 << 20 };
     if (options->host_memory_limit) return options->host_memory_limit;
@@ -47,10 +79,7 @@ Status service_open(Service *service, const Options *options, Backend *backend,
     TRY(accounts_open(accounts, &service->device, route_count, options->tenants != NULL));
     service->tenants_file = file_watch(options->tenants);
     if (options->tenants) TRY(accounts_load(accounts, options->tenants, options->max_connections));
-    if (options->state_dir)
-        TRY(checkpointer_open(options->state_dir, &service->device,
-                              (Roster){accounts, next_tenant, provide_tenant},
-                              &service->checkpointer));
+    if (options->state_dir) TRY(open_state(service));
     snprintf(service->epoch, sizeof service->epoch, "%016" PRIx64,
              service->checkpointer ? checkpointer_epoch(service->checkpointer) : random_epoch());
     return STATUS_OK;
@@ -67,28 +96,29 @@ static void log_unready_programs(const Service *service) {
                          slot->name, account->tenant.name, status_message());
 }
 
-Status service_restore(Service *service) {
+Status service_restore(Service *service, ReplyPacker *packer) {
     const Options *options = service->options;
     if (!service->checkpointer) {
-        log_line("there is no --state-dir, so everything is kept in memory only, and ends with "
-                 "this process");
+        log_line("this daemon is ephemeral: everything is kept in memory only, and ends with it");
         return STATUS_OK;
     }
     const Nanoseconds start = clock_now();
     service->device.is_restoring = true;
-    TRY(checkpointer_restore(service->checkpointer,
+    TRY(checkpointer_restore(service->checkpointer, replayer_with(&packer),
                              (Nanoseconds)options->checkpoint_interval * SECOND));
     service->device.is_restoring = false;
     log_unready_programs(service);
     service->is_restored = true;
     log_line("restored %zu bytes from %s in %.3f s", (size_t)service->device.memory_used,
              options->state_dir, (double)(clock_now() - start) / SECOND);
+    report_unreachable_state(service);
+    service->ready_time = clock_now();
     return STATUS_OK;
 }
 
 void service_tend(Service *service) {
     for (Account *account = service->accounts.first; account; account = account->next) {
-        tensors_expire(&account->tenant);
+        tensors_expire(&account->tenant, clock_now() - service->ready_time);
         regions_expire(&account->tenant);
     }
     device_trim_if_idle(&service->device);

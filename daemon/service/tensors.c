@@ -16,6 +16,7 @@ struct Command {
 };
 
 static Status check_condition(const Resident *tensor, Condition condition) {
+    if (!condition.check) return STATUS_OK;
     const Version version = tensor->slot.exists ? resident_version(tensor) : (Version){0};
     return condition.check(condition.data, tensor->slot.name,
                            tensor->slot.exists ? &version : NULL);
@@ -29,7 +30,7 @@ static TensorState state_of(const Resident *tensor) {
 static Status change_one(Transaction *transaction, void *arguments) {
     const Command *command = arguments;
     Resident *tensor = NULL;
-    TRY(resident_open(transaction->context->tenant, command->name, ACCESS_WRITE, &tensor));
+    TRY(transaction_open_tensor(transaction, command->name, &tensor));
     const Status status = command->action(transaction, tensor, command);
     if (status == STATUS_OK && command->state) *command->state = state_of(tensor);
     resident_close(tensor);
@@ -57,9 +58,32 @@ static Status put(Transaction *transaction, Resident *tensor, const Command *com
     return transaction_commit(transaction);
 }
 
+Status tensor_expect_put(Context *context, const char *name, const Contents *contents) {
+    return context_expect_data(
+        context,
+        &(Entry){ENTRY_PUT, .tensors = &(NamedTensor){name, *contents}, .tensor_count = 1});
+}
+
 Status tensor_put(Context *context, const char *name, Condition condition, const Contents *contents,
                   Nanoseconds ttl, TensorState *state) {
-    return transact(context, change_one, &(Command){put, name, condition, state, contents, ttl});
+    const Entry entry = {ENTRY_PUT, name, .ttl = ttl, .tensors = &(NamedTensor){name, *contents},
+                         .tensor_count = 1};
+    return transact(context, &entry, change_one,
+                    &(Command){put, name, condition, state, contents, ttl});
+}
+
+Status tensor_fill(Context *context, const char *name, Condition condition, const Fill *fill,
+                   Nanoseconds ttl, TensorState *state) {
+    Contents contents = {NULL, fill->datatype, fill->shape};
+    TRY(buffer_create(context->tenant, shape_bytes(&fill->shape, fill->datatype),
+                      &contents.buffer));
+    const Tensor tensor = {contents.buffer->data, fill->datatype, fill->shape};
+    Status status = device_fill(context->tenant->device, &tensor, &fill->element);
+    if (status == STATUS_OK)
+        status = transact(context, &(Entry){ENTRY_FILL, name, .ttl = ttl, .element = fill->element},
+                          change_one, &(Command){put, name, condition, state, &contents, ttl});
+    buffer_release(contents.buffer);
+    return status;
 }
 
 static Status read_locked(const Resident *tensor, Condition condition, TensorState *state) {
@@ -99,11 +123,23 @@ static Status write_patch(Transaction *transaction, Resident *tensor, const Comm
     return transaction_commit(transaction);
 }
 
+static NamedTensor as_bytes(const char *name, Buffer *staged) {
+    return (NamedTensor){name, {staged, DATATYPE_UINT8, shape_vector(staged->bytes)}};
+}
+
+Status tensor_expect_patch(Context *context, const char *name, Buffer *staged) {
+    const NamedTensor data = as_bytes(name, staged);
+    return context_expect_data(context, &(Entry){ENTRY_PATCH, .tensors = &data, .tensor_count = 1});
+}
+
 Status tensor_patch(Context *context, const char *name, Condition condition, const Patch *patch,
                     TensorState *state) {
     if (patch->staged)
-        return transact(context, change_one,
-                        &(Command){write_patch, name, condition, state, .patch = patch});
+        return transact(
+            context,
+            &(Entry){ENTRY_PATCH, name, .offset = patch->offset,
+                     .tensors = (NamedTensor[]){as_bytes(name, patch->staged)}, .tensor_count = 1},
+            change_one, &(Command){write_patch, name, condition, state, .patch = patch});
     Resident *tensor = NULL;
     TRY(resident_open(context->tenant, name, ACCESS_READ, &tensor));
     const Status status = check_patch(tensor, condition, patch);
@@ -133,7 +169,7 @@ static Status move(Transaction *transaction, void *arguments) {
     Status status = claims_add(&claims, command->name, ACCESS_WRITE, &from);
     if (status == STATUS_OK) status = claims_add(&claims, command->to, ACCESS_WRITE, &to);
     if (status == STATUS_OK) {
-        claims_lock(&claims);
+        transaction_lock(transaction, &claims);
         status = move_locked(transaction, from, to, command);
         claims_unlock(&claims);
     }
@@ -143,7 +179,8 @@ static Status move(Transaction *transaction, void *arguments) {
 
 Status tensor_move(Context *context, const char *from, const char *to, Condition condition,
                    TensorState *state) {
-    return transact(context, move, &(Command){NULL, from, condition, state, .to = to});
+    return transact(context, &(Entry){ENTRY_MOVE, from, to}, move,
+                    &(Command){NULL, from, condition, state, .to = to});
 }
 
 static Status remove_tensor(Transaction *transaction, Resident *tensor, const Command *command) {
@@ -154,5 +191,6 @@ static Status remove_tensor(Transaction *transaction, Resident *tensor, const Co
 }
 
 Status tensor_delete(Context *context, const char *name, Condition condition) {
-    return transact(context, change_one, &(Command){remove_tensor, name, condition});
+    return transact(context, &(Entry){ENTRY_DELETE}, change_one,
+                    &(Command){remove_tensor, name, condition});
 }

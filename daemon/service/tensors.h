@@ -5,7 +5,7 @@
 #include "daemon/store/resident.h"
 
 // Asked under the tensor's lock; its failure is the call's. `version` is NULL if there is no such
-// tensor.
+// tensor. Zero is none.
 typedef struct {
     Status (*check)(const void *data, const char *name, const Version *version);
     const void *data;
@@ -20,8 +20,19 @@ typedef struct {
 // Lets an upload be refused before its body arrives. `contents` is NULL until its shape is known.
 Status tensor_check_put(const Context *context, const char *name, Condition condition,
                         const Contents *contents);
+// Lets the log have large contents while they arrive; see context_expect_data().
+Status tensor_expect_put(Context *context, const char *name, const Contents *contents);
 Status tensor_put(Context *context, const char *name, Condition condition, const Contents *contents,
                   Nanoseconds ttl, TensorState *state);
+
+typedef struct {
+    Datatype datatype;
+    Shape shape;
+    uint64_t element;
+} Fill;
+
+Status tensor_fill(Context *context, const char *name, Condition condition, const Fill *fill,
+                   Nanoseconds ttl, TensorState *state);
 
 Status tensor_read(const Context *context, const char *name, Condition condition,
                    TensorState *state);
@@ -29,9 +40,10 @@ Status tensor_read(const Context *context, const char *name, Condition condition
 typedef struct {
     size_t offset;
     size_t bytes;
-    const Buffer *staged; // NULL: only check that it could be applied
+    Buffer *staged; // NULL: only check that it could be applied
 } Patch;
 
+Status tensor_expect_patch(Context *context, const char *name, Buffer *staged);
 Status tensor_patch(Context *context, const char *name, Condition condition, const Patch *patch,
                     TensorState *state);
 

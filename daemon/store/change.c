@@ -14,6 +14,7 @@
 static void set_ttl(Tenant *tenant, Resident *tensor, Nanoseconds ttl) {
     if (tensor->ttl > 0) DL_DELETE(tenant->expiring, tensor);
     tensor->ttl = ttl;
+    tensor->logged_idle = 0;
     if (ttl > 0) DL_APPEND(tenant->expiring, tensor);
     resident_touch(tensor);
 }
@@ -115,7 +116,7 @@ static void apply(Tenant *tenant, Change *change) {
     }
 }
 
-void changes_apply(Tenant *tenant, Change *changes, size_t count) {
+void changes_apply(Tenant *tenant, Change *changes, size_t count, Optimizer *shown) {
     enum { OPTIMIZERS = 1, TENSORS = 2, PROGRAMS = 4 };
     static const unsigned tables_of[] = {[CHANGE_TENSOR] = TENSORS,
                                          [CHANGE_EXPORT] = TENSORS,
@@ -124,14 +125,15 @@ void changes_apply(Tenant *tenant, Change *changes, size_t count) {
                                          [CHANGE_SUBMISSION] = OPTIMIZERS,
                                          [CHANGE_PROGRAM] = PROGRAMS};
     Registry *const tables[] = {&tenant->optimizers, &tenant->tensors, &tenant->programs};
-    unsigned needed = 0;
+    unsigned needed = shown ? OPTIMIZERS : 0;
     for (size_t i = 0; i < count; i++) needed |= tables_of[changes[i].kind];
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         if (needed >> i & 1) registry_lock(tables[i]);
     for (size_t i = 0; i < count; i++) apply(tenant, &changes[i]);
+    if (shown) shown->shown = (Progress){shown->step, optimizer_pending(shown), shown->losses};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         if (needed >> i & 1) registry_unlock(tables[i]);
-    if (needed & OPTIMIZERS) pthread_cond_broadcast(&tenant->optimizer_changed);
+    if (shown) pthread_cond_broadcast(&tenant->optimizer_changed);
 }
 
 void change_release(Change *change) {

@@ -75,7 +75,8 @@ typedef struct {
     };
 } Change;
 
-// The one function that alters the state, and only transaction_commit() calls it. It cannot fail,
+// The one function that alters the state, and only transactions call it. It cannot fail,
 // and whoever holds a table's mutex sees all of the changes or none.
-void changes_apply(Tenant *tenant, Change *changes, size_t count);
+// `shown` may be NULL: it is an optimizer whose progress is now for all to see.
+void changes_apply(Tenant *tenant, Change *changes, size_t count, Optimizer *shown);
 void change_release(Change *change);

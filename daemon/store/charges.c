@@ -64,10 +64,12 @@ static Status try_charge(Tenant *tenant, Demand demand) {
     Device *device = tenant->device;
     const size_t quota = tenant->memory_limit;
     const size_t host_quota = tenant->host_limit;
+    const bool is_unlimited = device->is_restoring && device->may_restore_beyond_limit;
     const Budget budgets[] = {
-        {&tenant->memory_used, quota, demand.device,
+        {&tenant->memory_used, device->is_restoring ? SIZE_MAX : quota, demand.device,
          quota == device->memory_limit ? "--memory-limit" : "this tenant's \"memory_limit\""},
-        {&device->memory_used, device->memory_limit, demand.device, "--memory-limit", true},
+        {&device->memory_used, is_unlimited ? SIZE_MAX : device->memory_limit, demand.device,
+         "--memory-limit", true},
         {&tenant->host_used, device->is_restoring ? SIZE_MAX : host_quota, demand.host,
          host_quota == device->host_limit ? "--host-memory-limit"
                                           : "this tenant's \"host_memory_limit\"",

@@ -2,6 +2,7 @@
 // never keeps it while it waits on a socket.
 #pragma once
 
+#include "daemon/store/deferrals.h"
 #include "daemon/system/footprint.h"
 #include "kernels/lane_pool.h"
 
@@ -15,8 +16,12 @@ typedef struct {
     char *memory;
 } Workspace;
 
+typedef struct Journal Journal;
+
 typedef struct {
     Backend *backend;
+    Journal *journal; // NULL with no state directory, and until that has been read
+    DeferredTotals unsaved;
     LanePool compute;
     LanePool transfer;
     Workspace workspaces[COMPUTE_LANES];
@@ -25,9 +30,10 @@ typedef struct {
     size_t host_limit; // likewise
     atomic_size_t host_used;
     Footprint footprint;
-    atomic_bool is_restoring;  // what was once accepted is not refused for lack of host memory
-    size_t tensor_limit;       // for each
-    atomic_bool pool_was_used; // since device_trim_if_idle() last looked
+    atomic_bool is_restoring;      // what was once accepted is not refused by a tenant's limits
+    bool may_restore_beyond_limit; // nor by `memory_limit`, unless that has been lowered
+    size_t tensor_limit;           // for each
+    atomic_bool pool_was_used;     // since device_trim_if_idle() last looked
     unsigned idle_ticks;
     pthread_mutex_t tenants_mutex;
     struct Tenant *tenants; // whose caches give way when the host's memory runs out

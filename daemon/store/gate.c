@@ -33,13 +33,32 @@ void gate_end_commit(Gate *gate) {
     leave(gate, &gate->committers);
 }
 
-void gate_close(Gate *gate) {
+bool gate_is_open(Gate *gate) {
+    pthread_mutex_lock(&gate->mutex);
+    const bool is_open = gate->state == GATE_OPEN;
+    pthread_mutex_unlock(&gate->mutex);
+    return is_open;
+}
+
+bool gate_is_empty(Gate *gate) {
+    pthread_mutex_lock(&gate->mutex);
+    const bool is_empty = gate->writers == 0 && gate->committers == 0;
+    pthread_mutex_unlock(&gate->mutex);
+    return is_empty;
+}
+
+bool gate_close(Gate *gate, Nanoseconds deadline) {
+    const struct timespec until = clock_timespec(deadline);
     pthread_mutex_lock(&gate->mutex);
     gate->state = GATE_AWAITING_WRITERS;
-    while (gate->writers > 0) pthread_cond_wait(&gate->changed, &gate->mutex);
-    gate->state = GATE_CLOSED;
-    while (gate->committers > 0) pthread_cond_wait(&gate->changed, &gate->mutex);
+    while (gate->writers > 0 &&
+           pthread_cond_clockwait(&gate->changed, &gate->mutex, CLOCK_MONOTONIC, &until) == 0) {
+    }
+    const bool closes = gate->writers == 0;
+    if (closes) gate->state = GATE_CLOSED;
+    while (closes && gate->committers > 0) pthread_cond_wait(&gate->changed, &gate->mutex);
     pthread_mutex_unlock(&gate->mutex);
+    return closes;
 }
 
 void gate_open(Gate *gate) {

@@ -6,6 +6,8 @@
 // waiting, and meanwhile admits no more: whoever is turned away writes to a copy instead.
 #pragma once
 
+#include "daemon/system/clock.h"
+
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -27,6 +29,10 @@ void gate_end_write(Gate *gate);
 void gate_begin_commit(Gate *gate);
 void gate_end_commit(Gate *gate);
 
-// For one thread at a time, which holds no lock and no loan of a buffer.
-void gate_close(Gate *gate);
+bool gate_is_open(Gate *gate);
+bool gate_is_empty(Gate *gate);
+
+// For one thread at a time, which is outside the gate and has no loan of a buffer. False if a write
+// outlasts the deadline: the gate then still admits no other, so that a later call succeeds.
+bool gate_close(Gate *gate, Nanoseconds deadline);
 void gate_open(Gate *gate);

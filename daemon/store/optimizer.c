@@ -19,7 +19,7 @@ Status optimizer_await_step(const Context *context, const Optimizer *optimizer, 
     const uint64_t restarts = optimizer->restarts;
     const Nanoseconds end = clock_now() + wait.timeout;
     Nanoseconds next_check = clock_now() + CHECK_INTERVAL;
-    for (Nanoseconds now = clock_now(); optimizer->step < wait.step && now < end;
+    for (Nanoseconds now = clock_now(); optimizer->shown.step < wait.step && now < end;
          now = clock_now()) {
         if (tenant->is_closing) return fail(STATUS_UNAVAILABLE, "the daemon is shutting down");
         if (now >= next_check) {

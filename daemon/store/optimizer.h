@@ -1,5 +1,5 @@
 // An optimizer. Its write lock guards all of it. What a GET shows (the definition's settings and
-// names, `step`, the round's count and `losses`) changes under the table's mutex too.
+// names, and `shown`) changes under the table's mutex too.
 #pragma once
 
 #include "daemon/store/context.h"
@@ -19,6 +19,12 @@ typedef struct {
     size_t count; // of all that were noted
 } Losses;
 
+typedef struct {
+    int64_t step;
+    size_t pending;
+    Losses losses;
+} Progress;
+
 struct Optimizer {
     Slot slot;
     Definition definition;
@@ -26,6 +32,7 @@ struct Optimizer {
     uint64_t restarts; // resets and deletes, which waiters watch for
     Round *round;      // NULL unless submissions are pending
     Losses losses;
+    Progress shown; // it lags while runs of a `repeat` have yet to reach the log
 };
 
 // Gradients that either join the round or, with all of the round's, move the parameters.

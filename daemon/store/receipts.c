@@ -132,3 +132,15 @@ void receipts_settle(Receipts *receipts, Receipt *receipt, const Text *reply) {
     pthread_mutex_unlock(&receipts->mutex);
     pthread_cond_broadcast(&receipts->settled);
 }
+
+Status receipts_restore(Receipts *receipts, const SavedReceipt *saved, const Text *reply) {
+    Receipt *receipt = find(receipts, saved->key);
+    if (receipt) forget(receipts, receipt);
+    forget_old(receipts, clock_read(CLOCK_REALTIME));
+    TRY(add(receipts, saved->key, saved->fingerprint, &receipt));
+    receipt->time = saved->time;
+    receipt->changes = saved->changes;
+    receipt->stopped_part_way = saved->stopped_part_way;
+    receipts_settle(receipts, receipt, reply);
+    return STATUS_OK;
+}

@@ -52,5 +52,16 @@ typedef struct {
 // fails. STATUS_BUSY: the first request is still running after a short wait, so ask again.
 Status receipts_claim(Receipts *receipts, const char *key, Fingerprint fingerprint,
                       Receipt **claimed, Earlier *earlier);
+// What the disk has of one.
+typedef struct {
+    const char *key;
+    Fingerprint fingerprint;
+    Nanoseconds time;
+    uint64_t changes;
+    bool stopped_part_way;
+} SavedReceipt;
+
+// At the start. It replaces any that has the key.
+Status receipts_restore(Receipts *receipts, const SavedReceipt *saved, const Text *reply);
 // Forgets it unless it was applied. `reply` may be NULL.
 void receipts_settle(Receipts *receipts, Receipt *receipt, const Text *reply);

@@ -128,6 +128,14 @@ void slot_yield(const Slot *slot) {
     while (slot->waiting > 0 && clock_now() < deadline) clock_sleep(MILLISECOND / 50);
 }
 
+Status slot_check_certain(const Slot *slot) {
+    if (!slot->is_in_doubt) return STATUS_OK;
+    return fail(
+        STATUS_STORAGE_FAILED,
+        "the disk failed while \"%s\" was changed; a restart shows whether the change stands",
+        slot->name);
+}
+
 void slot_unlock(Slot *slot) {
     pthread_rwlock_unlock(&slot->lock);
 }

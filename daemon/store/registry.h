@@ -25,9 +25,11 @@ typedef struct {
     Registry *registry;
     const char *name;
     pthread_rwlock_t lock;
-    atomic_uint waiting; // for the lock
-    size_t pins;         // under the mutex
+    atomic_uint waiting;       // for the lock
+    size_t pins;               // under the mutex
+    _Atomic uint64_t deferred; // see deferrals.h
     bool exists;
+    atomic_bool is_in_doubt; // it was written in place, and then the log failed
 } Slot;
 
 struct Registry {
@@ -60,6 +62,9 @@ void slot_lock(Slot *slot, Access access);
 // For writing, if that needs no wait.
 bool slot_try_lock(Slot *slot);
 void slot_unlock(Slot *slot);
+
+// Fails if what it holds may not be on disk, and never will be.
+Status slot_check_certain(const Slot *slot);
 
 // For a thread that has unlocked it and will lock it again: lets those who wait go first.
 void slot_yield(const Slot *slot);

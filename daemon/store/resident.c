@@ -52,9 +52,15 @@ Version resident_version(const Resident *resident) {
 }
 
 Status resident_snapshot(const Resident *resident, Buffer **buffer) {
+    TRY(slot_check_certain(&resident->slot));
     if (resident->exported) return buffer_clone(resident->contents.buffer, buffer);
     *buffer = buffer_retain(resident->contents.buffer);
     return STATUS_OK;
+}
+
+Nanoseconds resident_idle(const Resident *resident, Nanoseconds now) {
+    const Nanoseconds idle = now - resident->last_used;
+    return idle > 0 ? idle : 0;
 }
 
 bool resident_has_expired(const Resident *resident, Nanoseconds now) {

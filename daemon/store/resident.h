@@ -24,6 +24,7 @@ struct Resident {
 
     Nanoseconds ttl; // 0: it stays
     _Atomic Nanoseconds last_used;
+    _Atomic Nanoseconds logged_idle; // how long it had been unused, as the disk has it
     Resident *prev;
     Resident *next;
 };
@@ -48,6 +49,8 @@ Version resident_version(const Resident *resident);
 // A buffer with the present contents, which later writes leave alone.
 Status resident_snapshot(const Resident *resident, Buffer **buffer);
 
+// How long it has been unused, if it has a ttl.
+Nanoseconds resident_idle(const Resident *resident, Nanoseconds now);
 // With the table's mutex: whether its ttl has passed, and nothing uses or holds it.
 bool resident_has_expired(const Resident *resident, Nanoseconds now);
 

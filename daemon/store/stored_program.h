@@ -16,6 +16,7 @@ typedef struct {
     Function *function;
     char *defect; // why it cannot be called, if an earlier release took what this one refuses
     Claims held;
+    _Atomic uint64_t deferred; // as a slot's, since a call has the program and not the slot
     ModelStatistics statistics;
 } StoredProgram;
 

@@ -71,6 +71,7 @@ static Status check_tensor_count(size_t present, size_t more, size_t limit) {
 }
 
 Status tenant_check_tensor_room(const Tenant *tenant) {
+    if (tenant->device->is_restoring) return STATUS_OK;
     return check_tensor_count(tenant->tensor_count, 1, tenant->device->tensor_limit);
 }
 

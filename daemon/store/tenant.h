@@ -50,7 +50,10 @@ struct Tenant {
 
     Receipts receipts;
     Gate gate;
-    ModelStatistics *statistics; // of each built-in model; the tenant's owner provides them
+    _Atomic uint64_t last_commit; // the number of one of its latest transactions
+    Deferrals deferrals;
+    _Atomic(struct Shelf *) shelf; // its part of the state directory, once it has one
+    ModelStatistics *statistics;   // of each built-in model; the tenant's owner provides them
     Cache cache;
     PlanCounts plans;
     Tenant *previous_on_device;

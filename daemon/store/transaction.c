@@ -5,11 +5,55 @@
 
 #define READER_PATIENCE (30 * SECOND)
 
+// Runs that share a sync last this many times as long as it does, within these bounds.
+enum { RUNS_OVER_SYNC = 50 };
+#define SHORTEST_RUNS (10 * MILLISECOND)
+#define LONGEST_RUNS SECOND
+
 static _Atomic uint64_t committed;
 static atomic_bool has_stopped;
 
 static Tenant *tenant_of(const Transaction *transaction) {
     return transaction->context->tenant;
+}
+
+static Journal *journal_of(const Transaction *transaction) {
+    return tenant_of(transaction)->device->journal;
+}
+
+void transaction_lock(Transaction *transaction, Claims *claims) {
+    claims_lock(claims);
+    transaction->claims = claims;
+}
+
+Status transaction_open_tensor(Transaction *transaction, const char *name, Resident **tensor) {
+    TRY(resident_open(tenant_of(transaction), name, ACCESS_WRITE, tensor));
+    transaction->slot = &(*tensor)->slot;
+    return STATUS_OK;
+}
+
+Status transaction_open_optimizer(Transaction *transaction, const char *name,
+                                  Optimizer **optimizer) {
+    TRY(optimizer_open(tenant_of(transaction), name, optimizer));
+    transaction->slot = &(*optimizer)->slot;
+    return STATUS_OK;
+}
+
+// Before the gate admits it, since a checkpoint would wait for it there. Its locks keep what it
+// uses from being deferred again.
+static Status choose_durability(Transaction *transaction) {
+    const Context *context = transaction->context;
+    Journal *journal = journal_of(transaction);
+    if (!journal || transaction->knows_durability) return STATUS_OK;
+    transaction->knows_durability = true;
+    const bool depends = deferrals_underlie(transaction);
+    const bool defers = context->defers || (depends && context->cannot_wait) ||
+                        transaction->entry->kind == ENTRY_EXPORT;
+    transaction->is_deferred = defers && deferrals_admit(transaction);
+    if (!depends || transaction->is_deferred) return STATUS_OK;
+    if (!context->cannot_wait) return journal->save(journal, context->tenant);
+    journal->hasten(journal);
+    return fail(STATUS_UNAVAILABLE, "it has to wait for a checkpoint");
 }
 
 Status transaction_add(Transaction *transaction, Change change) {
@@ -27,6 +71,7 @@ static bool may_write_in_place(Transaction *transaction) {
 
 // Another process has its address, so it can only be written in place.
 static Status admit_to_exported(Transaction *transaction) {
+    TRY(choose_durability(transaction));
     return may_write_in_place(transaction) ? STATUS_OK
                                            : fail(STATUS_BUSY, "a checkpoint is being taken");
 }
@@ -71,6 +116,7 @@ static Status write_to_copy(Transaction *transaction, Buffer **home, Buffer **wr
 
 // The gate comes first: once past it, no snapshot can borrow the buffer.
 Status transaction_write(Transaction *transaction, Buffer **home, Buffer **writable) {
+    TRY(choose_durability(transaction));
     if (!may_write_in_place(transaction) || buffer_is_shared(*home))
         return write_to_copy(transaction, home, writable);
     (*home)->saved = (Place){0};
@@ -90,8 +136,7 @@ static Status check_running(void) {
     return has_stopped ? fail(STATUS_UNAVAILABLE, "the daemon is shutting down") : STATUS_OK;
 }
 
-Status transaction_prepare(Transaction *transaction) {
-    TRY(check_running());
+static Status reserve_places(Transaction *transaction) {
     ptrdiff_t tensors = 0;
     ptrdiff_t programs = 0;
     for (size_t i = 0; i < transaction->change_count; i++) {
@@ -106,16 +151,35 @@ Status transaction_prepare(Transaction *transaction) {
     transaction->new_tensors = tensors;
     if (programs > 0) TRY(tenant_reserve_programs(tenant_of(transaction), (size_t)programs));
     transaction->new_programs = programs;
+    return STATUS_OK;
+}
+
+Status transaction_prepare(Transaction *transaction) {
+    Journal *journal = journal_of(transaction);
+    TRY(check_running());
+    TRY(reserve_places(transaction));
+    if (transaction->runs == 0) {
+        TRY(choose_durability(transaction));
+        // Runs that are applied before they are logged are as good as written in place.
+        if (transaction->has_sequel) may_write_in_place(transaction);
+        if (journal) TRY(journal->prepare(journal, transaction));
+        if (journal || transaction->has_sequel) transaction->start = clock_now();
+    }
     transaction->is_prepared = true;
     return STATUS_OK;
 }
 
 // An exported tensor keeps its buffer, so new contents are copied into that.
-static Status fill_exported(Tenant *tenant, TensorChange *change) {
-    Buffer *fixed = change->tensor->contents.buffer;
-    TRY(device_copy(tenant->device, fixed->data, change->contents.buffer->data, fixed->bytes));
-    buffer_release(change->contents.buffer);
-    change->contents.buffer = buffer_retain(fixed);
+static Status fill_exported(const Transaction *transaction) {
+    for (size_t i = 0; i < transaction->change_count; i++) {
+        TensorChange *change = &transaction->changes[i].tensor;
+        if (transaction->changes[i].kind != CHANGE_TENSOR || !change->tensor->exported) continue;
+        Buffer *fixed = change->tensor->contents.buffer;
+        TRY(device_copy(tenant_of(transaction)->device, fixed->data, change->contents.buffer->data,
+                        fixed->bytes));
+        buffer_release(change->contents.buffer);
+        change->contents.buffer = buffer_retain(fixed);
+    }
     return STATUS_OK;
 }
 
@@ -124,50 +188,147 @@ static void settle_places(atomic_size_t *places, ptrdiff_t gain, bool is_committ
     if (is_committed ? gain < 0 : gain > 0) *places -= (size_t)labs(gain);
 }
 
-// Ends what it holds back from others: the snapshot, and its share of the limits.
-static void finish(Transaction *transaction) {
+static void settle_counts(Transaction *transaction, bool is_committed) {
     Tenant *tenant = tenant_of(transaction);
-    if (transaction->writes_in_place) gate_end_write(&tenant->gate);
-    settle_places(&tenant->tensor_places, transaction->new_tensors, transaction->number > 0);
-    settle_places(&tenant->program_places, transaction->new_programs, transaction->number > 0);
-    transaction->writes_in_place = false;
+    settle_places(&tenant->tensor_places, transaction->new_tensors, is_committed);
+    settle_places(&tenant->program_places, transaction->new_programs, is_committed);
     transaction->new_tensors = transaction->new_programs = 0;
 }
 
-Status transaction_commit(Transaction *transaction) {
+static void release_changes(Transaction *transaction) {
+    settle_counts(transaction, false);
+    for (size_t i = 0; i < transaction->change_count; i++) change_release(&transaction->changes[i]);
+    free(transaction->changes);
+    transaction->changes = NULL;
+    transaction->change_count = 0;
+    transaction->is_prepared = false;
+}
+
+static void leave_gate(Transaction *transaction) {
+    if (transaction->writes_in_place) gate_end_write(&tenant_of(transaction)->gate);
+    transaction->writes_in_place = false;
+}
+
+static Optimizer *optimizer_of(const Transaction *transaction) {
+    Slot *slot = transaction->slot;
+    return slot && slot->registry == &tenant_of(transaction)->optimizers ? (Optimizer *)slot : NULL;
+}
+
+static void apply(Transaction *transaction, bool is_shown) {
+    Tenant *tenant = tenant_of(transaction);
+    tenant->last_commit = transaction->number = ++committed;
+    if (transaction->is_deferred) deferrals_begin(transaction);
+    changes_apply(tenant, transaction->changes, transaction->change_count,
+                  is_shown ? optimizer_of(transaction) : NULL);
+    settle_counts(transaction, true);
+}
+
+// What it wrote in place can be neither undone nor trusted.
+static void cast_doubt(const Transaction *transaction) {
+    const Claims *claims = transaction->claims;
+    for (size_t i = 0; claims && i < claims->count; i++)
+        if (claims->items[i].access == ACCESS_WRITE)
+            claims->items[i].resident->slot.is_in_doubt = true;
+    if (transaction->slot) transaction->slot->is_in_doubt = true;
+}
+
+static Status log_and_apply(Transaction *transaction, uint64_t runs) {
     Context *context = transaction->context;
-    Tenant *tenant = context->tenant;
-    if (!transaction->is_prepared) TRY(transaction_prepare(transaction));
-    for (size_t i = 0; i < transaction->change_count; i++) {
-        Change *change = &transaction->changes[i];
-        if (change->kind == CHANGE_TENSOR && change->tensor.tensor->exported)
-            TRY(fill_exported(tenant, &change->tensor));
-    }
-    if (!context->holds_gate) gate_begin_commit(&tenant->gate);
+    Journal *journal = journal_of(transaction);
     // The last checkpoint waits for those that write in place, and for no others.
-    const Status status = transaction->writes_in_place ? STATUS_OK : check_running();
-    if (status == STATUS_OK) {
-        changes_apply(tenant, transaction->changes, transaction->change_count);
-        transaction->number = ++committed;
-        context->commits++;
-        if (context->receipt) context->receipt->changes++;
-        // A checkpoint has the change if and only if it has the reply that a retry will get.
-        context->holds_gate |= context->receipt && !transaction->has_sequel;
-    }
-    if (!context->holds_gate) gate_end_commit(&tenant->gate);
-    finish(transaction);
+    if (!transaction->writes_in_place) TRY(check_running());
+    if (journal) TRY(journal->append(journal, transaction, runs));
+    apply(transaction, true);
+    if (transaction->is_deferred) deferrals_end(transaction);
+    transaction->runs = 0;
+    context->commits += runs;
+    if (context->receipt) context->receipt->changes += runs;
+    // A checkpoint has the change if and only if it has the reply that a retry will get.
+    context->holds_gate |= context->receipt && !transaction->has_sequel;
+    return STATUS_OK;
+}
+
+static Status commit_runs(Transaction *transaction, uint64_t runs) {
+    Context *context = transaction->context;
+    Gate *gate = &context->tenant->gate;
+    if (!context->holds_gate) gate_begin_commit(gate);
+    const Status status = log_and_apply(transaction, runs);
+    if (!context->holds_gate) gate_end_commit(gate);
+    if (status != STATUS_OK && transaction->writes_in_place) cast_doubt(transaction);
+    leave_gate(transaction);
     return status;
 }
 
-Status transact(Context *context, Status (*body)(Transaction *transaction, void *arguments),
-                void *arguments) {
+Status transaction_commit(Transaction *transaction) {
+    if (!transaction->is_prepared) TRY(transaction_prepare(transaction));
+    TRY(fill_exported(transaction));
+    return commit_runs(transaction, transaction->runs + 1);
+}
+
+// A listing takes no tensor's lock, so it would see such a change before the log has it.
+static bool changes_a_listing(const Transaction *transaction) {
+    for (size_t i = 0; i < transaction->change_count; i++) {
+        const TensorChange *change = &transaction->changes[i].tensor;
+        if (transaction->changes[i].kind != CHANGE_TENSOR) continue;
+        const Contents *present = &change->tensor->contents;
+        if (!present->buffer || present->datatype != change->contents.datatype ||
+            !shape_equal(&present->shape, &change->contents.shape))
+            return true;
+    }
+    return false;
+}
+
+static bool is_awaited(const Transaction *transaction) {
+    const Claims *claims = transaction->claims;
+    for (size_t i = 0; claims && i < claims->count; i++)
+        if (claims->items[i].resident->slot.waiting > 0) return true;
+    return (transaction->slot && transaction->slot->waiting > 0) ||
+           !gate_is_open(&tenant_of(transaction)->gate);
+}
+
+bool transaction_may_go_on(const Transaction *transaction) {
+    if (!transaction->has_sequel || !transaction->writes_in_place || has_stopped) return false;
+    const Journal *journal = journal_of(transaction);
+    const Nanoseconds elapsed = clock_now() - transaction->start;
+    const Nanoseconds worthwhile =
+        journal && !transaction->is_deferred ? RUNS_OVER_SYNC * journal->sync_time : 0;
+    return (elapsed < SHORTEST_RUNS || (elapsed < worthwhile && elapsed < LONGEST_RUNS)) &&
+           !changes_a_listing(transaction) && !is_awaited(transaction);
+}
+
+Status transaction_go_on(Transaction *transaction) {
+    TRY(fill_exported(transaction));
+    apply(transaction, false);
+    release_changes(transaction);
+    transaction->runs++;
+    return STATUS_OK;
+}
+
+Status transaction_commit_earlier_runs(Transaction *transaction) {
+    // Outside the gate, it has tried to commit them already.
+    if (transaction->runs == 0 || !transaction->writes_in_place) return STATUS_OK;
+    release_changes(transaction);
+    transaction->has_sequel = true;
+    return commit_runs(transaction, transaction->runs);
+}
+
+// Large data goes to the disk before any lock is taken.
+static Status write_draft(Context *context, const Entry *entry) {
+    Journal *journal = context->tenant->device->journal;
+    if (!journal || context->defers) return STATUS_OK;
+    if (!context->draft) TRY(journal->begin_draft(journal, context, entry, false));
+    return context->draft ? journal->finish_draft(context->draft) : STATUS_OK;
+}
+
+Status transact(Context *context, const Entry *entry,
+                Status (*body)(Transaction *transaction, void *arguments), void *arguments) {
+    TRY(write_draft(context, entry));
     for (Nanoseconds deadline = 0;; clock_sleep(2 * MILLISECOND)) {
-        Transaction transaction = {context};
+        Transaction transaction = {context, entry};
         const Status status = body(&transaction, arguments);
-        finish(&transaction);
-        for (size_t i = 0; i < transaction.change_count; i++)
-            change_release(&transaction.changes[i]);
-        free(transaction.changes);
+        leave_gate(&transaction);
+        release_changes(&transaction);
+        if (transaction.record) journal_of(&transaction)->release(transaction.record);
         if (status != STATUS_BUSY) return status;
         // A client that reads may stall for ever, but a checkpoint ends.
         if (deadline == 0 || transaction.met_checkpoint) deadline = clock_now() + READER_PATIENCE;
@@ -175,9 +336,11 @@ Status transact(Context *context, Status (*body)(Transaction *transaction, void 
     }
 }
 
-static Status swap_program(Transaction *transaction, void *change) {
-    TRY(transaction_add(transaction,
-                        (Change){CHANGE_PROGRAM, .program = *(ProgramChange *)change}));
+static Status swap_program(Transaction *transaction, void *arguments) {
+    const ProgramChange *change = arguments;
+    transaction->slot = &change->slot->slot;
+    if (change->program) transaction->claims = &change->program->held;
+    TRY(transaction_add(transaction, (Change){CHANGE_PROGRAM, .program = *change}));
     return transaction_commit(transaction);
 }
 
@@ -188,8 +351,10 @@ Status transact_program(Context *context, const char *name, StoredProgram *progr
         stored_program_discard(program);
         return status;
     }
+    const Entry entry = {program ? ENTRY_PUT_PROGRAM : ENTRY_DELETE_PROGRAM, name};
     status = program || slot->exists
-                 ? transact(context, swap_program, &(ProgramChange){(ProgramSlot *)slot, program})
+                 ? transact(context, &entry, swap_program,
+                            &(ProgramChange){(ProgramSlot *)slot, program})
                  : fail(STATUS_NOT_FOUND, "there is no stored program \"%s\"", name);
     slot_close(slot);
     return status;

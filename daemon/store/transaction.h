@@ -1,40 +1,58 @@
 // How a command changes a tenant's state: all at once, or not at all.
 //
 //     static Status rename(Transaction *transaction, void *arguments) {
-//         ... lock what it reads and writes, and check ...
+//         transaction_lock(transaction, &claims);
+//         ... check ...
 //         TRY(transaction_delete(transaction, from));
 //         TRY(transaction_put(transaction, change));
 //         status = transaction_commit(transaction);
-//         ... unlock ...
+//         claims_unlock(&claims);
 //     }
-//     status = transact(context, rename, &arguments);
+//     status = transact(context, &(Entry){ENTRY_MOVE, from, to}, rename, &arguments);
 //
-// Until the commit, nothing that another request or a checkpoint can see has changed. The exception
-// is a write in place, which only the holder of the lock can see: it comes after
-// transaction_prepare(), past which a commit does not fail.
+// A commit logs the entry, waits for the disk, and only then applies the changes. Until then,
+// nothing that another request or a checkpoint can see has changed. A write in place comes earlier,
+// but only the holder of the lock can see it. It follows transaction_prepare(), past which only a
+// broken disk or device fails a commit.
 #pragma once
 
 #include "daemon/store/change.h"
 #include "daemon/store/context.h"
 
-typedef struct {
+struct Transaction {
     Context *context;
+    const Entry *entry;
+    // All that it uses, set before any change is added. It writes the slot.
+    const Claims *claims;
+    Slot *slot;
+
     Change *changes;
     size_t change_count;
     bool has_sequel; // the command may commit again, so a snapshot need not wait for its reply
-    uint64_t number; // once committed; those that share anything are numbered in their order
+    uint64_t number; // once applied; those that share anything are numbered in their order
+    uint64_t runs;   // that are applied, and have yet to be logged
 
+    bool knows_durability;
+    bool is_deferred;
+    Record *record;
+    Nanoseconds start;    // of its work
     bool writes_in_place; // the gate has admitted it
     bool is_prepared;
     ptrdiff_t new_tensors; // what it adds to the counts; a gain is reserved against the limit
     ptrdiff_t new_programs;
     bool met_checkpoint;
-} Transaction;
+};
 
 // Runs `body` with a new transaction, and releases what that leaves. `body` starts and ends with
 // no lock. It runs again while it fails with STATUS_BUSY, for as long as that is likely to pass.
-Status transact(Context *context, Status (*body)(Transaction *transaction, void *arguments),
-                void *arguments);
+Status transact(Context *context, const Entry *entry,
+                Status (*body)(Transaction *transaction, void *arguments), void *arguments);
+
+// Each locks what the transaction will use.
+void transaction_lock(Transaction *transaction, Claims *claims);
+Status transaction_open_tensor(Transaction *transaction, const char *name, Resident **tensor);
+Status transaction_open_optimizer(Transaction *transaction, const char *name,
+                                  Optimizer **optimizer);
 
 // A whole transaction that stores a program or, with NULL, deletes one. It takes the program.
 Status transact_program(Context *context, const char *name, StoredProgram *program);
@@ -56,6 +74,13 @@ Status transaction_write_tensor(Transaction *transaction, Resident *tensor, Buff
 Status transaction_prepare(Transaction *transaction);
 // With the locks held, and no lane. It prepares the transaction if that has not been done.
 Status transaction_commit(Transaction *transaction);
+
+// A `repeat` makes several runs under one hold of its locks, and logs their count with one sync.
+// If it may go on, this applies a run's changes in place of a commit, and is ready for the next.
+bool transaction_may_go_on(const Transaction *transaction);
+Status transaction_go_on(Transaction *transaction);
+// When a later run has failed: commits those before it, and nothing of that one.
+Status transaction_commit_earlier_runs(Transaction *transaction);
 
 // How many have been committed, by all tenants.
 uint64_t transactions_committed(void);

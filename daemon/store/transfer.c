@@ -59,8 +59,10 @@ Status upload_advance(Upload *upload, size_t count) {
     Relay *relay = &upload->relay;
     upload->received += count;
     const size_t waiting = upload->received - upload->sent;
+    if (!relay->halves) upload->landed = upload->received;
     if (!relay->halves || (waiting < HALF && upload->received < upload->size)) return STATUS_OK;
     if (upload->sent > 0) TRY(relay_wait(relay));
+    upload->landed = upload->sent;
     TRY(relay_start_copy(relay, upload->to + upload->sent, relay_half(relay), waiting));
     upload->sent = upload->received;
     relay->on_second_half = !relay->on_second_half;

@@ -22,6 +22,7 @@ typedef struct {
     size_t size;
     size_t received;
     size_t sent;
+    size_t landed; // in its memory, where other threads can read them
 } Upload;
 
 // With no device, `to` is host memory.

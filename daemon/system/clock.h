@@ -7,6 +7,7 @@ typedef int64_t Nanoseconds;
 
 #define MILLISECOND ((Nanoseconds)1000000)
 #define SECOND (1000 * MILLISECOND)
+#define NEVER INT64_MAX
 
 static inline Nanoseconds clock_read(clockid_t clock) {
     struct timespec now;

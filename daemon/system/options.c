@@ -1,5 +1,6 @@
 #include "daemon/system/options.h"
 
+#include "daemon/system/state_path.h"
 #include "protocol/name.h"
 #include "protocol/number_text.h"
 #include "protocol/util.h"
@@ -92,6 +93,16 @@ static Status read_log_format(const char *text, void *field) {
     return fail(STATUS_BAD_PARAMETER, "\"%s\" is neither text nor json", text);
 }
 
+Status durability_parse(const char *text, bool *defers) {
+    *defers = strcasecmp(text, "deferred") == 0;
+    if (*defers || strcasecmp(text, "sync") == 0) return STATUS_OK;
+    return fail(STATUS_BAD_PARAMETER, "\"%.64s\" is neither sync nor deferred", text);
+}
+
+static Status read_durability(const char *text, void *field) {
+    return durability_parse(text, field);
+}
+
 // A variable cannot be repeated, so commas separate addresses too.
 static Status read_addresses(const char *text, void *field) {
     Addresses *addresses = field;
@@ -125,9 +136,19 @@ static const Option table[] = {
     {"device", "DEVICE", "auto", read_device, FIELD(device),
      "auto, cpu, cuda or cuda:N; auto takes the CPU only if there is no GPU"},
     {"state-dir", "DIR", NULL, read_text, FIELD(state_dir),
-     "keep checkpoints here, and restore the last at the start (default: memory only)"},
+     "keep the state here (default: tensord/ADDRESS under $XDG_STATE_HOME or ~/.local/state)"},
+    {"ephemeral", NULL, NULL, read_flag, FIELD(ephemeral),
+     "keep the state in memory only; port 0 with no --state-dir implies it"},
+    {"durability", "KIND", "sync", read_durability, FIELD(defers),
+     "sync: a change is on disk before its reply; deferred: it waits for the next checkpoint"},
     {"checkpoint-interval", "SECONDS", "60", read_count, FIELD(checkpoint_interval),
-     "checkpoint this often, if anything has changed; 0 turns that off"},
+     "checkpoint this often, if anything has changed; 0: only when the log has grown"},
+    {"replay-anyway", NULL, NULL, read_flag, FIELD(replay_anyway),
+     "after a crash, replay computations that another build, device or library made"},
+    {"check-state", "DIR", NULL, read_text, FIELD(check_state),
+     "verify this state directory and exit"},
+    {"salvage", "DIR", NULL, read_text, FIELD(salvage),
+     "copy all that is whole in this state directory to a new --state-dir, and exit"},
     {"memory-limit", "SIZE", NULL, read_size, FIELD(memory_limit),
      "for tensors, optimizer state and scratch (default: 90% of the device's memory)"},
     {"host-memory-limit", "SIZE", NULL, read_size, FIELD(host_memory_limit),
@@ -206,7 +227,8 @@ static Status read_arguments(Options *options, char **words, char **end, bool *g
 static Status read_variable(Options *options, const Option *option) {
     // Deployments often name a release in TENSORD_VERSION.
     if (option->field == FIELD(help) || option->field == FIELD(version) ||
-        option->field == FIELD(check))
+        option->field == FIELD(check) || option->field == FIELD(check_state) ||
+        option->field == FIELD(salvage))
         return STATUS_OK;
     char variable[64];
     snprintf(variable, sizeof variable, "TENSORD_%s", option->name);
@@ -214,6 +236,32 @@ static Status read_variable(Options *options, const Option *option) {
     const char *text = getenv(variable); // NOLINT(concurrency-mt-unsafe): there are no threads yet
     if (!text || !*text) text = option->fallback;
     return text ? set(options, option, variable, text) : STATUS_OK;
+}
+
+static bool is_given(const bool *given, size_t field) {
+    size_t i = 0;
+    while (table[i].field != field) i++;
+    return given[i];
+}
+
+// An image sets TENSORD_STATE_DIR, so of two variables, TENSORD_EPHEMERAL wins.
+static Status choose_state_dir(Options *options, const bool *given) {
+    const bool names_one = options->state_dir && is_given(given, FIELD(state_dir));
+    if (names_one && options->ephemeral && is_given(given, FIELD(ephemeral)))
+        return fail(STATUS_BAD_PARAMETER, "--state-dir and --ephemeral contradict each other");
+    if (options->salvage && !names_one)
+        return fail(STATUS_BAD_PARAMETER, "--salvage needs a new --state-dir to copy into");
+    const char *address = options->listen.items[0];
+    const char *port =
+        strncmp(address, "unix:", strlen("unix:")) == 0 ? NULL : strrchr(address, ':');
+    const bool has_any_port = port && port[1 + strspn(port + 1, "0")] == '\0';
+    options->ephemeral = options->check_state || options->help || options->version ||
+                         (options->ephemeral && !names_one) ||
+                         (!options->state_dir && has_any_port);
+    if (options->ephemeral) options->state_dir = NULL;
+    if (options->ephemeral || options->state_dir) return STATUS_OK;
+    options->state_dir = options->default_state_dir;
+    return default_state_path(address, options->default_state_dir);
 }
 
 Status options_parse(Options *options, int argc, char **argv) {
@@ -226,7 +274,7 @@ Status options_parse(Options *options, int argc, char **argv) {
         return fail(STATUS_BAD_PARAMETER, "--tls-cert and --tls-key go together");
     if (options->tenants && options->no_auth)
         return fail(STATUS_BAD_PARAMETER, "--tenants and --no-auth contradict each other");
-    return STATUS_OK;
+    return choose_state_dir(options, given);
 }
 
 void options_print_help(FILE *file) {

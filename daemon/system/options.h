@@ -3,6 +3,7 @@
 
 #include "protocol/status.h"
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -32,7 +33,10 @@ typedef struct {
     size_t max_json;
     size_t max_connections;
     size_t max_tensors;
-    const char *state_dir;
+    const char *state_dir;            // NULL: it is ephemeral
+    char default_state_dir[PATH_MAX]; // empty unless that is what the former points to
+    const char *check_state;
+    const char *salvage;
     const char *tenants;
     const char *tls_cert;
     const char *tls_key;
@@ -44,6 +48,9 @@ typedef struct {
     size_t idle_timeout;
     size_t threads; // 0: one for each core
     const char *cpu_instructions;
+    bool ephemeral;
+    bool defers;
+    bool replay_anyway;
     bool logs_json;
     bool no_auth;
     bool allow_shared_memory;
@@ -55,6 +62,9 @@ typedef struct {
 // The options keep pointers into `argv` and the environment.
 Status options_parse(Options *options, int argc, char **argv);
 void options_print_help(FILE *file);
+
+// "sync" or "deferred".
+Status durability_parse(const char *text, bool *defers);
 
 // 4096, 512M or 2G.
 Status size_parse(const char *text, size_t *bytes);

@@ -20,7 +20,7 @@ spec:
         - --no-auth
         - --log-format=json
       env:
-        - {name: TENSORD_STATE_DIR, value: ""}
+        - {name: TENSORD_EPHEMERAL, value: "true"}
       resources:
         # The daemon sizes its threads and its host memory by these. KServe's own are much smaller.
         requests: {cpu: "4", memory: 8Gi}

@@ -50,7 +50,7 @@ spec:
           resources:
             requests: {cpu: "4", memory: 8Gi}
             limits: {nvidia.com/gpu: "1", memory: 8Gi}
-          # It is live while it restores a checkpoint, and ready after.
+          # It is live while it restores its state and replays its log, and ready after.
           livenessProbe:
             httpGet: {path: /v2/health/live, port: metrics}
             initialDelaySeconds: 10
@@ -74,5 +74,5 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          # Two checkpoints of a full card: the last stays until the next is whole.
-          requests: {storage: 200Gi}
+          # Three times a full 80 GB card: the last checkpoint and the log stay until the next is whole.
+          requests: {storage: 240Gi}

@@ -5,6 +5,7 @@
 #include "kernels/host_pool.h"
 #include "protocol/name.h"
 
+#include <gnu/libc-version.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -163,6 +164,7 @@ static const Backend functions = {
     .is_host = true,
     .close = close_backend,
     .has_failed = has_failed,
+    .libraries = cpu_libraries,
     .allocate = allocate,
     .release = release,
     .trim = trim,
@@ -196,6 +198,8 @@ Status cpu_backend_open(const CpuOptions *options, Backend **backend) {
     opened.base.memory_bytes = usable_memory("");
     snprintf(opened.base.description, sizeof opened.base.description, "%s, %u threads",
              target_names[opened.target], threads);
+    snprintf(opened.base.kind, sizeof opened.base.kind, "the CPU (%s, glibc %s)",
+             target_names[opened.target], gnu_get_libc_version());
     // OpenBLAS reads this when it is loaded. There are no other threads yet.
     setenv("OPENBLAS_NUM_THREADS", "1", 1); // NOLINT(concurrency-mt-unsafe)
 

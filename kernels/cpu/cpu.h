@@ -92,6 +92,7 @@ void cpu_sum_axis(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, d
 void cpu_digitize(Lane *lane, const Digitize *digitize);
 void cpu_tasks(Lane *lane, const Tasks *tasks);
 Status cpu_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
+const char *cpu_libraries(Backend *backend, bool loads);
 void cpu_product(Lane *lane, const Product *product);
 void cpu_update(Lane *lane, const Update *update);
 Recording *cpu_record(Lane *lane, Work work);

@@ -22,16 +22,16 @@ static struct {
     GEMM(single, float);
     GEMM(wide, double);
     sem_t places; // for its callers, in the whole process
-} blas;
+    pthread_once_t once;
+    _Atomic(const char *) description; // its version, and the kernels that it chose
+} blas = {.once = PTHREAD_ONCE_INIT, .description = ""};
 
 // OpenBLAS has buffers for twice the threads that it was built for and at least 50, and crashes
 // when more callers than that are inside it. Its own threads hold some.
-static unsigned most_callers(void *library) {
+static unsigned most_callers(const char *description) {
     enum { ALWAYS_SAFE = 48 };
     static const char key[] = "MAX_THREADS=";
-    const char *(*describe)(void) = NULL;
-    *(void **)&describe = dlsym(library, "openblas_get_config");
-    const char *setting = describe ? strstr(describe(), key) : NULL;
+    const char *setting = strstr(description, key);
     const size_t threads = setting ? strtoul(setting + strlen(key), NULL, 10) : 0;
     return (unsigned)max_size(threads, ALWAYS_SAFE);
 }
@@ -39,9 +39,18 @@ static unsigned most_callers(void *library) {
 static void load_blas(void) {
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     if (!library) return;
-    sem_init(&blas.places, 0, most_callers(library));
+    const char *(*describe)(void) = NULL;
+    *(void **)&describe = dlsym(library, "openblas_get_config");
+    blas.description = describe ? describe() : LIBRARY;
+    sem_init(&blas.places, 0, most_callers(blas.description));
     *(void **)&blas.single = dlsym(library, "cblas_sgemm");
     *(void **)&blas.wide = dlsym(library, "cblas_dgemm");
+}
+
+const char *cpu_libraries(Backend *backend, bool loads) {
+    (void)backend;
+    if (loads) pthread_once(&blas.once, load_blas);
+    return blas.description;
 }
 
 // A half type's factors and result are widened into the scratch.
@@ -51,8 +60,7 @@ static size_t widened_bytes(size_t rows, size_t columns) {
 
 Status cpu_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
     (void)backend;
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_blas);
+    pthread_once(&blas.once, load_blas);
     if (!blas.single || !blas.wide)
         return fail(STATUS_UNSUPPORTED,
                     "products need OpenBLAS (" LIBRARY

@@ -58,6 +58,7 @@ static void set_functions(Backend *backend) {
     backend->sharing = &cuda_sharing;
     backend->close = close_backend;
     backend->has_failed = has_failed;
+    backend->libraries = cuda_libraries;
     backend->read_figures = cuda_read_figures;
     backend->allocate = cuda_allocate;
     backend->release = cuda_release;
@@ -135,6 +136,10 @@ static Status describe(CudaBackend *cuda) {
                     device.name, device.major, device.minor);
     snprintf(backend->description, sizeof backend->description, "%s, sm_%d%d", device.name,
              device.major, device.minor);
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    snprintf(backend->kind, sizeof backend->kind, "%s (%d multiprocessors, CUDA %d.%d)",
+             device.name, device.multiProcessorCount, driver / 1000, driver % 1000 / 10);
     backend->memory_bytes = device.totalGlobalMem;
     cuda->multiprocessors = static_cast<unsigned>(device.multiProcessorCount);
     cuda->shared_bytes = device.sharedMemPerBlockOptin - MAX_STATIC_SHARED_BYTES;

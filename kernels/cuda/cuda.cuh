@@ -180,6 +180,7 @@ void cuda_advantages(Lane *lane, const Advantages *advantages);
 size_t cuda_quantiles_scratch(size_t count, Datatype datatype);
 void cuda_quantiles(Lane *lane, const Quantiles *quantiles);
 void cuda_tasks(Lane *lane, const Tasks *tasks);
+const char *cuda_libraries(Backend *backend, bool loads);
 Status cuda_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
 void cuda_product(Lane *lane, const Product *product);
 bool cuda_is_small_product(const Product *product);

@@ -2,6 +2,7 @@
 // for the transposed result: right' * left'.
 #include "kernels/cuda/cuda.cuh"
 
+#include <cstdio>
 #include <cublasLt.h>
 #include <dlfcn.h>
 #include <mutex>
@@ -13,6 +14,7 @@
 
 #define FUNCTIONS(X)                                                                               \
     X(Create)                                                                                      \
+    X(GetVersion)                                                                                  \
     X(Matmul)                                                                                      \
     X(MatmulAlgoGetHeuristic)                                                                      \
     X(MatmulDescInit_internal)                                                                     \
@@ -24,6 +26,7 @@ namespace {
 struct Blas {
 #define DECLARE(name) decltype(&cublasLt##name) name;
     FUNCTIONS(DECLARE)
+    char version[32];
     cublasLtHandle_t handle; // NULL until all of it has been loaded
 };
 
@@ -54,6 +57,7 @@ Status load_blas() {
                                                           : STATUS_UNAVAILABLE,
                     "cuBLAS cannot start (its status is %d); the card may be full",
                     static_cast<int>(created));
+    snprintf(loaded.version, sizeof loaded.version, "cuBLAS %zu", loaded.GetVersion());
     __atomic_store_n(&loaded.handle, handle, __ATOMIC_RELEASE);
     return STATUS_OK;
 }
@@ -173,6 +177,12 @@ bool can_fuse_bias(const Product &product) {
 }
 
 } // namespace
+
+const char *cuda_libraries(Backend *backend, bool loads) {
+    cuda_enter(backend);
+    if (loads) load_blas();
+    return __atomic_load_n(&loaded.handle, __ATOMIC_ACQUIRE) ? loaded.version : "";
+}
 
 Status cuda_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
     if (cuda_is_small_product(product)) return STATUS_OK;

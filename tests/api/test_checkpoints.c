@@ -36,9 +36,9 @@ TEST(a_clean_stop_keeps_everything_and_the_epoch) {
     expect_sample_state();
 }
 
-TEST(a_crash_goes_back_to_the_checkpoint_and_changes_the_epoch) {
+TEST(a_crash_takes_deferred_changes_back_and_changes_the_epoch) {
     api_start(with_state(""));
-    api_start(with_state(""));
+    api_start(with_state("--durability deferred"));
     create_sample_state();
     expect(CHECKPOINT);
     put_tensor("w", "[0,0]");
@@ -84,9 +84,10 @@ TEST(a_restored_program_that_cannot_be_called_is_logged_and_not_ready) {
 }
 
 TEST(the_interval_saves_what_has_changed) {
-    api_start(with_state("--checkpoint-interval 1"));
+    api_start(with_state("--checkpoint-interval 1 --durability deferred"));
     put_tensor("w", "[1]");
     for (int attempts = 0; metric("checkpoint_unsaved_changes") > 0;) assert_true(retry(&attempts));
+    expect(CHECKPOINT);
     const double count = metric("checkpoints_total");
     expect(CHECKPOINT);
     assert_true(metric("checkpoints_total") == count);
@@ -133,7 +134,7 @@ TEST(only_what_changed_is_written_and_waste_is_dropped) {
     assert_true(bytes_checkpointed() > 4e6);
     expect("POST /v2/tensors/small/move", "{'to':'large'}");
     expect(CHECKPOINT);
-    assert_true(strtol(shell("cat state/* | wc -c"), NULL, 10) < 2000);
+    assert_true(strtol(shell("cat state/* | wc -c"), NULL, 10) < 4000);
     api_start(with_state(""));
     expect_tensor("kept", "[7]");
     expect_tensor("large", "[2]");
@@ -192,9 +193,14 @@ TEST(a_directory_that_cannot_be_used_stops_the_start_untouched) {
         {"rm data*", "missing"},
         {"sed -i s,tensor/small,tensor/smell, data*", "missing"},
         {"rm manifest.jsonl", "missing"},
-        {"sed -i s/large/lurge/ manifest.jsonl", "damaged"},
+        {"sed -i s/default/defaulT/ manifest.jsonl", "damaged"},
+        {"sed -i s/large/lurge/ index*", "damaged"},
+        {"rm index*", "missing"},
+        {"rm log*", "missing"},
+        {"truncate -s 0 log*", "damaged"},
+        {"sed -i '1s/format\":2/format\":1/' manifest.jsonl", "damaged"},
         {"truncate -s 0 manifest.jsonl", "damaged"},
-        {"sed -i '1s/format\":1/format\":2/' manifest.jsonl", "newer tensord"},
+        {"sed -i '1s/format\":2/format\":3/' manifest.jsonl", "newer tensord"},
     };
     api_start(with_state(""));
     expect("PUT /v2/tensors/large?shape=1000000&fill=1");
@@ -216,7 +222,7 @@ static void limit_file_size(rlim_t bytes) {
 }
 
 TEST(a_full_disk_fails_the_checkpoint_and_keeps_the_last) {
-    api_start(with_state(""));
+    api_start(with_state("--durability deferred"));
     put_tensor("w", "[1]");
     expect(CHECKPOINT);
     limit_file_size(1 << 20);
@@ -266,7 +272,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         api_test_alone(there_is_none_without_a_directory),
         api_test_alone(a_clean_stop_keeps_everything_and_the_epoch),
-        api_test_alone(a_crash_goes_back_to_the_checkpoint_and_changes_the_epoch),
+        api_test_alone(a_crash_takes_deferred_changes_back_and_changes_the_epoch),
         api_test_alone(a_checkpoint_moves_between_devices),
         api_test_alone(the_first_format_still_opens),
         api_test_alone(a_restored_program_that_cannot_be_called_is_logged_and_not_ready),

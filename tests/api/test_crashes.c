@@ -11,7 +11,6 @@
 enum { ELEMENTS = 200000 };
 
 static _Atomic json_int_t acknowledged;
-static _Atomic json_int_t durable;
 
 // Each step subtracts 1 from every element, under a key that names it.
 static const Reply *take_step(Client *own, json_int_t step) {
@@ -28,9 +27,7 @@ static void *step_until_killed(void *unused) {
 
 static void *checkpoint_until_killed(void *unused) {
     Client own = {.port = tensord.port};
-    for (json_int_t before = acknowledged;
-         client_send(&own, &(Request){"POST /v2/checkpoint"})->status == 200; before = acknowledged)
-        durable = before;
+    while (client_send(&own, &(Request){"POST /v2/checkpoint"})->status == 200) usleep(20000);
     client_close(&own);
     return unused;
 }
@@ -38,18 +35,17 @@ static void *checkpoint_until_killed(void *unused) {
 static void expect_whole_state(void) {
     static float wanted[ELEMENTS];
     const json_int_t step = number_from("GET " OPT, NULL, "step");
-    assert_in_range(step, durable, acknowledged + 1);
+    assert_in_range(step, acknowledged, acknowledged + 1);
     for (size_t i = 0; i < ELEMENTS; i++) wanted[i] = (float)-step;
     expect_tensor_bytes("a", wanted, sizeof wanted);
     expect_tensor_bytes("b", wanted, sizeof wanted);
     // A key is known exactly if its step is in the state.
     if (step > 0) expect_header(take_step(&client, step), "Idempotent-Replayed", "true");
     expect_header(take_step(&client, step + 1), "Idempotent-Replayed", "");
-    durable = step;
     acknowledged = step + 1;
 }
 
-TEST(every_restart_has_a_whole_state_no_older_than_the_last_checkpoint) {
+TEST(every_restart_has_each_acknowledged_step) {
     const char *given = getenv("TENSORD_TEST_ROUNDS");
     const long rounds = given ? strtol(given, NULL, 10) : 20;
     char options[128];
@@ -58,7 +54,6 @@ TEST(every_restart_has_a_whole_state_no_older_than_the_last_checkpoint) {
     for (const char *name = "a\0b\0ones\0"; *name; name += strlen(name) + 1)
         expect(format("PUT /v2/tensors/%s?shape=%d&fill=%d", name, ELEMENTS, *name == 'o'));
     expect("PUT " OPT, "{'params':['a','b'],'algorithm':'sgd','lr':1}");
-    expect("POST /v2/checkpoint");
     unsigned seed = 1;
     for (long round = 0; round < rounds; round++) {
         pthread_t threads[2];
@@ -70,12 +65,12 @@ TEST(every_restart_has_a_whole_state_no_older_than_the_last_checkpoint) {
         api_start(options);
         expect_whole_state();
     }
-    assert_true(durable > 0);
+    assert_true(acknowledged > rounds);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        api_test_alone(every_restart_has_a_whole_state_no_older_than_the_last_checkpoint),
+        api_test_alone(every_restart_has_each_acknowledged_step),
     };
     return run_api_tests(tests);
 }

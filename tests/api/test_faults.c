@@ -132,12 +132,12 @@ TEST(a_failed_checkpoint_leaves_a_whole_one) {
             go_back();
             put_tensor("new", "[1]");
             status = send_with_fault(&(Request){"POST /v2/checkpoint"}, kind, turn);
-            if (kind == FAULT_DISK) assert_int_equal(status, status < 0 ? -1 : 500);
-            const bool tries_again = turn % 2 == 0;
-            if (tries_again) expect("POST /v2/checkpoint");
+            // A mark in the log and the spare manifest can be done without.
+            if (kind == FAULT_DISK && status > 200) assert_int_equal(status, 500);
+            if (turn % 2 == 0 && metric("log_failed") == 0) expect("POST /v2/checkpoint");
             api_end(SIGKILL);
             start();
-            if (tries_again || status == 200) expect_tensor("new", "[1]");
+            expect_tensor("new", "[1]");
             expect_sample_state();
         }
     }
@@ -149,7 +149,7 @@ TEST(a_lost_device_ends_the_daemon_without_a_checkpoint) {
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
         for (int turn = 1;; turn++, losses++) {
             go_back();
-            put_tensor("unsaved", "[1]");
+            put_tensor("logged", "[1]");
             const long status = send_with_fault(&changes[i], FAULT_DEVICE_WORK, turn);
             if (status < 0) break;
             assert_int_equal(status, 503);
@@ -158,7 +158,10 @@ TEST(a_lost_device_ends_the_daemon_without_a_checkpoint) {
             assert_int_not_equal(client_send(&client, &(Request){"GET /v2/health/ready"})->status,
                                  200);
             assert_int_equal(api_end(0), 1);
-            shell("diff -x clean-stop state before");
+            shell("diff -x 'log-*' state before");
+            start();
+            expect_tensor("logged", "[1]");
+            expect_sample_state();
         }
     }
     assert_true(losses > 0);

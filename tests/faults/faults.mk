@@ -1,5 +1,5 @@
 # The daemon, with failures on demand. A bundle leaves it out, with the test that drives it.
-WRAPPED := malloc calloc realloc reallocarray strdup write fsync openat renameat cpu_backend_open
+WRAPPED := malloc calloc realloc reallocarray strdup pwrite fsync fdatasync openat renameat cpu_backend_open
 WRAP_FLAGS := $(addprefix -Xlinker --wrap=,$(WRAPPED))
 
 $(BUILD)/bin/tensord-faulty: $(call objects,daemon/main.c tests/faults/inject.c) $(DAEMON) \

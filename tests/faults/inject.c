@@ -30,9 +30,10 @@ WRAP(FAULT_HOST_MEMORY, void *, NULL, realloc, (void *old, size_t size), (old, s
 WRAP(FAULT_HOST_MEMORY, void *, NULL, reallocarray, (void *old, size_t count, size_t size),
      (old, count, size))
 WRAP(FAULT_HOST_MEMORY, char *, NULL, strdup, (const char *text), (text))
-WRAP(FAULT_DISK, ssize_t, -1, write, (int file, const void *bytes, size_t count),
-     (file, bytes, count))
+WRAP(FAULT_DISK, ssize_t, -1, pwrite, (int file, const void *bytes, size_t count, off_t offset),
+     (file, bytes, count, offset))
 WRAP(FAULT_DISK, int, -1, fsync, (int file), (file))
+WRAP(FAULT_DISK, int, -1, fdatasync, (int file), (file))
 WRAP(FAULT_DISK, int, -1, openat, (int at, const char *name, int flags, mode_t mode),
      (at, name, flags, mode))
 WRAP(FAULT_DISK, int, -1, renameat, (int at, const char *from, int to_at, const char *to),

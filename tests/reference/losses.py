@@ -112,7 +112,9 @@ def elementwise_cases(draw, sample, kinks, targets, variants, weights, extremes,
         yield pair_case("beside kinks", *all_pairs(around(kinks), targets[:1]), terms, PRECISE)
         for types, numbers in extremes.items():
             yield pair_case("extremes", *all_pairs(numbers, targets[:2]), terms, types)
-        yield pair_case("infinite", *all_pairs(both_signs(math.inf), at_infinity), terms, EVERY_TYPE)
+        yield pair_case(
+            "infinite", *all_pairs(both_signs(math.inf), at_infinity), terms, EVERY_TYPE
+        )
         yield pair_case("NaN at a zero target", *all_pairs([math.nan, 1], [0]), terms, EVERY_TYPE)
         yield pair_case("NaN target", *all_pairs([0, 1], [math.nan]), terms, EVERY_TYPE)
     yield pair_case("sum", *sample(draw, draw.count // 2), {"reduction": "sum"}, EVERY_TYPE)

@@ -61,7 +61,7 @@ static Status apply_batch(Transaction *transaction, void *arguments) {
 }
 
 static Status run_batch(const char *names, char value) {
-    return transact(&context, apply_batch, &(Batch){names, value});
+    return transact(&context, &(Entry){0}, apply_batch, &(Batch){names, value});
 }
 
 static Resident *find(const char *name) {
@@ -71,8 +71,9 @@ static Resident *find(const char *name) {
 TEST(all_of_it_happens_or_none) {
     assert_ok(run_batch("a", 1));
     const uint64_t committed = transactions_committed();
-    assert_int_equal(transact(&context, apply_batch, &(Batch){"ab", 2, STATUS_CONFLICT}),
-                     STATUS_CONFLICT);
+    assert_int_equal(
+        transact(&context, &(Entry){0}, apply_batch, &(Batch){"ab", 2, STATUS_CONFLICT}),
+        STATUS_CONFLICT);
     assert_true(*find("a")->contents.buffer->data == 1 && !find("b"));
     assert_int_equal(tenant.memory_used, 1);
     assert_ok(run_batch("ab", 3));
@@ -113,15 +114,15 @@ TEST(a_write_goes_to_a_copy_only_if_somebody_reads) {
     assert_ok(run_batch("a", 1));
     Increment command = {0};
     const uint64_t version = find("a")->version;
-    assert_ok(transact(&context, increment, &command));
+    assert_ok(transact(&context, &(Entry){0}, increment, &command));
     assert_true(command.was_in_place && find("a")->version > version);
 
     Buffer *read = buffer_retain(find("a")->contents.buffer);
     command.ending = STATUS_CONFLICT;
-    assert_int_equal(transact(&context, increment, &command), STATUS_CONFLICT);
+    assert_int_equal(transact(&context, &(Entry){0}, increment, &command), STATUS_CONFLICT);
     assert_ptr_equal(find("a")->contents.buffer, read);
     command.ending = STATUS_OK;
-    assert_ok(transact(&context, increment, &command));
+    assert_ok(transact(&context, &(Entry){0}, increment, &command));
     assert_true(!command.was_in_place && *read->data == 2 &&
                 *find("a")->contents.buffer->data == 3);
     buffer_release(read);
@@ -131,7 +132,7 @@ static pthread_t snapshot_thread;
 static atomic_int seen; // by the snapshot; 0 until it is taken
 
 static void *take_snapshot(void *unused) {
-    gate_close(&tenant.gate);
+    gate_close(&tenant.gate, NEVER);
     seen = (unsigned char)*find("a")->contents.buffer->data;
     gate_open(&tenant.gate);
     return unused;
@@ -155,7 +156,8 @@ static void commit_others_during_a_snapshot(void) {
 
 TEST(a_snapshot_waits_for_a_write_in_place_and_nobody_waits_for_it) {
     assert_ok(run_batch("a", 1));
-    assert_ok(transact(&context, increment, &(Increment){commit_others_during_a_snapshot}));
+    assert_ok(
+        transact(&context, &(Entry){0}, increment, &(Increment){commit_others_during_a_snapshot}));
     pthread_join(snapshot_thread, NULL);
     assert_int_equal(seen, 2);
 }
@@ -165,7 +167,7 @@ TEST(while_a_snapshot_waits_a_write_goes_to_a_copy) {
     assert_true(gate_begin_write(&tenant.gate));
     start_snapshot();
     Increment command = {0};
-    assert_ok(transact(&context, increment, &command));
+    assert_ok(transact(&context, &(Entry){0}, increment, &command));
     assert_false(command.was_in_place);
     gate_end_write(&tenant.gate);
     pthread_join(snapshot_thread, NULL);
@@ -197,7 +199,8 @@ static Status detach_elsewhere(const char *from) {
     const Inference request = {&(RequestInput){"x", SOURCE_RESIDENT, .resident = from}, 1,
                                .stores = &(RequestStore){"y", "b"}, .store_count = 1};
     Job job = {0};
-    assert_ok(job_open(&job, &context, &(Invocation){held.function, &request}));
+    const Invocation invocation = {held.function, &request};
+    assert_ok(job_open(&job, &context, &invocation, 0));
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, run_job, &job), 0);
     pthread_join(thread, NULL);
@@ -218,8 +221,9 @@ TEST(a_job_may_run_on_another_thread) {
 // It stops the process's transactions, so it comes last.
 TEST(a_stop_lets_only_a_write_in_place_finish) {
     assert_ok(run_batch("a", 1));
-    assert_ok(transact(&context, increment, &(Increment){transactions_stop}));
-    assert_int_equal(transact(&context, increment, &(Increment){0}), STATUS_UNAVAILABLE);
+    assert_ok(transact(&context, &(Entry){0}, increment, &(Increment){transactions_stop}));
+    assert_int_equal(transact(&context, &(Entry){0}, increment, &(Increment){0}),
+                     STATUS_UNAVAILABLE);
     assert_int_equal(run_batch("a", 9), STATUS_UNAVAILABLE);
     assert_int_equal(*find("a")->contents.buffer->data, 2);
 }

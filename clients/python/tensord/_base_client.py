@@ -23,17 +23,22 @@ class BaseClient:
         attempts: int = 4,
         connections: int = 4,
         shared_memory: bool = True,
+        durability: str | None = None,
     ) -> None:
         """The first three default to $TENSORD_URL, $TENSORD_TOKEN and $TENSORD_CA_FILE.
 
         `timeout` is the seconds of silence after which a request is given up. `attempts` are made
         if a connection fails or the daemon is busy. A large tensor travels over `connections`.
+        `durability` is "sync" or "deferred", and defaults to $TENSORD_DURABILITY or the daemon's.
         """
         if attempts < 1 or connections < 1:
             raise ValueError("attempts and connections must be at least 1")
         url = url or os.environ.get("TENSORD_URL") or "http://127.0.0.1:8000"
         self._token = os.environ.get("TENSORD_TOKEN", "") if token is None else token
         ca_file = os.environ.get("TENSORD_CA_FILE", "") if ca_file is None else ca_file
+        durability = durability or os.environ.get("TENSORD_DURABILITY") or None
+        if durability not in (None, "sync", "deferred"):
+            raise ValueError(f"the durability {durability!r} is neither sync nor deferred")
         self._arguments: dict[str, Any] = {
             "url": url,
             "token": self._token,
@@ -42,8 +47,11 @@ class BaseClient:
             "attempts": attempts,
             "connections": connections,
             "shared_memory": shared_memory,
+            "durability": durability,
         }
         self._transport = Transport(url, self._token, ca_file or None, timeout, attempts)
+        if durability:
+            self._transport.add_header("Tensord-Durability", durability)
         self._shared = SharedMemory(self._transport, shared_memory)
         self._transfers = Transfers(self._transport, self._shared, connections)
         self._signatures: dict[str, Signature] = {}

@@ -26,7 +26,7 @@ class Client(BaseClient):
     """
 
     def checkpoint(self) -> None:
-        """Returns once all that was acknowledged is on disk."""
+        """Returns once deferred changes are on disk too, and the log has nothing to replay."""
         self.request("POST", "/v2/checkpoint")
 
     def put(

@@ -1,0 +1,43 @@
+#include "daemon/http/replayed_reply.h"
+
+#include "daemon/http/idempotency.h"
+#include "daemon/http/infer_reply.h"
+#include "daemon/http/model_routes.h"
+#include "daemon/http/optimizer_routes.h"
+#include "daemon/http/tensor_routes.h"
+
+// False if there is none.
+static bool write_reply(Reply *reply, const Aftermath *aftermath) {
+    const Entry *entry = aftermath->entry;
+    Text *text = &reply->body.text;
+    switch (entry->kind) {
+    case ENTRY_PUT:
+    case ENTRY_FILL:
+    case ENTRY_PATCH: reply_tensor_state(reply, entry->name, aftermath->tensor); break;
+    case ENTRY_MOVE: reply_tensor_state(reply, entry->to, aftermath->tensor); break;
+    case ENTRY_PUT_ALL: tensors_describe(text, entry->tensors, entry->tensor_count); break;
+    case ENTRY_CREATE_OPTIMIZER:
+    case ENTRY_CHANGE_OPTIMIZER:
+    case ENTRY_RESET_OPTIMIZER:
+    case ENTRY_PUT_STATE:
+    case ENTRY_PATCH_STATE: optimizer_describe(text, aftermath->optimizer); break;
+    case ENTRY_PUT_PROGRAM:
+        model_describe(text, entry->name, aftermath->program, NULL, false);
+        break;
+    case ENTRY_CALL:
+        return entry->call->model && infer_reply_write(reply, aftermath->job) == STATUS_OK;
+    case ENTRY_NOTHING:
+    case ENTRY_DELETE:
+    case ENTRY_DELETE_OPTIMIZER:
+    case ENTRY_DELETE_PROGRAM: text_append_string(text, "{}"); break;
+    case ENTRY_EXPORT:
+    case ENTRY_KIND_COUNT: return false;
+    }
+    return true;
+}
+
+void replayed_reply_pack(const Aftermath *aftermath, Text *kept) {
+    Reply reply = {0};
+    if (!write_reply(&reply, aftermath) || !idempotency_pack(&reply, kept)) kept->size = 0;
+    body_free(&reply.body);
+}

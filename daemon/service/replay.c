@@ -1,0 +1,106 @@
+#include "daemon/service/replay.h"
+
+#include "daemon/durable/call_text.h"
+#include "daemon/service/collections.h"
+#include "daemon/service/functions.h"
+#include "daemon/service/optimizers.h"
+#include "daemon/store/transaction.h"
+
+typedef struct {
+    Context context;
+    LoggedEntry *logged;
+    TensorState tensor;
+    HeldFunction held;
+    Job job;
+} Redoing;
+
+static Status find_function(Redoing *redoing) {
+    const char *text = redoing->logged->source;
+    if (!text) return STATUS_OK;
+    // With its NUL, which no request's steps have.
+    const CacheKey source = {text, strlen(text) + 1};
+    redoing->held = function_for_source(&redoing->context, source);
+    if (redoing->held.function) return STATUS_OK;
+    Function *function = NULL;
+    const Status status = source_read(text, &function);
+    if (status == STATUS_OK)
+        return function_keep(&redoing->context, source, function, &redoing->held);
+    function_destroy(function);
+    return status;
+}
+
+static Status call_again(Redoing *redoing) {
+    TRY(find_function(redoing));
+    redoing->logged->call.function = redoing->held.function;
+    TRY(job_open_logged(&redoing->job, &redoing->context, &redoing->logged->entry));
+    job_run(&redoing->job);
+    return outcome_report(&redoing->job.outcome);
+}
+
+static Status store_again(Context *context, LoggedEntry *logged) {
+    StoredProgram *program = logged->program;
+    logged->program = NULL;
+    return transact_program(context, logged->entry.name, program);
+}
+
+static Status do_again(Redoing *redoing) {
+    Context *context = &redoing->context;
+    LoggedEntry *logged = redoing->logged;
+    const Entry *entry = &logged->entry;
+    const char *name = entry->name;
+    const Contents *data = &entry->tensors[0].contents;
+    const Collection collection = {
+        .items = logged->tensors, .count = entry->tensor_count, .metadata = entry->metadata};
+    const Condition none = {0};
+    switch (entry->kind) {
+    case ENTRY_PUT: return tensor_put(context, name, none, data, entry->ttl, &redoing->tensor);
+    case ENTRY_FILL:
+        return tensor_fill(context, name, none,
+                           &(Fill){logged->filled.datatype, logged->filled.shape, entry->element},
+                           entry->ttl, &redoing->tensor);
+    case ENTRY_PATCH:
+        return tensor_patch(context, name, none,
+                            &(Patch){entry->offset, data->buffer->bytes, data->buffer},
+                            &redoing->tensor);
+    case ENTRY_MOVE: return tensor_move(context, name, entry->to, none, &redoing->tensor);
+    case ENTRY_DELETE:
+        for (const char **each = logged->deleted; *each; each++)
+            TRY(tensor_delete(context, *each, none));
+        return STATUS_OK;
+    case ENTRY_PUT_ALL: return tensors_put_all(context, &collection);
+    case ENTRY_CREATE_OPTIMIZER:
+    case ENTRY_CHANGE_OPTIMIZER:
+        return optimizer_redefine(context, name, &logged->spec, logged->created_as);
+    case ENTRY_RESET_OPTIMIZER: return optimizer_reset(context, name, (OptimizerView){0});
+    case ENTRY_DELETE_OPTIMIZER: return optimizer_delete(context, name);
+    case ENTRY_PUT_STATE: return optimizer_put_state(context, name, &collection);
+    case ENTRY_PATCH_STATE: return optimizer_patch_state(context, name, &collection);
+    case ENTRY_PUT_PROGRAM:
+    case ENTRY_DELETE_PROGRAM: return store_again(context, logged);
+    case ENTRY_CALL: return call_again(redoing);
+    case ENTRY_NOTHING:
+    case ENTRY_EXPORT:
+    case ENTRY_KIND_COUNT: break;
+    }
+    return STATUS_OK;
+}
+
+static Status replay_entry(void *packer, Tenant *tenant, LoggedEntry *logged, Text *reply) {
+    Redoing redoing = {{tenant}, logged};
+    const Status status = do_again(&redoing);
+    if (status == STATUS_OK && reply) {
+        const char *name = logged->entry.name;
+        const ProgramSlot *stored = (const ProgramSlot *)registry_find(&tenant->programs, name);
+        const Aftermath aftermath = {&logged->entry, &redoing.tensor,
+                                     registry_find(&tenant->optimizers, name),
+                                     stored ? stored->program : NULL, &redoing.job};
+        (*(ReplyPacker *const *)packer)(&aftermath, reply);
+    }
+    job_close(&redoing.job);
+    function_release(&redoing.held);
+    return status;
+}
+
+Replayer replayer_with(ReplyPacker *const *packer) {
+    return (Replayer){(void *)packer, replay_entry};
+}

@@ -1,0 +1,100 @@
+#include "daemon/store/deferrals.h"
+
+#include "daemon/store/transaction.h"
+
+// The default limit leaves a tenth of the device unused.
+enum { LIMIT_OVER_FREED = 20 };
+
+static _Atomic uint64_t *removal_mark(Deferrals *deferrals, const Slot *slot) {
+    return &deferrals->removals[slot->hh.hashv % REMOVAL_MARKS];
+}
+
+static bool is_unsaved(Deferrals *deferrals, const Slot *slot) {
+    return slot->deferred > deferrals->saved ||
+           (!slot->exists && *removal_mark(deferrals, slot) > deferrals->saved);
+}
+
+bool deferrals_underlie(const Transaction *transaction) {
+    Deferrals *deferrals = &transaction->context->tenant->deferrals;
+    if (deferrals_are_saved(deferrals)) return false;
+    const Invocation *call = transaction->entry->call;
+    const Claims *claims = transaction->claims;
+    if (call && call->program && call->program->deferred > deferrals->saved) return true;
+    for (size_t i = 0; claims && i < claims->count; i++)
+        if (is_unsaved(deferrals, &claims->items[i].resident->slot)) return true;
+    return transaction->slot && is_unsaved(deferrals, transaction->slot);
+}
+
+static size_t bytes_of(const Buffer *buffer) {
+    return buffer ? buffer->bytes : 0;
+}
+
+static size_t state_bytes(const Definition *definition) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < definition->param_count; i++)
+        for (int kind = 0; kind < STATE_COUNT; kind++)
+            bytes += bytes_of(definition->params[i].state[kind]);
+    return bytes;
+}
+
+static size_t freed_bytes(const Transaction *transaction) {
+    size_t before = 0;
+    size_t after = 0;
+    for (size_t i = 0; i < transaction->change_count; i++) {
+        const Change *change = &transaction->changes[i];
+        if (change->kind == CHANGE_TENSOR) {
+            before += bytes_of(change->tensor.tensor->contents.buffer);
+            after += bytes_of(change->tensor.contents.buffer);
+        } else if (change->kind == CHANGE_DEFINITION) {
+            before += state_bytes(&change->definition.optimizer->definition);
+            after += state_bytes(change->definition.definition);
+        }
+    }
+    return before - min_size(after, before);
+}
+
+bool deferrals_admit(const Transaction *transaction) {
+    const Device *device = transaction->context->tenant->device;
+    const size_t freed = freed_bytes(transaction);
+    return freed == 0 ||
+           device->unsaved.freed_bytes + freed <= device->memory_limit / LIMIT_OVER_FREED;
+}
+
+static void raise_mark(_Atomic uint64_t *mark, uint64_t number) {
+    for (uint64_t seen = *mark; seen < number;)
+        if (atomic_compare_exchange_weak(mark, &seen, number)) return;
+}
+
+static void mark_slot(Deferrals *deferrals, Slot *slot, uint64_t number) {
+    raise_mark(slot->exists ? &slot->deferred : removal_mark(deferrals, slot), number);
+}
+
+// A call takes no lock on a program. And the former one's tensors can be deleted once it has gone.
+static void mark_program(const ProgramChange *change, uint64_t number) {
+    const StoredProgram *former = change->slot->program;
+    if (change->program) change->program->deferred = number;
+    for (size_t i = 0; former && i < former->held.count; i++)
+        raise_mark(&former->held.items[i].resident->slot.deferred, number);
+}
+
+void deferrals_begin(const Transaction *transaction) {
+    Tenant *tenant = transaction->context->tenant;
+    const size_t freed = freed_bytes(transaction);
+    tenant->deferrals.ever.changes++;
+    tenant->deferrals.ever.freed_bytes += freed;
+    tenant->device->unsaved.changes++;
+    tenant->device->unsaved.freed_bytes += freed;
+    raise_mark(&tenant->deferrals.newest, transaction->number);
+    for (size_t i = 0; i < transaction->change_count; i++)
+        if (transaction->changes[i].kind == CHANGE_PROGRAM)
+            mark_program(&transaction->changes[i].program, transaction->number);
+}
+
+void deferrals_end(const Transaction *transaction) {
+    Deferrals *deferrals = &transaction->context->tenant->deferrals;
+    const Claims *claims = transaction->claims;
+    for (size_t i = 0; claims && i < claims->count; i++)
+        if (claims->items[i].access == ACCESS_WRITE)
+            mark_slot(deferrals, &claims->items[i].resident->slot, transaction->number);
+    if (transaction->slot) mark_slot(deferrals, transaction->slot, transaction->number);
+}

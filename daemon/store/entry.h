@@ -1,0 +1,66 @@
+// A command as the log tells it: enough to do it again on the state that it found.
+#pragma once
+
+#include "daemon/store/resident.h"
+#include "daemon/store/stored_program.h"
+
+typedef struct {
+    const char *name;
+    Contents contents;
+    int64_t count; // in a collection, with no buffer, it is this one INT64
+    // In an entry, with no buffer, the bytes are here.
+    const char *bytes;
+    bool is_on_host;
+} NamedTensor;
+
+typedef enum {
+    ENTRY_NOTHING, // it changes no value
+    ENTRY_EXPORT,  // nor this, but from now on a crash loses what other processes write
+    ENTRY_PUT,
+    ENTRY_FILL,
+    ENTRY_PATCH,
+    ENTRY_MOVE,
+    ENTRY_DELETE,
+    ENTRY_PUT_ALL,
+    ENTRY_CREATE_OPTIMIZER,
+    ENTRY_CHANGE_OPTIMIZER,
+    ENTRY_RESET_OPTIMIZER,
+    ENTRY_DELETE_OPTIMIZER,
+    ENTRY_PUT_STATE,
+    ENTRY_PATCH_STATE,
+    ENTRY_PUT_PROGRAM,
+    ENTRY_DELETE_PROGRAM,
+    ENTRY_CALL,
+    ENTRY_KIND_COUNT
+} EntryKind;
+
+// One call of a function, or one optimizer step. What it points to outlives its job.
+typedef struct {
+    const Function *function; // NULL: an optimizer step, whose inputs are gradients
+    const Inference *request;
+    bool is_flush;
+
+    // Where the function came from, unless it is one op.
+    const StoredProgram *program;
+    CacheKey steps; // the JSON of their array, or of a request that has them
+
+    // For the reply.
+    const char *model;
+    const char *id;
+} Invocation;
+
+// It borrows all that it points to. What a transaction's changes say is not repeated here: the
+// names that are deleted, a definition, a program.
+typedef struct {
+    EntryKind kind;
+    const char *name;
+    const char *to;
+    size_t offset;
+    Nanoseconds ttl;
+    uint64_t element;           // that a tensor is filled with
+    const NamedTensor *tensors; // the data that came with the command
+    size_t tensor_count;
+    const char **metadata; // NULL, or keys and values in turn and then NULL
+    const Invocation *call;
+    const StepOptions *options; // the call's own and its function's together
+} Entry;

@@ -1,0 +1,51 @@
+#include "daemon/system/state_path.h"
+
+#include "protocol/text.h"
+
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+// NOLINTBEGIN(concurrency-mt-unsafe): there are no threads yet
+static void append_home(Text *path) {
+    const char *state_home = getenv("XDG_STATE_HOME");
+    const char *home = getenv("HOME");
+    const struct passwd *user = home && *home ? NULL : getpwuid(getuid());
+    // The specification has a relative one ignored.
+    if (state_home && *state_home == '/')
+        text_append_string(path, state_home);
+    else if (user || (home && *home))
+        text_printf(path, "%s/.local/state", user ? user->pw_dir : home);
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+static void append_escaped(Text *path, const char *name) {
+    for (; *name; name++)
+        if (*name == '/' || *name == '%')
+            text_printf(path, "%%%02X", (unsigned)*name);
+        else
+            text_append(path, name, 1);
+}
+
+Status default_state_path(const char *address, char path[static PATH_MAX]) {
+    static const char unix_scheme[] = "unix:";
+    Text text = {0};
+    append_home(&text);
+    const bool has_home = text.size > 0;
+    text_append_string(&text, "/tensord/");
+    // A relative path is another socket in each folder.
+    if (starts_with(address, unix_scheme) && address[strlen(unix_scheme)] != '/' &&
+        getcwd(path, PATH_MAX)) {
+        text_append_string(&text, unix_scheme);
+        append_escaped(&text, path);
+        append_escaped(&text, "/");
+        address += strlen(unix_scheme);
+    }
+    append_escaped(&text, address);
+    const bool fits = !text.failed && snprintf(path, PATH_MAX, "%s", text.data) < PATH_MAX;
+    text_free(&text);
+    if (has_home && fits) return STATUS_OK;
+    return fail(STATUS_BAD_PARAMETER,
+                "there is no home folder to keep state in; give --state-dir, or --ephemeral");
+}
