@@ -6,7 +6,9 @@
 #pragma once
 
 #include "kernels/digitize.h"
+#include "kernels/elementwise.h"
 #include "kernels/fault.h"
+#include "kernels/lines.h"
 #include "kernels/map.h"
 #include "kernels/product.h"
 #include "kernels/rows.h"
@@ -93,6 +95,8 @@ struct Backend {
     size_t (*quantiles_scratch)(size_t count, Datatype datatype);
     void (*quantiles)(Lane *lane, const Quantiles *quantiles);
     void (*tasks)(Lane *lane, const Tasks *tasks);
+    void (*elementwise)(Lane *lane, const Elementwise *work);
+    void (*lines)(Lane *lane, const Lines *lines);
     // Loads the BLAS library on first use, and raises `*scratch_bytes` to what the product needs.
     Status (*prepare_product)(const Backend *backend, const Product *product,
                               size_t *scratch_bytes);

@@ -21,18 +21,16 @@ static int operands_with_data(Map *map, Operand **operands) {
     return count;
 }
 
-static void merge_dimensions(Map *map) {
-    Operand *operands[MAX_OPERANDS];
-    const int count = operands_with_data(map, operands);
-    const size_t elements = shape_count(&map->shape);
+static void merge_dimensions(Shape *shape, Operand *const *operands, int count) {
+    const size_t elements = shape_count(shape);
     if (elements <= 1) {
-        map->shape = shape_vector(elements);
+        *shape = shape_vector(elements);
         for (int k = 0; k < count; k++) operands[k]->strides[0] = 1;
         return;
     }
     Shape merged = {0};
-    for (int i = 0; i < map->shape.rank; i++) {
-        const size_t length = map->shape.dims[i];
+    for (int i = 0; i < shape->rank; i++) {
+        const size_t length = shape->dims[i];
         if (length == 1) continue;
         bool continues = merged.rank > 0;
         for (int k = 0; continues && k < count; k++)
@@ -42,10 +40,19 @@ static void merge_dimensions(Map *map) {
         for (int k = 0; k < count; k++)
             operands[k]->strides[merged.rank - 1] = operands[k]->strides[i];
     }
-    map->shape = merged;
+    *shape = merged;
 }
 
 void map_launch(Lane *lane, Map *map) {
-    merge_dimensions(map);
+    Operand *operands[MAX_OPERANDS];
+    merge_dimensions(&map->shape, operands, operands_with_data(map, operands));
     lane->backend->map(lane, map);
+}
+
+void elementwise_launch(Lane *lane, Elementwise *work) {
+    if (shape_count(&work->shape) == 0) return;
+    Operand *const operands[] = {&work->output, &work->inputs[0], &work->inputs[1],
+                                 &work->inputs[2]};
+    merge_dimensions(&work->shape, operands, COUNT_OF(operands));
+    lane->backend->elementwise(lane, work);
 }

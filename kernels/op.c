@@ -3,6 +3,17 @@
 #include <math.h>
 #include <string.h>
 
+// The end of the list if there is none.
+static int first_with_gradient(const Op *op) {
+    int first = 0;
+    while (op->inputs[first].name && !op->inputs[first].gradient) first++;
+    return first;
+}
+
+bool op_has_gradient(const Op *op) {
+    return op->inputs[first_with_gradient(op)].name != NULL;
+}
+
 Call op_call(const Op *op, const Backend *backend) {
     Call call = {.op = op, .backend = backend};
     for (int i = 0; op->parameters[i].name; i++) call.parameters[i] = op->parameters[i].fallback;
@@ -20,19 +31,33 @@ static Status fail_mixed_types(const char *name, const Tensor *tensor, const cha
                 name, datatype_name(tensor->datatype), other_name, datatype_name(other->datatype));
 }
 
+// What the port's type must be, or NULL if this one will do.
+static const char *needed_datatype(PortKind kind, Datatype datatype) {
+    switch (kind) {
+    case PORT_FLAGS:
+    case PORT_ANY:
+    case PORT_OPERAND: return NULL;
+    case PORT_INDEX: return datatype_is_integer(datatype) ? NULL : "of an integer type";
+    case PORT_FLOAT:
+    case PORT_REAL: return datatype_is_float(datatype) ? NULL : "FP16, BF16, FP32 or FP64";
+    default: return datatype == DATATYPE_BOOL ? "of a float or an integer type" : NULL;
+    }
+}
+
+static bool shares_type(const Call *call, int input) {
+    const PortKind kind = call->op->inputs[input].kind;
+    if (kind == PORT_TARGET) return datatype_is_float(call->inputs[input].datatype);
+    return kind == PORT_FLOAT || port_is_promoted(kind);
+}
+
 static Status check_datatype(const Call *call, const Port *port, const Tensor *input) {
-    const bool is_integer = datatype_is_integer(input->datatype);
-    if (port->kind == PORT_FLAGS || port->kind == PORT_ANY) return STATUS_OK;
-    if (is_integer && port->kind != PORT_FLOAT && port->kind != PORT_ARITHMETIC) return STATUS_OK;
-    if (port->kind == PORT_INDEX) return fail_datatype(port, input, "of an integer type");
-    if (!datatype_is_float(input->datatype) && (!is_integer || port->kind == PORT_FLOAT))
-        return fail_datatype(port, input,
-                             port->kind == PORT_FLOAT ? "FP16, BF16, FP32 or FP64"
-                                                      : "of a float or an integer type");
-    const bool shares_type = port->kind != PORT_NUMBER && port->kind != PORT_BOUNDARIES;
-    if (shares_type && input->datatype != call->inputs[0].datatype)
-        return fail_mixed_types(port->name, input, call->op->inputs[0].name, &call->inputs[0]);
-    return STATUS_OK;
+    const char *needed = needed_datatype(port->kind, input->datatype);
+    if (needed) return fail_datatype(port, input, needed);
+    if (!shares_type(call, (int)(input - call->inputs))) return STATUS_OK;
+    int first = 0;
+    while (!shares_type(call, first)) first++;
+    if (input->datatype == call->inputs[first].datatype) return STATUS_OK;
+    return fail_mixed_types(port->name, input, call->op->inputs[first].name, &call->inputs[first]);
 }
 
 static Status check_input(const Call *call, const Port *port, const Tensor *input) {
@@ -49,12 +74,13 @@ static Status check_upstream(const Call *call, int index) {
     const char *name = call->op->outputs[index].gradient;
     const Tensor *upstream = &call->upstream[index];
     const Tensor *output = &call->outputs[index];
+    const Datatype datatype = call->inputs[first_with_gradient(call->op)].datatype;
     if (!tensor_is_present(upstream))
         return call->op->is_loss ? STATUS_OK
                                  : fail(STATUS_MISSING_INPUT, "input \"%s\" is missing", name);
-    if (!datatype_is_float(output->datatype) || !datatype_is_float(call->inputs[0].datatype))
+    if (!datatype_is_float(output->datatype) || !datatype_is_float(datatype))
         return fail(STATUS_BAD_DATATYPE, "only floats have gradients, and this call has %s to %s",
-                    datatype_name(call->inputs[0].datatype), datatype_name(output->datatype));
+                    datatype_name(datatype), datatype_name(output->datatype));
     if (upstream->datatype != output->datatype)
         return fail_mixed_types(name, upstream, call->op->outputs[index].name, output);
     if (!shapes_unify(call->symbols, &upstream->shape, &output->shape))
@@ -73,11 +99,11 @@ Status op_infer(Call *call) {
     for (int i = 0; op->inputs[i].name; i++) {
         TRY(check_input(call, &op->inputs[i], &call->inputs[i]));
         const bool wanted = call->backward && op->inputs[i].derivative == DERIVATIVE_COMPUTED &&
-                            (call->wanted >> i & 1);
+                            (call->wanted >> i & 1) && datatype_is_float(call->inputs[i].datatype);
         call->gradients[i] = wanted ? tensor_like(&call->inputs[i]) : (Tensor){0};
     }
     TRY(op->infer(call));
-    for (int i = 0; call->backward && op->outputs[i].name; i++) TRY(check_upstream(call, i));
+    for (int i = 0; call->backward && op->outputs[i].gradient; i++) TRY(check_upstream(call, i));
     return STATUS_OK;
 }
 
@@ -122,14 +148,18 @@ Status op_check_same_shape(const Call *call, int input, int other) {
                 call->op->inputs[other].name, shape_text(shape).text);
 }
 
+// A scalar counts as a vector of one.
+static Status check_dimension(const Call *call, int parameter, int given, int rank) {
+    if (rank == 0) rank = 1;
+    if (given >= -rank && given < rank) return STATUS_OK;
+    return fail(STATUS_BAD_PARAMETER, "parameter \"%s\" is %d, and input \"%s\" has shape %s",
+                call->op->parameters[parameter].name, given, call->op->inputs[0].name,
+                shape_text(&call->inputs[0].shape).text);
+}
+
 Status op_dimension(const Call *call, int parameter, int *dimension) {
-    const Shape *shape = &call->inputs[0].shape;
-    const int rank = shape->rank > 0 ? shape->rank : 1;
-    const int given = (int)call->parameters[parameter];
-    if (given < -rank || given >= rank)
-        return fail(STATUS_BAD_PARAMETER, "parameter \"%s\" is %d, and input \"%s\" has shape %s",
-                    call->op->parameters[parameter].name, given, call->op->inputs[0].name,
-                    shape_text(shape).text);
+    TRY(check_dimension(call, parameter, (int)call->parameters[parameter],
+                        call->inputs[0].shape.rank));
     *dimension = op_checked_dimension(call, parameter);
     return STATUS_OK;
 }
@@ -137,6 +167,25 @@ Status op_dimension(const Call *call, int parameter, int *dimension) {
 int op_checked_dimension(const Call *call, int parameter) {
     const int rank = call->inputs[0].shape.rank;
     return rank > 0 ? ((int)call->parameters[parameter] + rank) % rank : 0;
+}
+
+Status op_check_dimensions(const Call *call, int parameter, int rank) {
+    for (int i = 0; i < call->dimensions.count; i++)
+        TRY(check_dimension(call, parameter, call->dimensions.items[i], rank));
+    if (__builtin_popcount(op_dimension_bits(call, rank)) == call->dimensions.count)
+        return STATUS_OK;
+    return fail(STATUS_BAD_PARAMETER, "parameter \"%s\" names a dimension twice",
+                call->op->parameters[parameter].name);
+}
+
+int op_dimension_at(const Call *call, int position, int rank) {
+    return rank > 0 ? (call->dimensions.items[position] + rank) % rank : 0;
+}
+
+unsigned op_dimension_bits(const Call *call, int rank) {
+    unsigned bits = 0;
+    for (int i = 0; i < call->dimensions.count; i++) bits |= 1U << op_dimension_at(call, i, rank);
+    return bits;
 }
 
 Status op_infer_like_input(Call *call) {

@@ -17,15 +17,22 @@ typedef enum {
     PORT_NUMBER,     // any number type; INT64 or FP64, as the text needs
     PORT_BOUNDARIES, // the same, but the first input's type if that is a given float type
     PORT_FLAGS,      // any type
-    PORT_ARITHMETIC, // the float or integer type of the first input
     PORT_ANY,        // any type, for data that is only moved or converted
+    // These share a type too, to which a graph first converts any integers and flags among them.
+    PORT_REAL,       // a float type
+    PORT_ARITHMETIC, // a float or an integer type
+    PORT_OPERAND,    // any type
 } PortKind;
+
+static inline bool port_is_promoted(PortKind kind) {
+    return kind == PORT_REAL || kind == PORT_ARITHMETIC || kind == PORT_OPERAND;
+}
 
 // What becomes of a gradient that reaches a float input whose value is being trained.
 typedef enum {
     DERIVATIVE_REFUSED,  // there is no rule, so the program is an error
     DERIVATIVE_CONSTANT, // it stops, by the op's definition
-    DERIVATIVE_COMPUTED, // the op's backward gives it
+    DERIVATIVE_COMPUTED, // the op's backward function gives it, or its rule in the graph
 } Derivative;
 
 typedef struct {
@@ -48,8 +55,15 @@ typedef enum {
     PARAMETER_FLAG,
     PARAMETER_CHOICE,
     PARAMETER_DATATYPE,
-    PARAMETER_SHAPE, // a pattern, held in the call's `pattern`
+    PARAMETER_SHAPE,      // a pattern, held in the call's `pattern`
+    PARAMETER_DIMENSIONS, // one or a list, held in the call's `dimensions`
 } ParameterKind;
+
+// Each may count from the end.
+typedef struct {
+    int count;
+    int items[MAX_RANK];
+} Dimensions;
 
 // Every value is held as a double; a choice as its index.
 typedef struct {
@@ -71,6 +85,7 @@ typedef struct {
 #define INTEGER_PARAMETER(name, fallback, low, high) {name, PARAMETER_INTEGER, fallback, low, high, NULL}
 #define FLAG_PARAMETER(name, fallback) {name, PARAMETER_FLAG, fallback, 0, 1, NULL}
 #define CHOICE_PARAMETER(name, fallback, choices) {name, PARAMETER_CHOICE, fallback, 0, 0, choices}
+#define DIMENSIONS_PARAMETER(name, fallback) {name, PARAMETER_DIMENSIONS, fallback, -MAX_RANK, MAX_RANK - 1, NULL}
 #define NO_PARAMETERS {0}
 // clang-format on
 
@@ -85,6 +100,7 @@ typedef struct {
     Tensor inputs[MAX_INPUTS];
     double parameters[MAX_PARAMETERS];
     Shape pattern;
+    Dimensions dimensions;
     bool backward;
     unsigned wanted; // bit i: the gradient of input i
     // An absent one counts as 0. If a loss has none at all, that of its first output is 1.
@@ -111,18 +127,22 @@ struct Op {
     Status (*infer)(Call *call);
     // With all dimensions known: sizes the scratch, and loads any library. May be NULL.
     Status (*prepare)(Call *call);
+    // NULL: a graph makes it of other ops.
     void (*forward)(Lane *lane, const Call *call);
-    void (*backward)(Lane *lane, const Call *call); // NULL: not differentiable
+    // NULL: a graph makes its gradients, if it has any, of other ops.
+    void (*backward)(Lane *lane, const Call *call);
     // For rows that share their family's functions.
     const Formula *forward_formula;
     const Formula *backward_formula;
     const Formula *target_formula; // a loss's gradient by y_true
+    unsigned variant;              // what else those functions need to know
 };
 
 // In order of name.
 size_t op_count(void);
 const Op *op_at(size_t index);
 const Op *op_find(const char *name);
+bool op_has_gradient(const Op *op);
 
 // A call with no inputs yet, and the default parameters.
 Call op_call(const Op *op, const Backend *backend);
@@ -141,6 +161,12 @@ Status op_check_same_shape(const Call *call, int input, int other);
 Status op_dimension(const Call *call, int parameter, int *dimension);
 // The same, once that has accepted it.
 int op_checked_dimension(const Call *call, int parameter);
+// Checks the call's `dimensions` for a tensor of that rank: each is in range, and none comes twice.
+Status op_check_dimensions(const Call *call, int parameter, int rank);
+// One of them, counted from the start.
+int op_dimension_at(const Call *call, int position, int rank);
+// A bit for each of them.
+unsigned op_dimension_bits(const Call *call, int rank);
 // The shape rule of an op whose output is like its first input.
 Status op_infer_like_input(Call *call);
 // A map over the first input's type and shape, with the call's parameters.

@@ -18,7 +18,14 @@ typedef struct {
     bool left_transposed; // it is stored as [depth, rows]
     bool right_transposed;
     bool tf32; // FP32 factors may be rounded to ten bits
+    // Without a bias or row sums, there may be several, whose matrices lie end to end.
+    size_t batches;
+    bool left_is_shared; // one matrix serves them all
+    bool right_is_shared;
 } Product;
+
+// The products from `first` on, and `count` of them at most.
+Product product_batches(const Product *product, size_t first, size_t count);
 
 // For a back end whose kernel for the product does not give the row sums too.
 void product_sum_rows(Lane *lane, const Product *product);

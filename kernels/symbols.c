@@ -211,11 +211,41 @@ bool dim_divide(Symbols *symbols, size_t dim, size_t divisor, size_t *quotient) 
     return true;
 }
 
+bool dim_may_be_one(Symbols *symbols, size_t dim) {
+    const Term term = term_of(symbols, dim);
+    bool is_multiple = term.denominator == 1 && term.numerator != 1;
+    for (int i = 0; i < term.factor_count; i++) is_multiple &= term.factors[i].exponent > 0;
+    return !is_multiple;
+}
+
+static bool are_same(Symbols *symbols, size_t a, size_t b) {
+    const Term divisor = term_of(symbols, b);
+    const Term ratio = combine(term_of(symbols, a), &divisor, -1);
+    return is_number(&ratio) && ratio.numerator == 1;
+}
+
+bool dims_broadcast(Symbols *symbols, size_t a, size_t b, size_t *result) {
+    a = dim_resolve(symbols, a);
+    b = dim_resolve(symbols, b);
+    *result = a == 1 ? b : a;
+    if (a == 1 || b == 1 || a == b) return true;
+    if (!dim_may_be_one(symbols, a)) return dim_may_be_one(symbols, b) || dims_unify(symbols, a, b);
+    *result = !dim_may_be_one(symbols, b) || are_same(symbols, a, b) ? b : dim_new_symbol(symbols);
+    return true;
+}
+
 bool shapes_unify(Symbols *symbols, const Shape *a, const Shape *b) {
     bool are_equal = a->rank == b->rank;
     for (int i = 0; are_equal && i < a->rank; i++)
         are_equal = dims_unify(symbols, a->dims[i], b->dims[i]);
     return are_equal;
+}
+
+void shape_resolve(Symbols *symbols, Shape *shape) {
+    for (size_t *dim = shape->dims; dim < shape->dims + shape->rank; dim++) {
+        *dim = dim_resolve(symbols, *dim);
+        if (!dim_is_known(*dim)) *dim = FREE_DIMENSION;
+    }
 }
 
 size_t shape_product(Symbols *symbols, const Shape *shape) {

@@ -47,7 +47,13 @@ size_t dims_multiply(Symbols *symbols, size_t a, size_t b);
 // False if it cannot be a multiple of `divisor`, which is above 0.
 bool dim_divide(Symbols *symbols, size_t dim, size_t divisor, size_t *quotient);
 
+bool dim_may_be_one(Symbols *symbols, size_t dim);
+// False if they cannot broadcast. Since either may be 1, that seldom settles a symbol.
+bool dims_broadcast(Symbols *symbols, size_t a, size_t b, size_t *result);
+
 bool shapes_unify(Symbols *symbols, const Shape *a, const Shape *b);
+// Leaves numbers where they have been found, and otherwise FREE_DIMENSION.
+void shape_resolve(Symbols *symbols, Shape *shape);
 size_t shape_product(Symbols *symbols, const Shape *shape);
 // shape_append(), for a dimension that need not be known.
 Status shape_append_dim(Shape *shape, size_t dim);

@@ -8,12 +8,11 @@
 typedef enum {
     TASKS_CONVERT,
     TASKS_REPEAT, // `x` over and over
-    TASKS_ADD_INTEGERS,
-    TASKS_MULTIPLY_INTEGERS,
     TASKS_GATHER,
-    // Adds `x` to the FP64 `result`, where a gather took it from. A task takes one line of `x`
-    // along the dimension, and those of its indices that leave one remainder by `parts`.
+    // Adds `x` to `result`, which is FP64 or of integers, where a gather took it from. A task takes
+    // one line of `x` along the dimension, and those indices that leave one remainder by `parts`.
     TASKS_SCATTER,
+    TASKS_PLACE,        // the same, but it replaces what is there
     TASKS_FIND_PEAKS,   // the position of the largest of every `parts`-th element of a row
     TASKS_CHOOSE_PEAKS, // the best of those positions, which are `other`
 } TaskKind;
@@ -29,5 +28,6 @@ typedef struct {
     Axis axis;       // around that dimension, of the tensor that is indexed
     Axis index_axis; // and of the one that is gathered into
     bool selects;    // the indices are one vector for all lines
+    bool lowest;     // a peak is the smallest
     size_t parts;
 } Tasks;

@@ -88,6 +88,23 @@ bool json_array_is_integers(JsonSpan span) {
     return span.start + strspn(span.start, "0123456789-,[] \t\r\n") >= span.end;
 }
 
+// Only the elements that have more than zeros after a point need to be parsed.
+bool json_array_has_fraction(JsonSpan span) {
+    for (const char *at = span.start; (at += strcspn(at, ".eEIN")) < span.end;) {
+        if (*at == '.') {
+            at += 1 + strspn(at + 1, "0");
+            if (*at < '1' || *at > '9') continue;
+        }
+        const char *element = at;
+        while (element > span.start && !strchr("[, \t\r\n", element[-1])) element--;
+        int64_t whole = 0;
+        const char *stop = element_parse(element, span.end, DATATYPE_INT64, &whole);
+        if (!stop || stop <= at) return true;
+        at = stop;
+    }
+    return false;
+}
+
 bool json_array_is_booleans(JsonSpan span) {
     const char *first = span.start + strspn(span.start, "[ \t\r\n");
     return *first == 't' || *first == 'f';

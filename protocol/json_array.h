@@ -16,6 +16,8 @@ Status json_array_measure(JsonSpan span, Shape *shape);
 
 // Whether no element has a fraction or an exponent, or is a word.
 bool json_array_is_integers(JsonSpan span);
+// Whether some element is a number that no integer type reads, as 0.5 is and 2.0 is not.
+bool json_array_has_fraction(JsonSpan span);
 // Whether the first element is true or false.
 bool json_array_is_booleans(JsonSpan span);
 

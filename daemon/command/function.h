@@ -35,6 +35,7 @@ typedef struct {
     ValueId loss; // what it minimizes, or NO_VALUE
     const char *loss_origin;
     StepOptions options; // of that step
+    size_t gradients_steps;
 
     bool is_stored;
     Signature signature;

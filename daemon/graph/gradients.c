@@ -1,20 +1,22 @@
 #include "daemon/graph/gradients.h"
 
-#include "daemon/graph/operator.h"
+#include "daemon/graph/builder.h"
 #include "daemon/graph/primitives.h"
 
 #include <stdlib.h>
 
 typedef struct {
-    bool is_trained;  // a trained input, or a float that is computed from one
+    bool is_trained;  // a variable, or a float that is computed from one
     ValueId gradient; // the sum so far
 } Flow;
 
 typedef struct {
     Graph *graph;
+    // Those nodes are gone through. It may be the graph itself, whose arrays move as it grows.
     const Graph *source;
-    const Objective *objective;
-    Flow *flows; // by value of the source
+    Mark start;
+    Mark end;
+    Flow *flows; // by value, from the start
 
     // Room for the ports of the widest node.
     ValueId *upstream;
@@ -22,52 +24,66 @@ typedef struct {
     ValueId *gradients;
 } Pass;
 
-// What a `_grad` node reads as an upstream gradient has no rule.
+// Close it whatever the result.
+static Status pass_open(Pass *pass, Graph *graph, const Graph *source, Mark start) {
+    size_t widest = MAX_PORTS;
+    for (size_t i = start.nodes; i < source->node_count; i++)
+        widest =
+            max_size(widest, max_size(source->nodes[i].input_count, source->nodes[i].output_count));
+    const size_t value_count = source->value_count - start.values;
+    *pass = (Pass){graph,
+                   source,
+                   start,
+                   graph_mark(source),
+                   calloc(value_count + 1, sizeof(Flow)),
+                   calloc(widest, sizeof(ValueId)),
+                   calloc(widest, sizeof(bool)),
+                   calloc(widest, sizeof(ValueId))};
+    if (!pass->flows || !pass->upstream || !pass->wanted || !pass->gradients)
+        return fail_out_of_host_memory();
+    for (size_t i = 0; i < value_count; i++) pass->flows[i].gradient = NO_VALUE;
+    return STATUS_OK;
+}
+
+static void pass_close(Pass *pass) {
+    free(pass->flows);
+    free(pass->upstream);
+    free(pass->wanted);
+    free(pass->gradients);
+}
+
+static Flow *flow_of(const Pass *pass, ValueId id) {
+    return &pass->flows[id - pass->start.values];
+}
+
 static Derivative derivative_by(const Node *node, size_t input) {
-    const OperatorPort *port = port_at(&node->op->inputs, input);
-    return port->role == ROLE_INPUT ? port->port.derivative : DERIVATIVE_REFUSED;
+    return port_at(&node->op->inputs, input)->port.derivative;
 }
 
 static bool carries_training(const Pass *pass, const Node *node, size_t input) {
     const ValueId id = node->inputs[input];
-    return id != NO_VALUE && pass->flows[id].is_trained &&
+    return id != NO_VALUE && id >= pass->start.values && flow_of(pass, id)->is_trained &&
            derivative_by(node, input) != DERIVATIVE_CONSTANT;
 }
 
-static void mark_trained(const Pass *pass) {
+// Once the variables are marked.
+static void spread_training(const Pass *pass) {
     const Graph *source = pass->source;
-    for (size_t i = 0; i < source->value_count; i++)
-        pass->flows[i] = (Flow){source->values[i].is_trained, NO_VALUE};
-    for (const Node *node = source->nodes; node < source->nodes + source->node_count; node++) {
+    for (size_t position = pass->start.nodes; position < pass->end.nodes; position++) {
+        const Node *node = &source->nodes[position];
         bool is_trained = false;
         for (size_t i = 0; i < node->input_count; i++)
             is_trained |= carries_training(pass, node, i);
         for (size_t i = 0; is_trained && i < node->output_count; i++)
             if (datatype_is_float(graph_type(source, node->outputs[i])->datatype))
-                pass->flows[node->outputs[i]].is_trained = true;
+                flow_of(pass, node->outputs[i])->is_trained = true;
     }
-}
-
-static Status check_loss(const Pass *pass) {
-    const Value *loss = &pass->source->values[pass->objective->loss];
-    Symbols *symbols = pass->source->symbols;
-    if (!type_is_present(&loss->type))
-        return fail(STATUS_BAD_PROGRAM, "no step computes the loss \"%s\"", loss->name);
-    if (!datatype_is_float(loss->type.datatype) ||
-        !dims_unify(symbols, shape_product(symbols, &loss->type.shape), 1))
-        return fail(STATUS_BAD_PROGRAM, "the loss \"%s\" is %s %s, and must be a scalar float",
-                    loss->name, datatype_name(loss->type.datatype),
-                    shape_text(&loss->type.shape).text);
-    if (!pass->flows[pass->objective->loss].is_trained)
-        return fail(STATUS_BAD_PROGRAM,
-                    "the loss \"%s\" reaches none of the parameters of optimizer \"%s\"",
-                    loss->name, pass->objective->optimizer);
-    return STATUS_OK;
 }
 
 static Status find_wanted(const Pass *pass, const Node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
         pass->wanted[i] = carries_training(pass, node, i);
+        pass->gradients[i] = NO_VALUE;
         if (pass->wanted[i] &&
             (!node->op->differentiate || derivative_by(node, i) == DERIVATIVE_REFUSED))
             return op_refuse_gradient(port_at(&node->op->inputs, i)->port.name);
@@ -76,13 +92,18 @@ static Status find_wanted(const Pass *pass, const Node *node) {
 }
 
 // Each is added as it comes, so that a value with many readers keeps few gradients alive.
+static Status add_gradient(const Pass *pass, const char *origin, ValueId id, ValueId term) {
+    if (term == NO_VALUE || !flow_of(pass, id)->is_trained) return STATUS_OK;
+    ValueId *total = &flow_of(pass, id)->gradient;
+    Builder builder = {pass->graph, origin};
+    *total = *total == NO_VALUE ? term : binary(&builder, "add", term, *total);
+    return builder.status;
+}
+
 static Status add_to_inputs(const Pass *pass, const Node *node) {
-    for (size_t i = 0; i < node->input_count; i++) {
-        if (!pass->wanted[i]) continue;
-        ValueId *total = &pass->flows[node->inputs[i]].gradient;
-        const ValueId terms[] = {pass->gradients[i], *total};
-        TRY(emit_sum(pass->graph, node->origin, terms, *total == NO_VALUE ? 1 : 2, total));
-    }
+    for (size_t i = 0; i < node->input_count; i++)
+        if (pass->wanted[i])
+            TRY(add_gradient(pass, node->origin, node->inputs[i], pass->gradients[i]));
     return STATUS_OK;
 }
 
@@ -90,14 +111,67 @@ static Status pull_back(const Pass *pass, const Node *node) {
     bool is_reached = false;
     for (size_t i = 0; i < node->output_count; i++) {
         const ValueId output = node->outputs[i];
-        pass->upstream[i] = output == NO_VALUE ? NO_VALUE : pass->flows[output].gradient;
+        pass->upstream[i] = output == NO_VALUE ? NO_VALUE : flow_of(pass, output)->gradient;
         is_reached |= pass->upstream[i] != NO_VALUE;
     }
     if (!is_reached) return STATUS_OK;
     TRY(find_wanted(pass, node));
+    bool is_wanted = false;
+    for (size_t i = 0; i < node->input_count; i++) is_wanted |= pass->wanted[i];
+    if (!is_wanted) return STATUS_OK;
     const Pullback pullback = {node, pass->upstream, pass->wanted, pass->gradients};
     TRY(node->op->differentiate(pass->graph, &pullback));
     return add_to_inputs(pass, node);
+}
+
+// An error names the node's step, unless that is `asker`, which the caller names.
+static Status run_backward(const Pass *pass, const char *asker) {
+    for (size_t i = pass->end.nodes; i-- > pass->start.nodes;) {
+        const Node node = pass->source->nodes[i];
+        TRY(status_at(pull_back(pass, &node), node.origin == asker ? NULL : node.origin));
+    }
+    return STATUS_OK;
+}
+
+static Status run_sweep(const Pass *pass, const Sweep *sweep) {
+    for (size_t i = 0; i < sweep->variable_count; i++)
+        if (sweep->variables[i] != NO_VALUE) flow_of(pass, sweep->variables[i])->is_trained = true;
+    spread_training(pass);
+    for (size_t i = 0; i < sweep->result_count; i++)
+        if (sweep->results[i] != NO_VALUE)
+            TRY(add_gradient(pass, sweep->origin, sweep->results[i], sweep->upstream[i]));
+    TRY(run_backward(pass, sweep->origin));
+    for (size_t i = 0; i < sweep->variable_count; i++)
+        if (sweep->variables[i] != NO_VALUE)
+            sweep->gradients[i] = flow_of(pass, sweep->variables[i])->gradient;
+    return STATUS_OK;
+}
+
+Status graph_sweep(Graph *graph, const Sweep *sweep) {
+    Pass pass;
+    Status status = pass_open(&pass, graph, graph, sweep->start);
+    if (status == STATUS_OK) status = run_sweep(&pass, sweep);
+    pass_close(&pass);
+    return status;
+}
+
+Status check_is_loss(const Graph *graph, ValueId id) {
+    const Value *loss = &graph->values[id];
+    if (!type_is_present(&loss->type))
+        return fail(STATUS_BAD_PROGRAM, "no step computes the loss \"%s\"", loss->name);
+    if (!datatype_is_float(loss->type.datatype) ||
+        !dims_unify(graph->symbols, shape_product(graph->symbols, &loss->type.shape), 1))
+        return fail(STATUS_BAD_PROGRAM, "the loss \"%s\" is %s %s, and must be a scalar float",
+                    loss->name, datatype_name(loss->type.datatype),
+                    shape_text(&loss->type.shape).text);
+    return STATUS_OK;
+}
+
+static Status fail_unreached(const Graph *graph, const Objective *objective) {
+    return status_at(fail(STATUS_BAD_PROGRAM,
+                          "the loss \"%s\" reaches none of the parameters of optimizer \"%s\"",
+                          graph->values[objective->loss].name, objective->optimizer),
+                     objective->origin);
 }
 
 static Status differentiate_in_place(const Pass *pass, const Node *node) {
@@ -108,9 +182,9 @@ static Status differentiate_in_place(const Pass *pass, const Node *node) {
 }
 
 // Copies the nodes, and starts the gradient at the loss.
-static Status run_forward(const Pass *pass) {
+static Status run_forward(const Pass *pass, const Objective *objective) {
     const Graph *source = pass->source;
-    const ValueId loss = pass->objective->loss;
+    const ValueId loss = objective->loss;
     bool has_started = false;
     for (const Node *node = source->nodes; node < source->nodes + source->node_count; node++) {
         const bool starts = node->outputs[0] == loss && node->op->differentiate_in_place;
@@ -119,41 +193,33 @@ static Status run_forward(const Pass *pass) {
         has_started |= starts;
     }
     if (has_started) return STATUS_OK;
-    return emit_ones(pass->graph, pass->objective->origin, graph_type(source, loss),
-                     &pass->flows[loss].gradient);
+    return emit_ones(pass->graph, objective->origin, graph_type(source, loss),
+                     &flow_of(pass, loss)->gradient);
 }
 
-static Status run(const Pass *pass, ValueId *gradients) {
+static Status run(const Pass *pass, const Objective *objective, ValueId *gradients) {
     const Graph *source = pass->source;
-    if (!pass->flows || !pass->upstream || !pass->wanted || !pass->gradients)
-        return fail_out_of_host_memory();
-    mark_trained(pass);
-    TRY(status_at(check_loss(pass), pass->objective->origin));
-    TRY(run_forward(pass));
-    for (size_t i = source->node_count; i-- > 0;)
-        TRY(status_at(pull_back(pass, &source->nodes[i]), source->nodes[i].origin));
-    for (size_t i = 0; i < source->input_count; i++)
-        gradients[i] = pass->flows[source->inputs[i]].gradient;
-    return STATUS_OK;
+    for (ValueId id = 0; id < source->value_count; id++)
+        flow_of(pass, id)->is_trained = source->values[id].is_trained;
+    spread_training(pass);
+    TRY(status_at(check_is_loss(source, objective->loss), objective->origin));
+    if (!flow_of(pass, objective->loss)->is_trained) return fail_unreached(source, objective);
+    TRY(run_forward(pass, objective));
+    TRY(run_backward(pass, objective->origin));
+    bool is_reached = false;
+    for (size_t i = 0; i < source->input_count; i++) {
+        gradients[i] = flow_of(pass, source->inputs[i])->gradient;
+        is_reached |= gradients[i] != NO_VALUE;
+    }
+    return is_reached ? STATUS_OK : fail_unreached(source, objective);
 }
 
 Status graph_differentiate(Graph *graph, const Graph *source, const Objective *objective,
                            ValueId *gradients) {
     TRY(graph_copy_values(graph, source));
-    size_t widest = MAX_PORTS;
-    for (const Node *node = source->nodes; node < source->nodes + source->node_count; node++)
-        widest = max_size(widest, max_size(node->input_count, node->output_count));
-    const Pass pass = {graph,
-                       source,
-                       objective,
-                       calloc(source->value_count, sizeof(Flow)),
-                       calloc(widest, sizeof(ValueId)),
-                       calloc(widest, sizeof(bool)),
-                       calloc(widest, sizeof(ValueId))};
-    const Status status = run(&pass, gradients);
-    free(pass.flows);
-    free(pass.upstream);
-    free(pass.wanted);
-    free(pass.gradients);
+    Pass pass;
+    Status status = pass_open(&pass, graph, source, (Mark){0});
+    if (status == STATUS_OK) status = run(&pass, objective, gradients);
+    pass_close(&pass);
     return status;
 }

@@ -1,4 +1,4 @@
-// The pass for reverse-mode differentiation.
+// Reverse-mode differentiation: of a whole graph as a pass, and of a graph's last nodes in place.
 #pragma once
 
 #include "daemon/graph/graph.h"
@@ -15,3 +15,31 @@ typedef struct {
 // Free the graph whatever the result.
 Status graph_differentiate(Graph *graph, const Graph *source, const Objective *objective,
                            ValueId *gradients);
+
+// How far a graph has been built.
+typedef struct {
+    size_t nodes;
+    size_t values;
+} Mark;
+
+static inline Mark graph_mark(const Graph *graph) {
+    return (Mark){graph->node_count, graph->value_count};
+}
+
+// The results and the variables were made after `start`. A NO_VALUE among them is passed over.
+typedef struct {
+    Mark start;
+    const char *origin; // of the step that asks
+    const ValueId *results;
+    const ValueId *upstream; // the gradient by each result
+    size_t result_count;
+    const ValueId *variables;
+    ValueId *gradients; // gets the gradient by each variable, or NO_VALUE if none reaches it
+    size_t variable_count;
+} Sweep;
+
+// Adds the nodes that take the results back to the variables.
+Status graph_sweep(Graph *graph, const Sweep *sweep);
+
+// Whether it is a scalar float.
+Status check_is_loss(const Graph *graph, ValueId id);

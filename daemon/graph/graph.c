@@ -1,6 +1,7 @@
 #include "daemon/graph/graph.h"
 
 #include "daemon/graph/operator.h"
+#include "daemon/graph/promotion.h"
 #include "protocol/array.h"
 
 #include <string.h>
@@ -42,8 +43,25 @@ Status graph_add_node(Graph *graph, const Node *node) {
 }
 
 Status graph_emit(Graph *graph, const Node *node) {
-    TRY(node->op->infer(graph, node));
-    return graph_add_node(graph, node);
+    Node promoted = *node;
+    TRY(promote_inputs(graph, &promoted));
+    TRY(node->op->infer(graph, &promoted));
+    return node->op->lower ? node->op->lower(graph, &promoted) : graph_add_node(graph, &promoted);
+}
+
+void attribute_set(Attribute *attribute, int parameter, ParameterKind kind, double value) {
+    memset(attribute, 0, sizeof *attribute);
+    attribute->parameter = parameter;
+    attribute->kind = kind;
+    switch (kind) {
+    case PARAMETER_REAL: attribute->real = value; break;
+    case PARAMETER_INTEGER: attribute->integer = (int64_t)value; break;
+    case PARAMETER_FLAG: attribute->flag = value != 0; break;
+    case PARAMETER_CHOICE: attribute->choice = (int)value; break;
+    case PARAMETER_DATATYPE: attribute->datatype = (Datatype)value; break;
+    case PARAMETER_SHAPE:
+    case PARAMETER_DIMENSIONS: break;
+    }
 }
 
 Status graph_copy_values(Graph *graph, const Graph *source) {

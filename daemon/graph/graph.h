@@ -48,6 +48,7 @@ typedef struct {
         int choice;
         Datatype datatype;
         Shape shape;
+        Dimensions dimensions;
     };
 } Attribute;
 
@@ -83,8 +84,12 @@ Status graph_add_literal(Graph *graph, const char *name, const char *origin, con
 Status graph_add_value(Graph *graph, const char *name, ValueId *id);
 // Copies the node and its lists.
 Status graph_add_node(Graph *graph, const Node *node);
-// The same for a graph whose values have types, and gives the node's outputs theirs.
+// The same for a graph whose values have types, and gives the node's outputs theirs. Casts come
+// before it if its inputs are promoted, and other nodes take its place if it has no kernel.
 Status graph_emit(Graph *graph, const Node *node);
+
+// A shape or a list of dimensions is left empty. Equal attributes get equal bytes.
+void attribute_set(Attribute *attribute, int parameter, ParameterKind kind, double value);
 
 // How a pass starts: `graph` gets the values of `source`, and no nodes. Free it whatever the
 // result.
@@ -102,6 +107,10 @@ static inline const ValueType *graph_type(const Graph *graph, ValueId id) {
 
 static inline bool type_is_present(const ValueType *type) {
     return type->datatype != DATATYPE_NONE;
+}
+
+static inline bool graph_has(const Graph *graph, ValueId id) {
+    return type_is_present(graph_type(graph, id));
 }
 
 static inline size_t type_bytes(const ValueType *type) {

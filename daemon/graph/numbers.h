@@ -9,7 +9,8 @@ typedef enum {
     NUMBERS_NONE, // the data is binary, or its datatype was stated
     NUMBERS_BOOLEAN,
     NUMBERS_WHOLE,
-    NUMBERS_REAL,
+    NUMBERS_REAL, // whole too, but written as 2.0 is
+    NUMBERS_FRACTION,
 } NumberKind;
 
 typedef struct Numbers Numbers;
@@ -20,4 +21,5 @@ struct Numbers {
     NumberKind kind;
     // Sends all `count` of them to the sink.
     Status (*read)(const Numbers *numbers, Datatype datatype, size_t count, Sink sink);
+    double constant; // in place of the text, for the one number of a literal that a pass made
 };

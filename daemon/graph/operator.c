@@ -1,6 +1,9 @@
 // Makes the operators from the op table.
 #include "daemon/graph/operator.h"
 
+#include "daemon/graph/composites.h"
+#include "daemon/graph/concat.h"
+#include "daemon/graph/derivatives.h"
 #include "daemon/graph/gradient_rules.h"
 #include "daemon/graph/row_rules.h"
 #include "protocol/name.h"
@@ -12,6 +15,7 @@
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static Operator named[2 * MAX_OPS];
+static Operator *sorted[2 * MAX_OPS];
 static size_t named_count;
 static Operator adjoints[MAX_OPS];
 
@@ -51,41 +55,52 @@ static void begin(Operator *op, const Op *row, bool is_backward, const Operator 
                      .launch = row_launch,
                      .row = row,
                      .is_backward = is_backward,
-                     .adjoint = adjoint};
+                     .adjoint = adjoint,
+                     .rule = rule_for(row)};
     snprintf(op->name, sizeof op->name, "%s%s", row->name, is_backward ? "_grad" : "");
     add_ports(&op->inputs, row->inputs, ROLE_INPUT);
     if (!is_backward || row->is_loss) add_ports(&op->outputs, row->outputs, ROLE_OUTPUT);
 }
 
 static void add_row(const Op *row, Operator *adjoint) {
+    if (!row->backward) adjoint = NULL;
     Operator *forward = &named[named_count++];
-    begin(forward, row, false, row->backward ? adjoint : NULL);
+    begin(forward, row, false, adjoint);
     if (row->is_view) forward->is_view = row_is_view;
-    if (!row->backward) return;
+    if (!row->forward) forward->lower = lower_composite;
+    if (!op_has_gradient(row)) return;
     gradient_rules_assign(forward);
+    if (strcmp(row->name, "concat") == 0) concat_take_any_number(forward);
 
     Operator *grad = &named[named_count++];
     begin(grad, row, true, adjoint);
+    grad->forward = forward;
     if (!row->is_loss) add_upstream(&grad->inputs, row);
     add_gradients(&grad->outputs, row, true);
     gradient_rules_assign(grad);
+    if (!adjoint) return;
 
     begin(adjoint, row, true, NULL);
+    adjoint->forward = forward;
     add_upstream(&adjoint->inputs, row);
     add_gradients(&adjoint->outputs, row, false);
+    gradient_rules_assign(adjoint);
 }
 
 static int compare_with_name(const void *name, const void *op) {
-    return strcmp(name, ((const Operator *)op)->name);
+    return strcmp(name, (*(const Operator *const *)op)->name);
 }
 
 static int compare_operators(const void *a, const void *b) {
-    return compare_with_name(((const Operator *)a)->name, b);
+    return compare_with_name((*(const Operator *const *)a)->name, b);
 }
 
+// Operators point to one another, so they stay where they are made.
 static void make_operators(void) {
     for (size_t i = 0; i < op_count(); i++) add_row(op_at(i), &adjoints[i]);
-    qsort(named, named_count, sizeof *named, compare_operators);
+    for (size_t i = 0; i < named_count; i++) sorted[i] = &named[i];
+    qsort((void *)sorted, named_count, sizeof *sorted, compare_operators);
+    for (size_t i = 0; i < named_count; i++) sorted[i]->index = i;
 }
 
 size_t operator_count(void) {
@@ -94,15 +109,13 @@ size_t operator_count(void) {
 }
 
 const Operator *operator_at(size_t index) {
-    return index < operator_count() ? &named[index] : NULL;
-}
-
-size_t operator_index(const Operator *op) {
-    return (size_t)(op - named);
+    return index < operator_count() ? sorted[index] : NULL;
 }
 
 const Operator *operator_find(const char *name) {
-    return bsearch(name, named, operator_count(), sizeof *named, compare_with_name);
+    const void *found =
+        bsearch(name, (const void *)sorted, operator_count(), sizeof *sorted, compare_with_name);
+    return found ? *(const Operator *const *)found : NULL;
 }
 
 Status ports_find(const Ports *ports, const char *kind, const char *name, size_t *position) {

@@ -26,7 +26,7 @@ typedef struct {
     const Node *node;
     const ValueId *upstream; // by output: the loss's gradient by it, or NO_VALUE for zero
     const bool *wanted;      // by input
-    ValueId *gradients;      // by input: the rule sets those that are wanted
+    ValueId *gradients;      // by input: the rule sets those that are wanted, and not zero
 } Pullback;
 
 // Which of a kernel call's tensors a port is.
@@ -44,7 +44,10 @@ enum { MAX_PORTS = MAX_INPUTS + MAX_OUTPUTS };
 typedef struct {
     OperatorPort items[MAX_PORTS];
     size_t count;
+    bool is_numbered; // the last is named as x0 is, and a step may go on with x1, x2 and so on
 } Ports;
+
+typedef struct Rule Rule;
 
 struct Operator {
     char name[64];
@@ -59,6 +62,8 @@ struct Operator {
     // How much scratch memory a launch needs. May be NULL.
     Status (*prepare)(const Graph *graph, const Node *node, const Backend *backend, size_t *bytes);
     void (*launch)(const Launch *launch, const Node *node);
+    // In place of a launch: emits the nodes that give the outputs, whose types are set.
+    Status (*lower)(Graph *graph, const Node *node);
 
     // Emits the nodes that give the gradients. Without it, one that reaches the node is an error.
     Status (*differentiate)(Graph *graph, const Pullback *pullback);
@@ -67,14 +72,16 @@ struct Operator {
     Status (*differentiate_in_place)(Graph *graph, const Pullback *pullback);
 
     const Op *row;           // of the op table, if it has one
-    bool is_backward;        // it runs the row's backward function
+    bool is_backward;        // it gives the row's gradients
     const Operator *adjoint; // the row's backward function with all its ports, if there is one
+    const Operator *forward; // of a backward one
+    const Rule *rule;        // the row's gradients in terms of other ops, if it has that
+    size_t index;            // among those that users can name
 };
 
 // Those that users can name, in order of name.
 size_t operator_count(void);
 const Operator *operator_at(size_t index);
-size_t operator_index(const Operator *op);
 // NULL if there is none.
 const Operator *operator_find(const char *name);
 
@@ -83,6 +90,12 @@ Status ports_find(const Ports *ports, const char *kind, const char *name, size_t
 
 static inline const OperatorPort *port_at(const Ports *ports, size_t position) {
     return &ports->items[min_size(position, ports->count - 1)];
+}
+
+// With no memory.
+static inline Tensor graph_tensor(const Graph *graph, ValueId id) {
+    const ValueType *type = graph_type(graph, id);
+    return (Tensor){NULL, type->datatype, type->shape};
 }
 
 static inline Tensor launch_tensor(const Launch *launch, ValueId id) {

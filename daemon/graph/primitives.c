@@ -1,23 +1,10 @@
 #include "daemon/graph/primitives.h"
 
-#include "daemon/graph/operator.h"
 #include "protocol/element.h"
 
-// They are emitted by passes that know the types, so there is nothing to check.
-static Status keep_type(Graph *graph, const Node *node) {
-    (void)graph;
-    (void)node;
-    return STATUS_OK;
-}
-
-static Status emit(Graph *graph, Node node, const char *name, ValueType type, ValueId *output) {
-    ValueId id = NO_VALUE;
-    TRY(graph_add_value(graph, name, &id));
-    graph->values[id].type = type;
-    node.outputs = &id;
-    node.output_count = 1;
-    TRY(graph_emit(graph, &node));
-    *output = id;
+static Status add_typed_value(Graph *graph, const char *name, ValueType type, ValueId *id) {
+    TRY(graph_add_value(graph, name, id));
+    graph->values[*id].type = type;
     return STATUS_OK;
 }
 
@@ -29,29 +16,9 @@ static void launch_ones(const Launch *launch, const Node *node) {
 }
 
 Status emit_ones(Graph *graph, const char *origin, const ValueType *type, ValueId *ones) {
-    static const Operator op = {"ones", .infer = keep_type, .launch = launch_ones};
-    return emit(graph, (Node){&op, origin}, op.name, *type, ones);
-}
-
-static void launch_sum(const Launch *launch, const Node *node) {
-    Call call = op_call(operator_find("add")->row, launch->lane->backend);
-    call.inputs[0] = launch_tensor(launch, node->inputs[0]);
-    call.outputs[0] = launch_tensor(launch, node->outputs[0]);
-    for (size_t i = 1; i < node->input_count; i++) {
-        call.inputs[1] = launch_tensor(launch, node->inputs[i]);
-        op_launch(launch->lane, &call);
-        call.inputs[0] = call.outputs[0];
-    }
-}
-
-Status emit_sum(Graph *graph, const char *origin, const ValueId *terms, size_t count,
-                ValueId *sum) {
-    static const Operator op = {"sum", .infer = keep_type, .launch = launch_sum};
-    const Value first = graph->values[terms[0]];
-    if (count > 1)
-        return emit(graph, (Node){&op, origin, terms, count}, first.name, first.type, sum);
-    *sum = terms[0];
-    return STATUS_OK;
+    static const Operator op = {"ones", .launch = launch_ones};
+    TRY(add_typed_value(graph, op.name, *type, ones));
+    return graph_add_node(graph, &(Node){&op, origin, NULL, 0, ones, 1});
 }
 
 static bool always(const Graph *graph, const Node *node) {
@@ -60,8 +27,22 @@ static bool always(const Graph *graph, const Node *node) {
     return true;
 }
 
-Status emit_view(Graph *graph, const char *origin, ValueId x, ValueId like, ValueId *view) {
-    static const Operator op = {"view", .infer = keep_type, .is_view = always};
-    const ValueType type = {graph_type(graph, x)->datatype, graph_type(graph, like)->shape};
-    return emit(graph, (Node){&op, origin, &x, 1}, graph->values[x].name, type, view);
+Status through_view(Graph *graph, const Pullback *pullback) {
+    const Node *node = pullback->node;
+    return emit_view(graph, node->origin, pullback->upstream[0],
+                     &graph_type(graph, node->inputs[0])->shape, &pullback->gradients[0]);
+}
+
+Status emit_alias(Graph *graph, const char *origin, ValueId x, ValueId alias) {
+    static const Operator op = {"view",
+                                {{{{"x", PORT_ANY, .derivative = DERIVATIVE_COMPUTED}}}, 1},
+                                .is_view = always,
+                                .differentiate = through_view};
+    return graph_add_node(graph, &(Node){&op, origin, &x, 1, &alias, 1});
+}
+
+Status emit_view(Graph *graph, const char *origin, ValueId x, const Shape *shape, ValueId *view) {
+    const ValueType type = {graph_type(graph, x)->datatype, *shape};
+    TRY(add_typed_value(graph, graph->values[x].name, type, view));
+    return emit_alias(graph, origin, x, *view);
 }

@@ -1,11 +1,14 @@
-// The nodes that passes emit for their own needs. Each function makes the value that it returns.
+// The nodes that passes emit for their own needs. Their types are known, and are not checked.
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/operator.h"
 
 // Every element is 1.
 Status emit_ones(Graph *graph, const char *origin, const ValueType *type, ValueId *ones);
-// Any number of floats of one type, added from first to last.
-Status emit_sum(Graph *graph, const char *origin, const ValueId *terms, size_t count, ValueId *sum);
-// The same elements in the shape of `like`, which is not read.
-Status emit_view(Graph *graph, const char *origin, ValueId x, ValueId like, ValueId *view);
+// The same elements in that shape.
+Status emit_view(Graph *graph, const char *origin, ValueId x, const Shape *shape, ValueId *view);
+// The same for a value that has its type already, and that no node writes yet.
+Status emit_alias(Graph *graph, const char *origin, ValueId x, ValueId alias);
+
+// The gradient rule of any node that is a view.
+Status through_view(Graph *graph, const Pullback *pullback);

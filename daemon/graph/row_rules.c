@@ -20,6 +20,10 @@ static void set_parameter(Call *call, const Attribute *attribute) {
         *value = 0;
         call->pattern = attribute->shape;
         break;
+    case PARAMETER_DIMENSIONS:
+        *value = 0;
+        call->dimensions = attribute->dimensions;
+        break;
     }
 }
 
@@ -36,19 +40,17 @@ static void begin_call(Call *call, const Node *node, const Backend *backend) {
     }
 }
 
-static Status infer_call(Call *call, const Graph *graph, const Node *node, const Backend *backend) {
+Status row_call(Call *call, const Graph *graph, const Node *node, const Backend *backend) {
     begin_call(call, node, backend);
     call->symbols = graph->symbols;
-    for (size_t i = 0; i < node->input_count; i++) {
-        const ValueType *type = graph_type(graph, node->inputs[i]);
-        *tensor_at(call, &node->op->inputs.items[i]) = (Tensor){NULL, type->datatype, type->shape};
-    }
+    for (size_t i = 0; i < min_size(node->input_count, node->op->inputs.count); i++)
+        *tensor_at(call, &node->op->inputs.items[i]) = graph_tensor(graph, node->inputs[i]);
     return op_infer(call);
 }
 
 Status row_infer(Graph *graph, const Node *node) {
     Call call;
-    TRY(infer_call(&call, graph, node, NULL));
+    TRY(row_call(&call, graph, node, NULL));
     for (size_t i = 0; i < node->output_count; i++) {
         const Tensor *output = tensor_at(&call, &node->op->outputs.items[i]);
         if (node->outputs[i] != NO_VALUE)
@@ -64,7 +66,7 @@ bool row_is_view(const Graph *graph, const Node *node) {
 
 Status row_prepare(const Graph *graph, const Node *node, const Backend *backend, size_t *bytes) {
     Call call;
-    TRY(infer_call(&call, graph, node, backend));
+    TRY(row_call(&call, graph, node, backend));
     TRY(op_prepare(&call));
     *bytes = call.scratch_bytes;
     return STATUS_OK;

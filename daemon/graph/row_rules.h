@@ -3,6 +3,9 @@
 
 #include "daemon/graph/operator.h"
 
+// The node as a checked call, whose tensors have no memory. The back end may be NULL.
+Status row_call(Call *call, const Graph *graph, const Node *node, const Backend *backend);
+
 Status row_infer(Graph *graph, const Node *node);
 bool row_is_view(const Graph *graph, const Node *node);
 Status row_prepare(const Graph *graph, const Node *node, const Backend *backend, size_t *bytes);

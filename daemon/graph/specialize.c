@@ -14,7 +14,7 @@ typedef struct {
 
 // What a node's inputs have stated, from which those with no datatype take theirs.
 typedef struct {
-    Datatype floats; // of the first typed float or arithmetic input, or FP32
+    Datatype floats; // of the first typed float, else of the first integers in arithmetic, or FP32
     ValueType first;
 } Stated;
 
@@ -29,13 +29,16 @@ Status input_settle(const InputSpec *input, Datatype datatype, ValueType *type) 
 
 static Stated stated_by(const Graph *graph, const Node *node) {
     Stated stated = {DATATYPE_FP32};
+    bool has_floats = false;
     for (size_t i = node->input_count; i-- > 0;) {
         const PortKind kind = port_at(&node->op->inputs, i)->port.kind;
         stated.first = *graph_type(graph, node->inputs[i]);
         const Datatype datatype = stated.first.datatype;
-        if ((kind == PORT_ARITHMETIC && datatype != DATATYPE_NONE) ||
-            (kind != PORT_FLAGS && datatype_is_float(datatype)))
+        const bool is_float = kind != PORT_FLAGS && datatype_is_float(datatype);
+        const bool keeps_integers = kind == PORT_ARITHMETIC || kind == PORT_OPERAND;
+        if (is_float || (!has_floats && keeps_integers && datatype_is_integer(datatype)))
             stated.floats = datatype;
+        has_floats |= is_float;
     }
     return stated;
 }
@@ -53,6 +56,9 @@ static Datatype datatype_for(PortKind kind, const InputSpec *input, const Stated
         return DATATYPE_INT64;
     if (kind == PORT_BOUNDARIES && datatype_is_float(stated->first.datatype))
         return stated->first.datatype;
+    if (datatype_is_integer(stated->floats) &&
+        (input->numbers == NUMBERS_FRACTION || kind == PORT_FLAGS))
+        return DATATYPE_FP32;
     if (input->numbers == NUMBERS_NONE || (kind != PORT_NUMBER && kind != PORT_BOUNDARIES))
         return stated->floats;
     return input->numbers == NUMBERS_WHOLE ? DATATYPE_INT64 : DATATYPE_FP64;

@@ -8,7 +8,8 @@ static void print_ports(Text *text, const char *key, const Port *ports, bool are
     static const char *const kinds[] = {[PORT_FLOAT] = "float",       [PORT_INDEX] = "index",
                                         [PORT_TARGET] = "target",     [PORT_NUMBER] = "number",
                                         [PORT_BOUNDARIES] = "number", [PORT_FLAGS] = "any",
-                                        [PORT_ARITHMETIC] = "number", [PORT_ANY] = "any"};
+                                        [PORT_ARITHMETIC] = "number", [PORT_ANY] = "any",
+                                        [PORT_REAL] = "number",       [PORT_OPERAND] = "any"};
     text_printf(text, ",\"%s\":[", key);
     for (const Port *port = ports; port->name; port++) {
         text_printf(text, "%s{\"name\":\"%s\"", port > ports ? "," : "", port->name);
@@ -23,10 +24,13 @@ static void print_ports(Text *text, const char *key, const Port *ports, bool are
 }
 
 static void print_parameter(Text *text, const Parameter *parameter) {
-    static const char *const kinds[] = {
-        [PARAMETER_REAL] = "real",         [PARAMETER_INTEGER] = "integer",
-        [PARAMETER_FLAG] = "flag",         [PARAMETER_CHOICE] = "choice",
-        [PARAMETER_DATATYPE] = "datatype", [PARAMETER_SHAPE] = "shape"};
+    static const char *const kinds[] = {[PARAMETER_REAL] = "real",
+                                        [PARAMETER_INTEGER] = "integer",
+                                        [PARAMETER_FLAG] = "flag",
+                                        [PARAMETER_CHOICE] = "choice",
+                                        [PARAMETER_DATATYPE] = "datatype",
+                                        [PARAMETER_SHAPE] = "shape",
+                                        [PARAMETER_DIMENSIONS] = "dimensions"};
     text_printf(text, "{\"name\":\"%s\",\"kind\":\"%s\",\"required\":%s", parameter->name,
                 kinds[parameter->kind], isnan(parameter->fallback) ? "true" : "false");
     if (isfinite(parameter->fallback)) {

@@ -49,6 +49,7 @@ static Status read_value(const Parameter *parameter, const JsonDocument *documen
     switch (parameter->kind) {
     case PARAMETER_CHOICE: return read_choice(parameter, node, value);
     case PARAMETER_DATATYPE: return read_datatype(node, value);
+    case PARAMETER_DIMENSIONS:
     case PARAMETER_SHAPE: *value = 0; return STATUS_OK;
     case PARAMETER_FLAG:
         TRY(json_document_scalar(document, node, DATATYPE_BOOL, &flag));
@@ -84,22 +85,50 @@ static Status read_pattern(const JsonDocument *document, const json_t *node, Sha
     return STATUS_OK;
 }
 
-static Status read_attribute(Attribute *attribute, const Parameter *parameter,
-                             const JsonDocument *document, const json_t *node) {
-    double value = 0;
-    TRY(parameter_read(parameter, "parameter", document, node, &value));
-    attribute->kind = parameter->kind;
-    switch (parameter->kind) {
-    case PARAMETER_REAL: attribute->real = value; break;
-    case PARAMETER_INTEGER: attribute->integer = (int64_t)value; break;
-    case PARAMETER_FLAG: attribute->flag = value != 0; break;
-    case PARAMETER_CHOICE: attribute->choice = (int)value; break;
-    case PARAMETER_DATATYPE: attribute->datatype = (Datatype)value; break;
-    case PARAMETER_SHAPE:
-        return status_about(read_pattern(document, node, &attribute->shape), "parameter",
-                            parameter->name);
+// A query has a list as "0,2".
+static Status split_dimensions(const char *text, int64_t *items, size_t *count) {
+    for (const char *at = text; *at; at += *at == ',') {
+        at += strspn(at, " ");
+        at = *count < MAX_RANK
+                 ? element_parse(at, at + strlen(at), DATATYPE_INT64, &items[(*count)++])
+                 : NULL;
+        if (!at || (*at != ',' && *at != '\0')) return STATUS_BAD_PARAMETER;
     }
     return STATUS_OK;
+}
+
+static Status read_dimensions(const Parameter *parameter, const JsonDocument *document,
+                              const json_t *node, Dimensions *dimensions) {
+    int64_t items[MAX_RANK];
+    size_t count = 0;
+    Status status = STATUS_OK;
+    if (json_is_string(node))
+        status = split_dimensions(json_string_value(node), items, &count);
+    else if (json_document_scalar(document, node, DATATYPE_INT64, items) == STATUS_OK)
+        count = 1;
+    else
+        status = json_document_numbers(document, node, DATATYPE_INT64, items, MAX_RANK, &count);
+    if (status != STATUS_OK)
+        return fail(STATUS_BAD_PARAMETER, "it must be a whole number, or list up to %d", MAX_RANK);
+    for (size_t i = 0; i < count; i++) {
+        TRY(check_range(parameter, (double)items[i]));
+        dimensions->items[dimensions->count++] = (int)items[i];
+    }
+    return STATUS_OK;
+}
+
+static Status read_attribute(Attribute *attribute, const Operator *op, int index,
+                             const JsonDocument *document, const json_t *node) {
+    const Parameter *parameter = &op->parameters[index];
+    double value = 0;
+    TRY(parameter_read(parameter, "parameter", document, node, &value));
+    attribute_set(attribute, index, parameter->kind, value);
+    Status status = STATUS_OK;
+    if (parameter->kind == PARAMETER_SHAPE)
+        status = read_pattern(document, node, &attribute->shape);
+    if (parameter->kind == PARAMETER_DIMENSIONS)
+        status = read_dimensions(parameter, document, node, &attribute->dimensions);
+    return status_about(status, "parameter", parameter->name);
 }
 
 static Status find_parameter(const Parameter *parameters, const char *key, int *index) {
@@ -117,10 +146,8 @@ Status attributes_read(Attributes *attributes, const Operator *op, Parameters gi
     json_object_foreach(given.object, key, node) {
         int index = 0;
         TRY(find_parameter(op->parameters, key, &index));
-        Attribute *attribute =
-            memset(&attributes->items[attributes->count++], 0, sizeof *attribute);
-        attribute->parameter = index;
-        TRY(read_attribute(attribute, &op->parameters[index], given.document, node));
+        TRY(read_attribute(&attributes->items[attributes->count++], op, index, given.document,
+                           node));
     }
     return STATUS_OK;
 }
@@ -134,6 +161,13 @@ void parameter_print(Text *text, const Parameter *parameter, double value) {
     }
 }
 
+static void print_dimensions(Text *text, const Dimensions *dimensions) {
+    text_append_string(text, "[");
+    for (int i = 0; i < dimensions->count; i++)
+        text_printf(text, "%s%d", i > 0 ? "," : "", dimensions->items[i]);
+    text_append_string(text, "]");
+}
+
 static void print_attribute(Text *text, const Parameter *parameter, const Attribute *attribute) {
     switch (attribute->kind) {
     case PARAMETER_REAL: parameter_print(text, parameter, attribute->real); break;
@@ -142,6 +176,7 @@ static void print_attribute(Text *text, const Parameter *parameter, const Attrib
     case PARAMETER_CHOICE: parameter_print(text, parameter, attribute->choice); break;
     case PARAMETER_DATATYPE: text_append_quoted(text, datatype_name(attribute->datatype)); break;
     case PARAMETER_SHAPE: text_append_string(text, shape_text(&attribute->shape).text); break;
+    case PARAMETER_DIMENSIONS: print_dimensions(text, &attribute->dimensions); break;
     }
 }
 

@@ -1,6 +1,8 @@
 #include "daemon/import/steps.h"
 
+#include "daemon/graph/gradients_step.h"
 #include "daemon/import/parameters.h"
+#include "daemon/import/port_list.h"
 #include "daemon/import/step_options.h"
 #include "daemon/import/tensors.h"
 #include "protocol/array.h"
@@ -22,6 +24,7 @@ typedef struct {
     const char *origin; // of the step being read
     ValueId *unlisted;  // the outputs that a step's "outputs" leaves out
     size_t unlisted_count;
+    size_t numbered_inputs; // that steps have had beyond their operators' ports
 } Importer;
 
 static Status read_ports(const json_t *step, const char *key, json_t **ports) {
@@ -73,18 +76,18 @@ static Status find_named(const Importer *importer, const char *name, ValueId *id
     return STATUS_OK;
 }
 
-static Status read_inputs(const Importer *importer, const Ports *ports, json_t *given,
-                          ValueId *inputs) {
-    for (size_t i = 0; i < ports->count; i++) inputs[i] = NO_VALUE;
+static Status read_inputs(const Importer *importer, const PortList *inputs, json_t *given) {
+    for (size_t i = 0; i < inputs->count; i++) inputs->values[i] = NO_VALUE;
     const char *key = NULL;
     json_t *node = NULL;
     json_object_foreach(given, key, node) {
         size_t position = 0;
-        TRY(ports_find(ports, "input", key, &position));
-        const char *port = ports->items[position].port.name;
-        TRY(status_about(json_is_string(node)
-                             ? find_named(importer, json_string_value(node), &inputs[position])
-                             : add_literal(importer, port, node, &inputs[position]),
+        const char *port = NULL;
+        TRY(port_list_find(inputs, key, &position));
+        TRY(port_list_name(inputs, position, &importer->function->strings, &port));
+        ValueId *id = &inputs->values[position];
+        TRY(status_about(json_is_string(node) ? find_named(importer, json_string_value(node), id)
+                                              : add_literal(importer, port, node, id),
                          "input", port));
     }
     return STATUS_OK;
@@ -103,42 +106,73 @@ static Status name_output(Function *function, const char *port, const char *name
 }
 
 // One that is not renamed has its port's name, unless the step gives that to another.
-static Status add_outputs(Importer *importer, const Ports *ports, json_t *given, ValueId *outputs) {
+static Status add_outputs(Importer *importer, const PortList *outputs, json_t *given) {
     Function *function = importer->function;
-    for (size_t i = 0; i < ports->count; i++)
-        TRY(graph_add_value(&function->graph, ports->items[i].port.name, &outputs[i]));
+    ValueId *values = outputs->values;
+    for (size_t i = 0; i < outputs->count; i++) {
+        const char *port = NULL;
+        TRY(port_list_name(outputs, i, &function->strings, &port));
+        TRY(graph_add_value(&function->graph, port, &values[i]));
+    }
     const char *key = NULL;
     json_t *node = NULL;
     json_object_foreach(given, key, node) {
         size_t position = 0;
-        TRY(ports_find(ports, "output", key, &position));
-        TRY(name_output(function, key, json_string_value(node), outputs[position], outputs[0]));
+        TRY(port_list_find(outputs, key, &position));
+        TRY(name_output(function, key, json_string_value(node), values[position], values[0]));
     }
-    for (size_t i = 0; i < ports->count; i++) {
-        const char *port = ports->items[i].port.name;
+    for (size_t i = 0; i < outputs->count; i++) {
+        const char *port = NULL;
         size_t former = 0;
+        TRY(port_list_name(outputs, i, &function->strings, &port));
         if (json_object_get(given, port)) continue;
-        if (given) TRY(ARRAY_APPEND(importer->unlisted, importer->unlisted_count, outputs[i]));
-        if (!given || !names_get(&function->outputs, port, &former) || former < outputs[0])
-            TRY(names_set(&function->outputs, port, outputs[i]));
+        if (given) TRY(ARRAY_APPEND(importer->unlisted, importer->unlisted_count, values[i]));
+        if (!given || !names_get(&function->outputs, port, &former) || former < values[0])
+            TRY(names_set(&function->outputs, port, values[i]));
     }
     return STATUS_OK;
 }
 
-static Status add_op(Importer *importer, const Step *step) {
-    const Operator *op = operator_find(step->op);
-    if (!op)
-        return fail(STATUS_BAD_PROGRAM,
-                    "unknown op; GET /v2/ops lists them, and a last step may be " MINIMIZE);
+static Status add_node(Importer *importer, const Step *step, const Operator *op,
+                       const PortList *inputs, const PortList *outputs) {
     Attributes attributes;
-    ValueId inputs[MAX_PORTS];
-    ValueId outputs[MAX_PORTS] = {0};
     TRY(attributes_read(&attributes, op, (Parameters){importer->document, step->parameters}));
-    TRY(read_inputs(importer, &op->inputs, step->inputs, inputs));
-    TRY(add_outputs(importer, &op->outputs, step->outputs, outputs));
+    TRY(read_inputs(importer, inputs, step->inputs));
+    TRY(add_outputs(importer, outputs, step->outputs));
     return graph_add_node(&importer->function->graph,
-                          &(Node){op, importer->origin, inputs, op->inputs.count, outputs,
-                                  op->outputs.count, attributes.items, attributes.count});
+                          &(Node){op, importer->origin, inputs->values, inputs->count,
+                                  outputs->values, outputs->count, attributes.items,
+                                  attributes.count});
+}
+
+static Status find_operator(const Importer *importer, const char *name, const Operator **op) {
+    if (strcmp(name, gradients_operator.name) == 0) {
+        *op = &gradients_operator;
+        return check_request_count(++importer->function->gradients_steps, MAX_GRADIENTS_STEPS,
+                                   "gradients steps");
+    }
+    *op = operator_find(name);
+    if (*op) return STATUS_OK;
+    return fail(STATUS_BAD_PROGRAM, "unknown op; GET /v2/ops lists them, a step may be gradients, "
+                                    "and a last step may be " MINIMIZE);
+}
+
+static Status add_op(Importer *importer, const Step *step) {
+    const Operator *op = NULL;
+    TRY(find_operator(importer, step->op, &op));
+    const size_t given = op->inputs.is_numbered ? json_object_size(step->inputs) : 0;
+    const size_t more = given - min_size(given, op->inputs.count);
+    importer->numbered_inputs += more;
+    TRY(check_request_count(importer->numbered_inputs, MAX_REQUEST_TENSORS, "numbered inputs"));
+    PortList inputs = {&op->inputs, "input", op->inputs.count + more};
+    PortList outputs = {&op->outputs, "output",
+                        op->outputs.count + (op->outputs.is_numbered ? more : 0)};
+    inputs.values = calloc(inputs.count + outputs.count, sizeof(ValueId));
+    if (!inputs.values) return fail_out_of_host_memory();
+    outputs.values = inputs.values + inputs.count;
+    const Status status = add_node(importer, step, op, &inputs, &outputs);
+    free(inputs.values);
+    return status;
 }
 
 static Status add_minimize(const Importer *importer, const Step *step, bool is_last) {

@@ -8,7 +8,8 @@ static Status read_numbers(const Numbers *numbers, Datatype datatype, size_t cou
 
 static NumberKind kind_of(JsonSpan data) {
     if (json_array_is_booleans(data)) return NUMBERS_BOOLEAN;
-    return json_array_is_integers(data) ? NUMBERS_WHOLE : NUMBERS_REAL;
+    if (json_array_is_integers(data)) return NUMBERS_WHOLE;
+    return json_array_has_fraction(data) ? NUMBERS_FRACTION : NUMBERS_REAL;
 }
 
 Status tensor_import(const JsonDocument *document, json_t *node, RequestInput *input) {

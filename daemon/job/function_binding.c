@@ -216,7 +216,8 @@ static Status bind(Binder *binder) {
     if (function->is_stored) TRY(add_stores(binder, defaults));
     if (!function->op) TRY(bind_the_rest(binder));
     const bool may_alias = request->input_count + defaults->input_count > 0;
-    return may_alias && function->loss != NO_VALUE ? find_aliases(binder->binding) : STATUS_OK;
+    const bool differentiates = function->loss != NO_VALUE || function->gradients_steps > 0;
+    return may_alias && differentiates ? find_aliases(binder->binding) : STATUS_OK;
 }
 
 Status binding_open(Binding *binding, Tenant *tenant, const Function *function,

@@ -89,10 +89,7 @@ static Status declare_outputs(Trial *trial) {
         const Returned *returned = &binding->returned[i];
         ValueType type = *plan_output_type(trial->plan, returned->output);
         if (!returned->name || !type_is_present(&type)) continue;
-        for (size_t *dim = type.shape.dims; dim < type.shape.dims + type.shape.rank; dim++) {
-            *dim = dim_resolve(&trial->symbols, *dim);
-            if (!dim_is_known(*dim)) *dim = FREE_DIMENSION;
-        }
+        shape_resolve(&trial->symbols, &type.shape);
         TRY(function_declare_output(trial->program->function, returned->name, &type));
     }
     return STATUS_OK;

@@ -116,14 +116,15 @@ function exampleRequest(op) {
   const hasClasses = op.inputs.some((port) => port.name === "y_true" && isIndex(port));
   const example = (port) => {
     if (isIndex(port)) return [1, 0];
-    if (port.rank === 2 || hasClasses) return [[0.2, 0.8], [0.6, 0.4]];
+    if (port.rank === 2 || hasClasses || op.name === "attention") return [[0.2, 0.8], [0.6, 0.4]];
     return port.name === "weight" ? [0.25] : [0.2, 0.8];
   };
-  const values = { real: 0.5, integer: 3, shape: "-1,1", datatype: "FP16" };
-  const required = op.parameters.filter((parameter) => parameter.required);
+  const values = { real: 0.5, integer: 1, dimensions: 0, shape: "1,-1", datatype: "FP16" };
+  // clamp needs one of its two bounds.
+  const required = op.parameters.filter((parameter) => parameter.required || parameter.name === "max");
   return {
     inputs: Object.fromEntries(op.inputs.filter((port) => !port.optional).map((port) => [port.name, example(port)])),
-    ...(required.length && { parameters: Object.fromEntries(required.map(({ name, kind }) => [name, values[kind]])) }),
+    ...(required.length && { parameters: Object.fromEntries(required.map(({ name, kind }) => [name, name === "dim" ? 0 : values[kind]])) }),
   };
 }
 

@@ -14,8 +14,7 @@ Status model_find_built_in(Tenant *tenant, const char *name, FoundModel *model) 
     if (!op && strcmp(name, OPTIMIZER_STEP_MODEL) != 0)
         return fail(STATUS_NOT_FOUND,
                     "unknown model \"%.255s\"; POST /v2/repository/index lists them", name);
-    *model =
-        (FoundModel){NULL, op, &tenant->statistics[op ? operator_index(op) : operator_count()]};
+    *model = (FoundModel){NULL, op, &tenant->statistics[op ? op->index : operator_count()]};
     return STATUS_OK;
 }
 

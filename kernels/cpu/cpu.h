@@ -91,6 +91,8 @@ CPU_PASSES_DECLARE(SquaresLoop, cpu_squares);
 void cpu_sum_axis(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, double divisor);
 void cpu_digitize(Lane *lane, const Digitize *digitize);
 void cpu_tasks(Lane *lane, const Tasks *tasks);
+void cpu_elementwise(Lane *lane, const Elementwise *work);
+void cpu_lines(Lane *lane, const Lines *lines);
 Status cpu_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
 const char *cpu_libraries(Backend *backend, bool loads);
 void cpu_product(Lane *lane, const Product *product);

@@ -58,6 +58,14 @@ static size_t widened_bytes(size_t rows, size_t columns) {
     return round_up(rows * columns * sizeof(float), DEVICE_ALIGNMENT);
 }
 
+static size_t left_rows(const Product *product) {
+    return product->rows * (product->left_is_shared ? 1 : product->batches);
+}
+
+static size_t right_rows(const Product *product) {
+    return product->depth * (product->right_is_shared ? 1 : product->batches);
+}
+
 Status cpu_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
     (void)backend;
     pthread_once(&blas.once, load_blas);
@@ -69,15 +77,14 @@ Status cpu_prepare_product(const Backend *backend, const Product *product, size_
     const size_t columns = product->columns;
     if (max_size(max_size(rows, columns), product->depth) > INT_MAX)
         return fail(STATUS_UNSUPPORTED, "OpenBLAS takes no dimension of 2^31 or more");
-    const size_t bytes = widened_bytes(rows, product->depth) +
-                         widened_bytes(product->depth, columns) + widened_bytes(1, columns) +
-                         widened_bytes(rows, columns);
+    const size_t bytes = widened_bytes(left_rows(product), product->depth) +
+                         widened_bytes(right_rows(product), columns) + widened_bytes(1, columns) +
+                         widened_bytes(product->batches * rows, columns);
     if (datatype_is_half(product->datatype)) *scratch_bytes = max_size(*scratch_bytes, bytes);
     return STATUS_OK;
 }
 
-static void multiply_tile(void *context, size_t tile) {
-    const Product *p = context;
+static void multiply_tile(const Product *p, size_t tile) {
     const size_t size = datatype_size(p->datatype);
     const size_t row = tile / divide_up(p->columns, TILE) * TILE;
     const size_t column = tile % divide_up(p->columns, TILE) * TILE;
@@ -106,9 +113,18 @@ static void multiply_tile(void *context, size_t tile) {
     sem_post(&blas.places);
 }
 
+static size_t tile_count(const Product *product) {
+    return divide_up(product->rows, TILE) * divide_up(product->columns, TILE);
+}
+
+static void multiply_task(void *context, size_t task) {
+    const Product one = product_batches(context, task / tile_count(context), 1);
+    multiply_tile(&one, task % tile_count(context));
+}
+
 static void multiply(Lane *lane, Product product) {
-    workers_run(cpu_of(lane)->workers, multiply_tile, &product,
-                divide_up(product.rows, TILE) * divide_up(product.columns, TILE));
+    workers_run(cpu_of(lane)->workers, multiply_task, &product,
+                product.batches * tile_count(&product));
 }
 
 static void convert(Lane *lane, Tensor from, Tensor to, size_t count) {
@@ -127,14 +143,14 @@ static const void *widen(Lane *lane, Product *product, const void *halves, size_
 
 static void multiply_halves(Lane *lane, const Product *product) {
     Product wide = *product;
-    wide.left = widen(lane, &wide, wide.left, wide.rows, wide.depth);
-    wide.right = widen(lane, &wide, wide.right, wide.depth, wide.columns);
+    wide.left = widen(lane, &wide, wide.left, left_rows(product), wide.depth);
+    wide.right = widen(lane, &wide, wide.right, right_rows(product), wide.columns);
     if (wide.bias) wide.bias = widen(lane, &wide, wide.bias, 1, wide.columns);
     wide.result = wide.scratch;
     wide.datatype = DATATYPE_FP32;
     multiply(lane, wide);
     convert(lane, (Tensor){wide.result, DATATYPE_FP32},
-            (Tensor){product->result, product->datatype}, wide.rows * wide.columns);
+            (Tensor){product->result, product->datatype}, wide.batches * wide.rows * wide.columns);
 }
 
 void cpu_product(Lane *lane, const Product *product) {

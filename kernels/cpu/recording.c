@@ -41,6 +41,8 @@ static void note(Lane *lane, Replayer *replay, const void *arguments, size_t byt
     X(advantages, Advantages)                                                                      \
     X(quantiles, Quantiles)                                                                        \
     X(tasks, Tasks)                                                                                \
+    X(elementwise, Elementwise)                                                                    \
+    X(lines, Lines)                                                                                \
     X(product, Product)
 
 #define DEFINE(name, Type)                                                                         \

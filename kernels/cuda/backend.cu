@@ -78,6 +78,8 @@ static void set_functions(Backend *backend) {
     backend->quantiles_scratch = cuda_quantiles_scratch;
     backend->quantiles = cuda_quantiles;
     backend->tasks = cuda_tasks;
+    backend->elementwise = cuda_elementwise;
+    backend->lines = cuda_lines;
     backend->prepare_product = cuda_prepare_product;
     backend->product = cuda_product;
     backend->update = cuda_update;

@@ -180,6 +180,8 @@ void cuda_advantages(Lane *lane, const Advantages *advantages);
 size_t cuda_quantiles_scratch(size_t count, Datatype datatype);
 void cuda_quantiles(Lane *lane, const Quantiles *quantiles);
 void cuda_tasks(Lane *lane, const Tasks *tasks);
+void cuda_elementwise(Lane *lane, const Elementwise *work);
+void cuda_lines(Lane *lane, const Lines *lines);
 const char *cuda_libraries(Backend *backend, bool loads);
 Status cuda_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
 void cuda_product(Lane *lane, const Product *product);

@@ -19,7 +19,8 @@
     X(MatmulAlgoGetHeuristic)                                                                      \
     X(MatmulDescInit_internal)                                                                     \
     X(MatmulDescSetAttribute)                                                                      \
-    X(MatmulPreferenceInit_internal) X(MatmulPreferenceSetAttribute) X(MatrixLayoutInit_internal)
+    X(MatmulPreferenceInit_internal)                                                               \
+    X(MatmulPreferenceSetAttribute) X(MatrixLayoutInit_internal) X(MatrixLayoutSetAttribute)
 
 namespace {
 
@@ -78,9 +79,24 @@ size_t workspace_bytes(const Product &product) {
 // No more than packed inputs have, so that the choice of kernel does not follow the allocator.
 constexpr uint32_t USUAL_ALIGNMENT = 16;
 
-uint32_t alignment_of(const void *data) {
-    const uintptr_t bits = reinterpret_cast<uintptr_t>(data) | USUAL_ALIGNMENT;
+// Of `data`, and of every multiple of `pitch` bytes after it.
+uint32_t alignment_of(const void *data, size_t pitch = 0) {
+    const uintptr_t bits = reinterpret_cast<uintptr_t>(data) | pitch | USUAL_ALIGNMENT;
     return static_cast<uint32_t>(bits & (0 - bits));
+}
+
+// The elements from one product's matrix to the next one's.
+struct Pitches {
+    size_t left;
+    size_t right;
+    size_t result;
+};
+
+Pitches pitches_of(const Product &product) {
+    if (product.batches == 1) return {};
+    return {product.left_is_shared ? 0 : product.rows * product.depth,
+            product.right_is_shared ? 0 : product.depth * product.columns,
+            product.rows * product.columns};
 }
 
 cudaDataType_t library_type(Datatype datatype) {
@@ -109,6 +125,15 @@ void lay_out(cublasLtMatrixLayout_t layout, Datatype datatype, size_t rows, size
                                      static_cast<int64_t>(rows));
 }
 
+void set_batches(cublasLtMatrixLayout_t layout, size_t batches, size_t pitch) {
+    const auto count = static_cast<int32_t>(batches);
+    const auto offset = static_cast<int64_t>(pitch);
+    blas().MatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count,
+                                    sizeof count);
+    blas().MatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &offset,
+                                    sizeof offset);
+}
+
 void describe(Plan *plan, const Product &product) {
     cublasComputeType_t arithmetic = CUBLAS_COMPUTE_32F;
     if (product.datatype == DATATYPE_FP64) arithmetic = CUBLAS_COMPUTE_64F;
@@ -126,6 +151,11 @@ void describe(Plan *plan, const Product &product) {
             product.right_transposed);
     lay_out(&plan->second, product.datatype, product.depth, product.rows, product.left_transposed);
     lay_out(&plan->result, product.datatype, product.columns, product.rows, false);
+    if (product.batches == 1) return;
+    const Pitches pitches = pitches_of(product);
+    set_batches(&plan->first, product.batches, pitches.right);
+    set_batches(&plan->second, product.batches, pitches.left);
+    set_batches(&plan->result, product.batches, pitches.result);
 }
 
 bool find_kernel(Plan *plan, const Product &product) {
@@ -138,10 +168,16 @@ bool find_kernel(Plan *plan, const Product &product) {
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes(product));
     // The other ways to split a long sum round its parts to the result's type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product.right));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(product.left));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(product.result));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.result));
+    const Pitches pitches = pitches_of(product);
+    const size_t size = datatype_size(product.datatype);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+           alignment_of(product.right, pitches.right * size));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+           alignment_of(product.left, pitches.left * size));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+           alignment_of(product.result, pitches.result * size));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+           alignment_of(product.result, pitches.result * size));
     int found = 0;
     blas().MatmulAlgoGetHeuristic(blas().handle, &plan->operation, &plan->first, &plan->second,
                                   &plan->result, &plan->result, &preference, 1, &plan->choice,
@@ -201,7 +237,7 @@ void cuda_product(Lane *lane, const Product *product) {
     }
     product_sum_rows(lane, product);
     const Tensor result = {product->result, product->datatype,
-                           shape_vector(product->rows * product->columns)};
+                           shape_vector(product->batches * product->rows * product->columns)};
     if (tensor_count(&result) == 0 || cuda_lane(lane)->error != cudaSuccess) return;
     if (product->depth > 0 && (!product->bias || can_fuse_bias(*product)) &&
         multiply(lane, *product, false))

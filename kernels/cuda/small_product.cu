@@ -102,8 +102,9 @@ size_t square_count(const Product *product) {
 
 bool cuda_is_small_product(const Product *product) {
     constexpr size_t MOST_SQUARES = 256;
-    return product->datatype == DATATYPE_FP32 && product->depth <= size_t{2} * SPAN &&
-           square_count(product) > 0 && square_count(product) <= MOST_SQUARES;
+    return product->datatype == DATATYPE_FP32 && product->batches == 1 &&
+           product->depth <= size_t{2} * SPAN && square_count(product) > 0 &&
+           square_count(product) <= MOST_SQUARES;
 }
 
 void cuda_small_product(Lane *lane, const Product *product) {

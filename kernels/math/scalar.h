@@ -84,3 +84,14 @@ SCALAR void store_integer(void *data, Datatype datatype, size_t index, uint64_t 
     default: ((uint8_t *)data)[index] = (uint8_t)value;
     }
 }
+
+// For any type, whose bits it keeps.
+SCALAR void copy_element(void *to, size_t to_index, const void *from, size_t from_index,
+                         Datatype datatype) {
+    switch (datatype_size(datatype)) {
+    case 8: ((uint64_t *)to)[to_index] = ((const uint64_t *)from)[from_index]; break;
+    case 4: ((uint32_t *)to)[to_index] = ((const uint32_t *)from)[from_index]; break;
+    case 2: ((uint16_t *)to)[to_index] = ((const uint16_t *)from)[from_index]; break;
+    default: ((uint8_t *)to)[to_index] = ((const uint8_t *)from)[from_index];
+    }
+}

@@ -9,11 +9,7 @@
 #include <string.h>
 
 SCALAR void move_element(const Tensor *to, size_t to_index, const Tensor *from, size_t from_index) {
-    const size_t size = datatype_size(from->datatype);
-    const Datatype wide = size == 8 ? DATATYPE_UINT64 : DATATYPE_UINT32;
-    const Datatype narrow = size == 2 ? DATATYPE_UINT16 : DATATYPE_UINT8;
-    const Datatype bits = size > 2 ? wide : narrow;
-    store_integer(to->data, bits, to_index, (uint64_t)load_integer(from->data, bits, from_index));
+    copy_element(to->data, to_index, from->data, from_index, from->datatype);
 }
 
 // An inexact value goes to the neighbour with an odd last bit, from which a second rounding to a
@@ -74,14 +70,6 @@ SCALAR bool convert_element(const Tensor *x, const Tensor *result, size_t i) {
     return true;
 }
 
-SCALAR void combine_integers(const Tasks *tasks, size_t i) {
-    const Datatype datatype = tasks->x.datatype;
-    const uint64_t a = (uint64_t)load_integer(tasks->x.data, datatype, i);
-    const uint64_t b = (uint64_t)load_integer(tasks->other.data, datatype, i);
-    store_integer(tasks->result.data, datatype, i,
-                  tasks->kind == TASKS_ADD_INTEGERS ? a + b : a * b);
-}
-
 // Where the line of `indexed` starts that element `i` of `gathered` comes from. A gather's indices
 // may cover less than the whole of the other dimensions.
 SCALAR size_t line_start(const Tasks *tasks, const Shape *indexed, const Shape *gathered,
@@ -114,20 +102,32 @@ SCALAR size_t gather_element(const Tasks *tasks, size_t i) {
     return SIZE_MAX;
 }
 
+SCALAR void deposit(const Tasks *tasks, size_t target, size_t i) {
+    const Tensor *x = &tasks->x;
+    const Tensor *result = &tasks->result;
+    if (tasks->kind == TASKS_PLACE)
+        move_element(result, target, x, i);
+    else if (result->datatype == DATATYPE_FP64)
+        ((double *)result->data)[target] += load_double(x->data, x->datatype, i);
+    else
+        store_integer(result->data, x->datatype, target,
+                      (uint64_t)load_integer(result->data, x->datatype, target) +
+                          (uint64_t)load_integer(x->data, x->datatype, i));
+}
+
 // Each sum has one task, which adds in order of index: no atomics, and the same bits every time.
 SCALAR size_t scatter_line(const Tasks *tasks, size_t task) {
     const Axis from = tasks->index_axis;
     const size_t line = task % (from.outer * from.inner);
     const size_t part = task / (from.outer * from.inner);
     const size_t first = line / from.inner * from.length * from.inner + line % from.inner;
-    double *sums = (double *)tasks->result.data +
-                   line_start(tasks, &tasks->result.shape, &tasks->x.shape, first);
+    const size_t start = line_start(tasks, &tasks->result.shape, &tasks->x.shape, first);
     for (size_t k = 0, i = first; k < from.length; k++, i += from.inner) {
         const size_t position = tasks->selects ? k : i;
         const uint64_t index = index_at(tasks, position);
         if (index >= tasks->axis.length) return position;
         if ((index & (tasks->parts - 1)) == part)
-            sums[index * tasks->axis.inner] += load_double(tasks->x.data, tasks->x.datatype, i);
+            deposit(tasks, start + index * tasks->axis.inner, i);
     }
     return SIZE_MAX;
 }
@@ -137,11 +137,15 @@ typedef struct {
     size_t position;
 } Peak;
 
-// NaN is the largest, and the first of equals wins.
+// NaN is the peak either way, and the first of equals wins.
 SCALAR Peak higher_peak(Peak best, const Tasks *tasks, size_t row, size_t position) {
     const Axis axis = tasks->axis;
     const size_t i = (row / axis.inner * axis.length + position) * axis.inner + row % axis.inner;
-    const Peak next = {load_exact(tasks->x.data, tasks->x.datatype, i), position};
+    Peak next = {load_exact(tasks->x.data, tasks->x.datatype, i), position};
+    if (tasks->lowest) {
+        next.value.nearest = -next.value.nearest;
+        next.value.rest = -next.value.rest;
+    }
     const bool reaches = isnan(next.value.nearest) || exact_reaches(next.value, best.value);
     const bool is_reached = isnan(best.value.nearest) || exact_reaches(best.value, next.value);
     return reaches && (!is_reached || position < best.position) ? next : best;
@@ -170,9 +174,8 @@ SCALAR uint64_t run_task(const Tasks *tasks, size_t task, unsigned launch) {
     case TASKS_REPEAT:
         move_element(&tasks->result, task, &tasks->x, task % tasks->axis.length);
         break;
-    case TASKS_ADD_INTEGERS:
-    case TASKS_MULTIPLY_INTEGERS: combine_integers(tasks, task); break;
     case TASKS_GATHER: bad_index = gather_element(tasks, task); break;
+    case TASKS_PLACE:
     case TASKS_SCATTER: bad_index = scatter_line(tasks, task); break;
     default: find_peak(tasks, task);
     }

@@ -128,7 +128,7 @@ TEST(a_bad_program_is_refused_by_step_and_changes_nothing) {
         {OP("relu", "'x':'w'", "'q':'a'"), "400: step 0 (relu): unknown output 'q'"},
         {OP("relu", "", ""), "400 missing_input: step 0"},
         {OP_WITH("relu", "'x':'w'", "", "'q':1"), "400 bad_parameter: step 0"},
-        {UNARY("relu", "w", "a") "," OP("add", "'a':'a','b':[1]", ""),
+        {UNARY("relu", "w", "a") "," OP("add", "'a':'a','b':[1,2,3]", ""),
          "400 shape_mismatch: step 1 (add)"},
         {UNARY("relu", "w", "a") "," MINIMIZE("a"),
          "400 bad_program: step 1 (minimize): the loss 'a' is FP32 [2]"},

@@ -105,7 +105,8 @@ TEST(one_dimension_that_cannot_vary_does_not_fix_the_others) {
 TEST(a_program_that_no_call_could_run_is_refused) {
     static const char *const cases[][3] = {
         {"-1,1", SQUARE "," RESHAPE("square", "8", "y"), "400 shape_mismatch: step 1 (reshape)"},
-        {"-1", UNARY("glu", "x", "half") "," BINARY("add", "x", "half", "y"),
+        {"-1",
+         UNARY("glu", "x", "half") "," OP("mse_loss", "'y_pred':'x','y_true':'half'", "'loss':'y'"),
          "400 shape_mismatch: 2 times the other"},
         {"-1",
          OP("histogram", "'x':[1],'boundaries':'x'", "'counts':'c'") "," RESHAPE("c", "0", "y"),

@@ -1,70 +1,15 @@
 """For each op: how to draw a use of it, and its formula in PyTorch."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-
 import torch
+from building_generators import BUILDING_GENERATORS
+from drawing import Floats, Generator, any_dim, draw_along, indices, lengths, of_x, some, with_rank
 from reference import REFERENCES, activations, losses, policy
-from reference.case import DATATYPES
 from torch.nn import functional
-
-
-@dataclass
-class Floats:
-    """What a float port needs. Any other input is given as a tensor."""
-
-    shape: tuple[int, ...]
-    domain: str = "real"  # or "probability", "count" or "ascending"
-
-
-@dataclass
-class Generator:
-    """`draw` takes a Random and a shape to start from, and returns the inputs and the parameters.
-
-    It gives optional inputs too, and the caller may leave those out. `constant` and `refused` are
-    the ports that docs/programs.md says are not differentiated.
-    """
-
-    draw: Callable
-    formula: Callable
-    constant: set[str] = field(default_factory=set)
-    refused: set[str] = field(default_factory=set)
-
-
-def some(rng, **choices):
-    """A choice for most of the parameters, and the default for the rest."""
-    return {name: rng.choice(options) for name, options in choices.items() if rng.random() < 0.7}
-
-
-def lengths(rng, rank):
-    return tuple(rng.randint(1, 4) for _ in range(rank))
-
-
-def with_rank(rng, shape, rank):
-    return shape if len(shape) == rank else lengths(rng, rank)
-
-
-def any_dim(rng, shape):
-    return rng.randrange(-len(shape), len(shape))
-
-
-def indices(rng, shape, below):
-    return torch.tensor([rng.randrange(below) for _ in range(math.prod(shape))]).reshape(shape)
 
 
 def by_reference(name):
     """For an op with no gradient."""
     return lambda **given: [each.value for each in REFERENCES[name].answer(**given).values()]
-
-
-def of_x(function):
-    """PyTorch has another name for the port x."""
-
-    def formula(x, **others):
-        return function(x, **others)
-
-    return formula
 
 
 def activation(formula, **choices):
@@ -73,11 +18,6 @@ def activation(formula, **choices):
 
 def draw_threshold(rng, shape):
     return {"x": Floats(shape)}, {"threshold": rng.uniform(-1, 1), "value": rng.uniform(-1, 1)}
-
-
-def draw_along(rng, shape):
-    shape = shape or lengths(rng, 2)
-    return {"x": Floats(shape)}, {"dim": any_dim(rng, shape)}
 
 
 def draw_glu(rng, shape):
@@ -224,42 +164,6 @@ def draw_binning(rng, shape):
     return inputs, {"num_bins": 4, "low": -0.7, "high": 0.9} | some(rng, side=["right"])
 
 
-def draw_linear(rng, shape):
-    shape = with_rank(rng, shape, 2)
-    width = rng.choice([shape[0], rng.randint(1, 4)])
-    return {"x": Floats(shape), "weight": Floats((width, shape[1])), "bias": Floats((width,))}, {}
-
-
-def draw_pair(_, shape):
-    return {"a": Floats(shape), "b": Floats(shape)}, {}
-
-
-def draw_mean(rng, shape):
-    return draw_along(rng, shape) if rng.random() < 0.6 else ({"x": Floats(shape)}, {})
-
-
-def draw_reshape(rng, shape):
-    return {"x": Floats(shape)}, {"shape": rng.choice([[-1], [1, -1], list(reversed(shape))])}
-
-
-def draw_cast(rng, shape):
-    return {"x": Floats(shape)}, {"datatype": rng.choice(["FP32", "FP64"])}
-
-
-def draw_gather(rng, shape):
-    inputs, parameters = draw_along(rng, shape)
-    shape, dim = inputs["x"].shape, parameters["dim"]
-    gathered = [rng.randint(1, length) for length in shape]
-    gathered[dim] = rng.randint(1, 5)
-    return inputs | {"index": indices(rng, gathered, shape[dim])}, parameters
-
-
-def draw_index_select(rng, shape):
-    inputs, parameters = draw_along(rng, shape)
-    index = indices(rng, lengths(rng, 1), inputs["x"].shape[parameters["dim"]])
-    return inputs | {"index": index}, parameters
-
-
 PLAIN_ACTIVATIONS = (
     "relu relu6 selu silu mish sigmoid logsigmoid hardswish tanh tanhshrink softsign"
 )
@@ -311,14 +215,17 @@ GENERATORS = {name: activation(getattr(functional, name)) for name in PLAIN_ACTI
         by_reference("quantile_boundaries"),
         refused={"x"},
     ),
-    "linear": Generator(draw_linear, of_x(functional.linear)),
-    "add": Generator(draw_pair, lambda a, b: a + b),
-    "mul": Generator(draw_pair, lambda a, b: a * b),
-    "mean": Generator(draw_mean, lambda x, dim=None: x.mean(dim)),
-    "argmax": Generator(draw_along, lambda x, dim: x.argmax(dim), {"x"}),
-    "gather": Generator(draw_gather, lambda x, index, dim: x.gather(dim, index)),
-    "index_select": Generator(draw_index_select, lambda x, index, dim: x.index_select(dim, index)),
-    "reshape": Generator(draw_reshape, lambda x, shape: x.reshape(shape)),
-    "cast": Generator(draw_cast, lambda x, datatype: x.to(DATATYPES[datatype])),
-    "detach": Generator(lambda _, shape: ({"x": Floats(shape)}, {}), lambda x: x, {"x"}),
 }
+GENERATORS |= BUILDING_GENERATORS
+
+SMOOTH = (
+    "celu elu gelu glu log_softmax logsigmoid mish selu sigmoid silu softmax softplus softsign tanh"
+)
+# Those that docs/programs.md says have second derivatives, or have no derivative to begin with.
+TWICE_DIFFERENTIABLE = {
+    *SMOOTH.split(),
+    "tanhshrink",
+    "scale",
+    "trpo_loss",
+    *BUILDING_GENERATORS,
+} - {"embedding"}

@@ -5,7 +5,8 @@ import random
 from dataclasses import dataclass
 
 import torch
-from op_generators import GENERATORS, Floats, indices, lengths
+from drawing import Floats, indices, lengths
+from op_generators import GENERATORS, TWICE_DIFFERENTIABLE
 from reference.case import as_leaf
 
 # A port with no rule is seldom given a trained value, or few programs would be accepted.
@@ -60,6 +61,8 @@ class RandomProgram:
         # Filled by loss.tensor.backward(): each (step, port) with no rule that it reaches.
         self.refusals = set()
         self.rounds_to_fp32 = False
+        # Where one is 0, PyTorch and the daemon need not agree on whether there is a gradient.
+        self.has_second_derivatives = False
 
         self._add_random_steps()
         focus = self._add_step(model, port)
@@ -111,11 +114,37 @@ class RandomProgram:
         refused = {port: value for port, value in inputs.items() if port in generator.refused}
         results = as_list(generator.formula(**tensors, **parameters))
         return {
-            port["name"]: self._with_refusals(result, refused)
+            # A copy, since a formula may return the very tensor that it was given.
+            port["name"]: self._with_refusals(result.clone(), refused)
             for port, result in zip(op["outputs"], results, strict=True)
         }
 
+    def _differentiable_gradients_of(self, op, inputs, parameters):
+        self.has_second_derivatives = True
+        generator = GENERATORS[op["name"]]
+        tensors = {
+            port: value.tensor.detach() if port in generator.constant else value.tensor
+            for port, value in inputs.items()
+        }
+        upstream = tensors.pop("grad_y", None)
+        names = {port["name"]: port.get("gradient") for port in op["inputs"]}
+        variables = {
+            port: tensor.clone() if tensor.requires_grad else as_leaf(tensor)
+            for port, tensor in tensors.items()
+            if names[port]
+        }
+        result = as_list(generator.formula(**tensors | variables, **parameters))[0]
+        upstream = torch.ones_like(result) if upstream is None else upstream
+        gradients = torch.autograd.grad(result, [*variables.values()], upstream, create_graph=True)
+        is_trained = any(each.requires_grad for each in [upstream, *tensors.values()])
+        return {
+            names[port]: gradient.clone() if is_trained else gradient.detach()
+            for port, gradient in zip(variables, gradients, strict=True)
+        }
+
     def _gradients_of(self, op, inputs, parameters):
+        if op["name"] in TWICE_DIFFERENTIABLE:
+            return self._differentiable_gradients_of(op, inputs, parameters)
         generator = GENERATORS[op["name"]]
         tensors = {port: value.tensor.detach() for port, value in inputs.items()}
         upstream = tensors.pop("grad_y", None)
@@ -171,6 +200,10 @@ class RandomProgram:
             value = self._apply("scale", {"x": value}, factor=self._rng.uniform(1, 3) / largest)
         if domain == "ascending":
             return self._selected(value, value.tensor.argsort())
+        if domain == "distinct":  # so that no rounding decides a comparison
+            return self._apply(
+                "add", {"a": value, "b": self._constant(self._normal(value.shape) / 4)}
+            )
         if domain == "real":
             return value
         return self._apply("sigmoid" if domain == "probability" else "softplus", {"x": value})
@@ -210,7 +243,12 @@ class RandomProgram:
         inputs = {}
         for port in op["inputs"]:
             name, must_train = port["name"], port["name"] == trained_port
-            if port["optional"] and not must_train and rng.random() < 0.4:
+            if (
+                port["optional"]
+                and not must_train
+                and name not in generator.needed
+                and rng.random() < 0.4
+            ):
                 continue
             if torch.is_tensor(wanted[name]):
                 inputs[name] = self._constant(wanted[name])
@@ -218,7 +256,7 @@ class RandomProgram:
                 may_train = name not in generator.refused or rng.random() < REFUSAL_RATE
                 inputs[name] = self._operand(wanted[name], must_train, may_train)
         if model != op["name"] and not is_loss(op):
-            y = self._outputs_of(op, inputs, parameters)["y"]
+            y, *_ = self._outputs_of(op, inputs, parameters).values()
             inputs["grad_y"] = self._operand(Floats(tuple(y.shape)), trained_port == "grad_y")
             if y.dtype == torch.float32:
                 self.rounds_to_fp32 = True
@@ -226,7 +264,8 @@ class RandomProgram:
         outputs = []
         for port, value in self._append(model, inputs, parameters).items():
             may_refuse = rng.random() < (0.3 if trained_port else REFUSAL_RATE)
-            is_stopped = port.startswith("grad_") and not may_refuse
+            has_rule = op["name"] in TWICE_DIFFERENTIABLE
+            is_stopped = port.startswith("grad_") and not has_rule and not may_refuse
             outputs.append(
                 self._widened(self._apply("detach", {"x": value}) if is_stopped else value)
             )
@@ -251,3 +290,37 @@ class RandomProgram:
                 term = self._apply("mean", {"x": self._apply("mul", {"a": value, "b": weights})})
                 loss = self._apply("add", {"a": loss, "b": term}) if loss else term
         return loss
+
+
+class SecondOrderProgram(RandomProgram):
+    """Its loss is made of the `gradients` of a random program's, by parameters and other values."""
+
+    def _finish(self, focus):
+        loss = super()._finish(focus)
+        if not loss.tensor.requires_grad:
+            return loss
+        self.has_second_derivatives = True
+        variables = [each for each in self.parameters + focus if each.tensor.requires_grad]
+        gradients = torch.autograd.grad(
+            loss.tensor.sum(),
+            [each.tensor for each in variables],
+            create_graph=True,
+            allow_unused=True,
+        )
+        reached = [
+            (variable, self._named(gradient))
+            for variable, gradient in zip(variables, gradients, strict=True)
+            if gradient is not None and gradient.any()
+        ]
+        if not reached:
+            return loss
+        self.steps.append(
+            {
+                "op": "gradients",
+                "inputs": {"loss": loss.name}
+                | {f"x{i}": x.name for i, (x, _) in enumerate(reached)},
+                "outputs": {f"y{i}": y.name for i, (_, y) in enumerate(reached)},
+            }
+        )
+        self._pool = [self._widened(y) for _, y in reached] + [self._widened(loss)]
+        return super()._finish(self._pool)

@@ -13,15 +13,15 @@ from contextlib import closing
 import pytest
 import torch
 from harness import RefusedError
-from op_generators import GENERATORS
-from random_program import RandomProgram, float_ports, models_of
+from op_generators import GENERATORS, TWICE_DIFFERENTIABLE
+from random_program import RandomProgram, SecondOrderProgram, float_ports, models_of
 from reference.case import datatype_of
 from tensor_client import TensorClient
 
-PROGRAMS = int(os.environ.get("TENSORD_TEST_PROGRAMS", "500"))
+PROGRAMS = int(os.environ.get("TENSORD_TEST_PROGRAMS", "800"))
 FIRST_SEED = int(os.environ.get("TENSORD_TEST_SEED", "0"))
 # The decay tells a parameter with no gradient from one whose gradient is 0.
-SGD = {"lr": 1.0, "weight_decay": 0.25}
+DECAY = 0.25
 
 torch.set_num_threads(1)
 
@@ -37,6 +37,14 @@ def call(client, method, path, body=None):
 
 def declaration(value):
     return {"name": value.name, "datatype": datatype_of(value.tensor), "shape": value.shape}
+
+
+def with_free_dimensions(declared):
+    return declared | {"shape": [-1] * len(declared["shape"])}
+
+
+def settings_for(program):
+    return {"lr": 1.0, "weight_decay": 0 if program.has_second_derivatives else DECAY}
 
 
 def store(client, values):
@@ -55,6 +63,9 @@ def train(client, program, is_stored):
     path, request = "/v2/run", {"inputs": inputs, "steps": steps, "outputs": outputs}
     if is_stored:
         declared = [declaration(each) for each in program.inputs]
+        # squeeze takes no free dimension.
+        if len(steps) % 2 and not any(step["op"].startswith("squeeze") for step in steps):
+            declared = [with_free_dimensions(each) for each in declared]
         call(client, "PUT", "/v2/models/program", request | {"inputs": declared})
         path, request = "/v2/models/program/infer", {"inputs": inputs}
     runs = []
@@ -71,6 +82,11 @@ def train(client, program, is_stored):
 
 def check_refusal(program, error):
     assert (error.status, error.code) == (400, "bad_program"), error
+    if program.has_second_derivatives and "reaches none of the parameters" in str(error):
+        assert not any(
+            each.tensor.grad is not None and each.tensor.grad.any() for each in program.parameters
+        )
+        return
     if not program.loss.tensor.requires_grad:
         assert "reaches none of the parameters" in str(error)
         return
@@ -79,10 +95,11 @@ def check_refusal(program, error):
 
 
 def check_step(program, runs):
-    assert program.loss.tensor.requires_grad, "a loss that reaches no parameter was accepted"
+    is_trained = program.loss.tensor.requires_grad or program.has_second_derivatives
+    assert is_trained, "a loss that reaches no parameter was accepted"
     assert not program.refusals, "a gradient with no rule was dropped"
     loss, tensors = program.loss.tensor.detach().clone(), [p.tensor for p in program.parameters]
-    torch.optim.SGD(tensors, **SGD).step()
+    torch.optim.SGD(tensors, **settings_for(program)).step()
     wanted = [loss.reshape(()), *(tensor.detach() for tensor in tensors)]
     scale = max(1, *(tensor.abs().max().item() for tensor in wanted))
     tolerance = scale * (1e-5 if program.rounds_to_fp32 else 1e-10)
@@ -94,7 +111,11 @@ def check_program(client, program, is_stored):
     if program.loss.tensor.requires_grad:
         program.loss.tensor.backward()
     store(client, program.parameters + program.frozen)
-    definition = {"params": [each.name for each in program.parameters], "algorithm": "sgd", **SGD}
+    definition = {
+        "params": [each.name for each in program.parameters],
+        "algorithm": "sgd",
+        **settings_for(program),
+    }
     call(client, "PUT", "/v2/optimizers/sgd", definition)
     try:
         runs = train(client, program, is_stored)
@@ -111,7 +132,7 @@ def test_every_op_has_a_generator(ops):
     assert set(ops) == set(GENERATORS)
 
 
-def test_minimize_matches_autograd_or_refuses(daemon, ops):
+def check_programs(daemon, ops, kind, count):
     ports = [
         (model, port)
         for op in ops.values()
@@ -120,13 +141,22 @@ def test_minimize_matches_autograd_or_refuses(daemon, ops):
     ]
     outcomes, wrong = Counter(), []
     with closing(TensorClient(daemon)) as client:
-        for seed in range(FIRST_SEED, FIRST_SEED + PROGRAMS):
+        for seed in range(FIRST_SEED, FIRST_SEED + count):
             model, port = ports[seed % len(ports)]
-            program = RandomProgram(seed, ops, model, port)
+            program = kind(seed, ops, model, port)
             try:
                 outcomes[check_program(client, program, is_stored=seed % 4 == 0)] += 1
             except AssertionError as error:
                 wrong.append(f"seed {seed}, for {port} of {model}: {error}\n{program.steps}")
     print(f"{len(ports)} ports: {dict(outcomes)}")
-    assert not wrong, f"{len(wrong)} of {PROGRAMS} are wrong:\n" + "\n\n".join(wrong[:3])
-    assert len(ports) > PROGRAMS or outcomes["matched"] > PROGRAMS / 2
+    assert not wrong, f"{len(wrong)} of {count} are wrong:\n" + "\n\n".join(wrong[:3])
+    assert len(ports) > count or outcomes["matched"] > count / 2
+
+
+def test_minimize_matches_autograd_or_refuses(daemon, ops):
+    check_programs(daemon, ops, RandomProgram, PROGRAMS)
+
+
+def test_gradients_can_be_differentiated_again(daemon, ops):
+    smooth = {name: op for name, op in ops.items() if name in TWICE_DIFFERENTIABLE}
+    check_programs(daemon, smooth, SecondOrderProgram, PROGRAMS // 2)

@@ -1,6 +1,28 @@
 """What every op should give, by PyTorch and NumPy in float64, and the cases to ask it for."""
 
-from . import activations, classification, digitization, losses, optimization, policy, programs
+from . import (
+    activations,
+    arithmetic,
+    classification,
+    digitization,
+    layers,
+    layout,
+    losses,
+    optimization,
+    policy,
+    reductions,
+)
 
-FAMILIES = (activations, classification, digitization, losses, optimization, policy, programs)
+FAMILIES = (
+    activations,
+    arithmetic,
+    classification,
+    digitization,
+    layers,
+    layout,
+    losses,
+    optimization,
+    policy,
+    reductions,
+)
 REFERENCES = {name: each for family in FAMILIES for name, each in family.REFERENCES.items()}

@@ -15,6 +15,9 @@ def bins_of(x, boundaries=None, side="left", num_bins=128, low=0, high=100, inde
     if boundaries is None:
         boundaries = np.linspace(low, high, num_bins).astype(np.float32)
     edges = np.asarray(boundaries).astype(np.float64)
+    if edges.ndim == 2:
+        columns = [bins_of(x[..., i], row, side)[0] for i, row in enumerate(edges)]
+        return torch.stack(columns, -1), edges.shape[1] + 1
     return torch.tensor(np.searchsorted(edges, x.double().numpy(), side)), len(edges) + 1
 
 
@@ -24,6 +27,11 @@ def digitize(**given):
 
 def histogram(**given):
     bins, count = bins_of(**given)
+    if "boundaries" in given and given["boundaries"].dim() == 2:
+        columns = bins.reshape(-1, bins.shape[-1]).T
+        return {
+            "counts": expected(torch.stack([each.bincount(minlength=count) for each in columns]))
+        }
     return {"counts": expected(torch.bincount(bins.flatten(), minlength=count))}
 
 
@@ -46,6 +54,15 @@ def binning_cases(draw):
             yield Case("integers", inputs, side, EVERY_TYPE)
     for x, boundaries in [([], [1]), ([1, math.nan], []), (2, [1, 3])]:
         yield Case("shapes", {"x": values(x), "boundaries": values(boundaries)}, {}, EVERY_TYPE)
+    for side in ({}, {"side": "right"}):
+        x = torch.cat(
+            [(2 * draw.normal(draw.count, 3)).round(), values([[math.nan, math.inf, -math.inf]])]
+        )
+        boundaries = values([[-1, 0, 0, 2], [1, 2, 3, math.inf], [-math.inf, -2, -0.5, 0]])
+        yield Case("columns", {"x": x, "boundaries": boundaries}, side, EVERY_TYPE)
+    for rows, count in [(0, 1), (2, 0)]:
+        inputs = {"x": draw.integers(rows, 2, below=5), "boundaries": draw.normal(2, count)}
+        yield Case("empty columns", inputs, {}, EVERY_TYPE)
 
 
 def digitize_cases(draw):
@@ -55,7 +72,15 @@ def digitize_cases(draw):
         yield Case("index types", {"x": x}, {"index_type": index_type}, EVERY_TYPE)
 
 
-def quantile_boundaries(x, count=128):
+def quantile_boundaries(x, count=128, dim=None):
+    if dim is not None:
+        lines = x.movedim(dim, -1)
+        each = [quantile_boundaries(line, count)["boundaries"] for line in lines.flatten(0, -2)]
+        value, scale = (
+            torch.stack(parts).reshape(*lines.shape[:-1], count)
+            for parts in zip(*((one.value, one.scale) for one in each), strict=True)
+        )
+        return {"boundaries": expected(value, scale)}
     shares = np.arange(1, count + 1) / (count + 1)
     # The NaN changes no quantile, and keeps NumPy from giving a scalar for an empty x.
     numbers = np.append(x.double().numpy(), math.nan)
@@ -82,6 +107,12 @@ def quantile_cases(draw):
         yield Case("extremes", {"x": values(numbers)}, {"count": 30}, types)
     for x in ([], [math.nan], 3, [2, 2, 2], [-3e38, 3e38], [-math.inf, -math.inf, 1, 2, math.inf]):
         yield Case("few", {"x": values(x)}, {"count": 7}, WIDE_RANGE)
+    for dim in (0, 1, -1):
+        x = draw.magnitudes(2, math.isqrt(draw.count), 3)
+        yield Case(
+            "columns", {"x": x.masked_fill(x > 5, math.nan)}, {"count": 3, "dim": dim}, EVERY_TYPE
+        )
+    yield Case("empty columns", {"x": draw.normal(0, 2)}, {"count": 3, "dim": 0}, EVERY_TYPE)
 
 
 REFERENCES = {

@@ -35,6 +35,12 @@ def input_line(name, tensor, types):
     return " ".join(["input", name, datatype, shape_text(tensor), *numbers])
 
 
+def parameter_text(value):
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return int(value) if isinstance(value, bool) else value
+
+
 def expected_text(value, scale):
     if math.isnan(scale):
         return "?"
@@ -47,7 +53,7 @@ def case_lines(reference, case):
     if case.tiles:
         yield "tiles"
     for name, value in case.parameters.items():
-        yield f"parameter {name} {int(value) if isinstance(value, bool) else value}"
+        yield f"parameter {name} {parameter_text(value)}"
     for name, tensor in case.inputs.items():
         yield input_line(name, tensor, case.types)
     for name, result in reference.expect(case).items():

@@ -53,6 +53,11 @@ void set_parameter_text(Call *call, const char *name, const char *text) {
         expect_ok(pattern_parse(text, &call->pattern));
         call->parameters[index] = 0;
         break;
+    case PARAMETER_DIMENSIONS:
+        for (char *end = (char *)text; *end; end += *end == ',')
+            call->dimensions.items[call->dimensions.count++] = (int)strtol(end, &end, 10);
+        call->parameters[index] = 0;
+        break;
     case PARAMETER_DATATYPE:
         expect_ok(datatype_parse(text, &datatype));
         call->parameters[index] = datatype;
@@ -71,7 +76,7 @@ static void describe_tensor(Text *text, const char *name, const Tensor *tensor) 
                     shape_text(&tensor->shape).text);
 }
 
-static void describe_call(const Call *call) {
+void describe_call(const Call *call) {
     const Op *op = call->op;
     Text text = {0};
     text_printf(&text, "%s%s", op->name, call->backward ? "_grad" : "");

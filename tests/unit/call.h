@@ -13,6 +13,7 @@ double parameter_of(const Call *call, const char *name);
 void set_parameter_text(Call *call, const char *name, const char *text);
 bool has_choice(const Call *call, const char *name, const char *choice);
 
+void describe_call(const Call *call);
 // Describes the case, and gives the outputs, gradients and scratch poisoned memory.
 void prepare_call(Call *call);
 // Runs a planned call to its end, and returns the fault word.

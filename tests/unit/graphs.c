@@ -1,8 +1,9 @@
 #include "tests/unit/graphs.h"
 
 #include "daemon/runtime/execute.h"
-#include "tests/unit/device.h"
+#include "tests/unit/call.h"
 
+#include <stdio.h>
 #include <string.h>
 
 ValueId add_input(Graph *graph, const char *name) {
@@ -56,7 +57,8 @@ Plan *make_plan(const Graph *graph, InputSpec *inputs, const Output *outputs, si
     return plan;
 }
 
-double **run_plan(Plan *plan, const Tensor *inputs) {
+// Returns the bases.
+static char **execute(Plan *plan, const Tensor *inputs) {
     const Layout *layout = &plan->layout;
     char **bases = (char **)host_array(plan_base_count(plan), sizeof *bases);
     bases[BASE_ARENA] = scratch_memory(max_size(layout->arena_bytes, 1));
@@ -67,10 +69,67 @@ double **run_plan(Plan *plan, const Tensor *inputs) {
         bases[layout->first_buffer_base + i] = scratch_memory(layout->buffer_sizes[i]);
     plan_queue(plan, device.lane, bases);
     assert_int_equal(finish_work(), NO_FAULT);
+    return bases;
+}
+
+double **run_plan(Plan *plan, const Tensor *inputs) {
+    char **bases = execute(plan, inputs);
     double **values = (double **)host_array(plan->output_count, sizeof *values);
     for (size_t i = 0; i < plan->output_count; i++) {
         const Tensor output = plan_output(plan, bases, i);
         values[i] = download(&output);
     }
     return values;
+}
+
+static size_t list_attributes(const Call *call, Attribute *attributes) {
+    size_t count = 0;
+    for (int i = 0; call->op->parameters[i].name; i++) {
+        const ParameterKind kind = call->op->parameters[i].kind;
+        if (call->parameters[i] == call->op->parameters[i].fallback) continue;
+        Attribute *attribute = &attributes[count++];
+        attribute_set(attribute, i, kind, call->parameters[i]);
+        if (kind == PARAMETER_SHAPE) attribute->shape = call->pattern;
+        if (kind == PARAMETER_DIMENSIONS) attribute->dimensions = call->dimensions;
+    }
+    return count;
+}
+
+void run_call_as_graph(Call *call) {
+    describe_call(call);
+    char name[64];
+    snprintf(name, sizeof name, "%s%s", call->op->name, call->backward ? "_grad" : "");
+    const Operator *op = operator_find(name);
+    Graph graph = {0};
+    ValueId inputs[MAX_PORTS];
+    Tensor tensors[MAX_PORTS];
+    InputSpec specs[MAX_PORTS];
+    for (size_t i = 0; i < op->inputs.count; i++) {
+        const OperatorPort *port = &op->inputs.items[i];
+        inputs[i] = add_input(&graph, port->port.name);
+        tensors[i] = (port->role == ROLE_INPUT ? call->inputs : call->upstream)[port->index];
+        specs[i] = (InputSpec){port->port.name,
+                               {tensors[i].datatype, tensors[i].shape},
+                               .is_absent = !tensor_is_present(&tensors[i])};
+    }
+    ValueId outputs[MAX_PORTS];
+    Output kept[MAX_PORTS];
+    for (size_t i = 0; i < op->outputs.count; i++) {
+        assert_ok(graph_add_value(&graph, op->outputs.items[i].port.name, &outputs[i]));
+        kept[i] = (Output){outputs[i], KEPT_AS_TENSOR};
+    }
+    Attribute attributes[MAX_PARAMETERS];
+    assert_ok(graph_add_node(&graph,
+                             &(Node){op, NULL, inputs, op->inputs.count, outputs, op->outputs.count,
+                                     attributes, list_attributes(call, attributes)}));
+    Plan *plan = make_plan(&graph, specs, kept, op->outputs.count, NULL);
+    char **bases = execute(plan, tensors);
+    for (size_t i = 0; i < op->outputs.count; i++) {
+        const OperatorPort *port = &op->outputs.items[i];
+        if (type_is_present(plan_output_type(plan, i)))
+            (call->backward ? call->gradients : call->outputs)[port->index] =
+                plan_output(plan, bases, i);
+    }
+    plan_destroy(plan);
+    graph_free(&graph);
 }

@@ -21,3 +21,6 @@ Plan *make_plan(const Graph *graph, InputSpec *inputs, const Output *outputs, si
                 const Objective *objective);
 // Runs it with fresh memory, and returns each output's values.
 double **run_plan(Plan *plan, const Tensor *inputs);
+
+// As run_call(), for a call that has no kernel of its own.
+void run_call_as_graph(Call *call);

@@ -1,5 +1,6 @@
 // Every op of the table, forward and backward, against its vectors from PyTorch in float64.
 #include "tests/unit/call.h"
+#include "tests/unit/graphs.h"
 #include "tests/unit/vector_file.h"
 
 #include <stdio.h>
@@ -78,7 +79,8 @@ static void check_call(const Run *run, Call call) {
     }
     for (int i = 0; call.backward && op->outputs[i].name; i++)
         call.upstream[i] = upload_input(run, op->outputs[i].gradient);
-    run_call(&call);
+    const bool has_kernel = call.backward ? op->backward : op->forward;
+    (has_kernel ? run_call : run_call_as_graph)(&call);
     for (int i = 0; (!call.backward || op->is_loss) && op->outputs[i].name; i++)
         expect_result(run, op->outputs[i].name, &call.outputs[i]);
     for (int i = 0; op->inputs[i].name; i++) {

@@ -3,8 +3,10 @@
 static Status infer(Call *call) {
     TRY(binning_infer(call));
     const size_t bins = dim_plus_one(call->symbols, binning_boundary_count(call));
-    call->outputs[0] = (Tensor){NULL, DATATYPE_INT64, shape_vector(bins)};
-    return STATUS_OK;
+    const Shape shape = binning_has_columns(call)
+                            ? (Shape){2, {call->inputs[BOUNDARIES].shape.dims[0], bins}}
+                            : shape_vector(bins);
+    return describe_output(call, DATATYPE_INT64, &shape);
 }
 
 static void forward(Lane *lane, const Call *call) {

@@ -31,19 +31,15 @@ ALONG_ROWS = ("softmax", "log_softmax", "cross_entropy")
 # These are not one pass over their data, and have no form that torch.compile takes whole.
 IRREGULAR = ("histogram", "quantile_boundaries", "gae")
 # The benchmark of programs covers these.
-FOR_PROGRAMS = [
-    "add",
-    "argmax",
-    "cast",
-    "detach",
-    "gather",
-    "index_select",
-    "linear",
-    "mean",
-    "mul",
-    "reshape",
-    "scale",
-]
+FOR_PROGRAMS = frozenset(
+    """
+    abs add clamp cos div erf exp expm1 floor log log1p maximum minimum mul neg pow rsqrt scale sign
+    sin sqrt square sub eq ge gt isnan le logical_and logical_not logical_or lt ne where
+    amax amin argmax argmin cumsum logsumexp mean sum topk var
+    arange cast concat detach expand gather index_copy index_select permute reshape scatter_add
+    slice squeeze unsqueeze attention embedding layer_norm linear matmul rms_norm
+    """.split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,3 @@
+#include "kernels/ops/arithmetic.h"
+
+COMPARISON(eq, "a == b", ORDER_EQUAL);

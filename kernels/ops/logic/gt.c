@@ -1,0 +1,3 @@
+#include "kernels/ops/arithmetic.h"
+
+COMPARISON(gt, "a > b", ORDER_GREATER);

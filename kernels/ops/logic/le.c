@@ -1,0 +1,3 @@
+#include "kernels/ops/arithmetic.h"
+
+COMPARISON(le, "a <= b", ORDER_LESS | ORDER_EQUAL);

@@ -1,0 +1,3 @@
+#include "kernels/ops/arithmetic.h"
+
+COMPARISON(lt, "a < b", ORDER_LESS);

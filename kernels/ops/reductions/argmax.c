@@ -1,0 +1,3 @@
+#include "kernels/ops/peak.h"
+
+PEAK(argmax, "The first position of the largest element along dim", false);

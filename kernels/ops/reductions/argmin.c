@@ -1,0 +1,3 @@
+#include "kernels/ops/peak.h"
+
+PEAK(argmin, "The first position of the smallest element along dim", true);
