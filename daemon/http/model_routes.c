@@ -3,6 +3,7 @@
 
 #include "daemon/http/routes.h"
 #include "daemon/import/infer_request.h"
+#include "daemon/service/checking.h"
 #include "daemon/service/models.h"
 #include "daemon/service/stored_programs.h"
 
@@ -51,6 +52,11 @@ static void add_stored_inputs(PortList *list, const Signature *signature) {
     }
 }
 
+static void add_stored_outputs(PortList *list, const Signature *signature) {
+    for (size_t i = 0; i < signature->output_count; i++)
+        add_port(list, signature->outputs[i].name, &signature->outputs[i].type, false);
+}
+
 static void begin_model(Text *text, const char *name) {
     text_append_string(text, "{\"name\":");
     text_append_quoted(text, name);
@@ -69,8 +75,7 @@ void model_describe(Text *text, const char *name, const StoredProgram *stored, c
     if (op) add_built_in_ports(&list, &op->inputs);
     text_append_string(text, "]");
     list = begin_ports(text, as_config, false);
-    for (size_t i = 0; signature && i < signature->output_count; i++)
-        add_port(&list, signature->outputs[i].name, &signature->outputs[i].type, false);
+    if (signature) add_stored_outputs(&list, signature);
     if (op) add_built_in_ports(&list, &op->outputs);
     text_append_string(text, "]}");
 }
@@ -149,6 +154,22 @@ Status put_model(Exchange *exchange) {
     model_describe(reply_text(exchange), exchange->name, stored, NULL, false);
     stored_program_release(stored);
     return STATUS_OK;
+}
+
+Status check_program(Exchange *exchange) {
+    const Text *source = &exchange->json.text;
+    Function *function = NULL;
+    Status status = definition_import((JsonSpan){source->data, source->data + source->size},
+                                      spool_meter(&exchange->json), &function);
+    if (status == STATUS_OK) status = definition_check(function);
+    if (status == STATUS_OK) {
+        PortList list = {reply_text(exchange)};
+        text_append_string(list.text, "{\"outputs\":[");
+        add_stored_outputs(&list, &function->signature);
+        text_append_string(list.text, "]}");
+    }
+    function_destroy(function);
+    return status;
 }
 
 Status delete_model(Exchange *exchange) {

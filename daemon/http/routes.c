@@ -56,6 +56,7 @@ static const Route routes[] = {
 
     {"GET", "/v2/models/stats", get_model_statistics},
     {"GET", "/v2/models/{name}", get_model},
+    {"POST", "/v2/check", check_program, &json_receiver, NO_KEYS},
     {"PUT", "/v2/models/{name}", put_model, &json_receiver, NO_KEYS},
     {"DELETE", "/v2/models/{name}", delete_model, NULL, NO_KEYS},
     {"GET", "/v2/models/{name}/program", get_model_program, NULL, NO_KEYS},

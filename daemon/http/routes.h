@@ -34,7 +34,7 @@ Handler get_page, get_page_script, get_page_style, get_openapi;
 
 // model_routes.c
 Handler get_model, get_model_ready, get_model_config, list_models;
-Handler put_model, delete_model, get_model_program;
+Handler put_model, delete_model, get_model_program, check_program;
 
 // statistics_routes.c
 Handler get_model_statistics;

@@ -12,9 +12,10 @@ from .errors import EpochChangedError, NoReplyError, ShardBehindError, TensordEr
 from .model import Model
 from .optimizer import Optimizer, StepResult
 from .outputs import Outputs
-from .program import Program, Value
+from .program import Program
 from .sharding import ShardedOptimizer
 from .tensor import Tensor, TensorInfo
+from .value import Value
 
 __all__ = [
     "Client",

@@ -38,7 +38,7 @@ class Signature:
                 raise TypeError(f"{self.name}() is given {key!r} twice")
             if value is None:
                 continue
-            # soft_exponential's alpha is both: a plain number is the parameter.
+            # Some are both, as clamp's bounds are: a plain number is the parameter.
             if key in self.inputs and not (key in self.parameters and isinstance(value, Real)):
                 inputs[key] = value
             elif key in ("datatype", "index_type"):

@@ -1,16 +1,15 @@
 """Programs, written as the calls that they make."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any, NoReturn
-
-import numpy as np
+from typing import Any
 
 from . import _calls, _inference
 from ._arrays import datatype_of, to_raw
 from ._base_client import BaseClient
+from ._checking import Checker, ValueType
 from ._signatures import Signature, add_once
 from ._transport import decode_json, encode_json, path_of
 from .errors import TensordError
@@ -18,47 +17,7 @@ from .model import Model
 from .optimizer import Optimizer
 from .outputs import one_or_all
 from .tensor import Tensor, name_of
-
-
-@dataclass(eq=False)
-class Value:
-    """An input of a program, or what one of its steps will compute."""
-
-    program: "Program"
-    name: str
-
-    __array_ufunc__ = None  # or `array * value` would make a step of each element
-
-    def __bool__(self) -> NoReturn:
-        raise TypeError("a Value is not computed until its program runs, so it cannot be tested")
-
-    def __add__(self, other: object) -> "Value":
-        result: Value = self.program.add(self, other)
-        return result
-
-    def __mul__(self, other: object) -> "Value":
-        result: Value = (
-            self.program.scale(self, factor=other)
-            if isinstance(other, Real)
-            else self.program.mul(self, other)
-        )
-        return result
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-    def __neg__(self) -> "Value":
-        return self * -1
-
-    def __sub__(self, other: Any) -> "Value":
-        if isinstance(other, Tensor | str):
-            negated: object = self.program.scale(other, factor=-1)
-        else:
-            negated = np.negative(other).tolist() if isinstance(other, list | tuple) else -other
-        return self + negated
-
-    def __rsub__(self, other: object) -> "Value":
-        return -self + other
+from .value import Value
 
 
 @dataclass(frozen=True)
@@ -100,20 +59,24 @@ class Program:
     """Records steps: each op is a method, which takes Values, Tensors and constants.
 
     p = td.program()
-    loss = p.mse_loss(p.linear(p.input("x"), w), p.input("y"))
+    x, y = p.input("x", "f4", (-1, 3)), p.input("y", "f4", (-1,))
+    loss = ((x @ w - y) ** 2).mean()
     p.minimize(loss, opt)
-    p.run(x=x, y=y, repeat=100)
+    p.run(x=rows, y=targets, repeat=100)
+
+    A step whose inputs have known shapes is checked by the daemon as it is recorded.
     """
 
     def __init__(self, client: BaseClient) -> None:
         self._client = client
-        self._inputs: dict[str, dict[str, object]] = {}  # with what was declared of each
+        self._inputs: dict[str, dict[str, Any]] = {}  # with what was declared of each
         self._steps: list[_Step] = []
         self._outputs: list[Value] = []
         self._stores: dict[Value, str] = {}
         self._minimize: _Step | None = None
         self._residents: set[str] = set()
         self._defined: _Definition | None = None  # until the next change
+        self._checker = Checker(client)
 
     def input(self, name: str, dtype: Any = None, shape: Sequence[int] | None = None) -> Value:
         """Plain numbers given for it take that type. A saved program also holds arrays to the
@@ -128,7 +91,15 @@ class Program:
             if value is not None and declared.setdefault(key, value) != value:
                 raise ValueError(f"input {name!r} already has the {key} {declared[key]}")
         self._inputs[name], self._defined = declared, None
-        return Value(self, name)
+        lengths = tuple(declared["shape"]) if "shape" in declared else None
+        return Value(self, name, ValueType(declared.get("datatype"), lengths))
+
+    def value(self, given: object) -> Value:
+        """A resident tensor or a constant, as a Value: `(p.value(w) ** 2).sum()`."""
+        operand = self._operand(given)
+        if isinstance(operand, str):
+            return Value(self, operand, self._checker.resident(operand))
+        return self._value(given)
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
         if op.startswith("_"):
@@ -137,15 +108,78 @@ class Program:
 
         def record(*positional: object, **named: object) -> Any:
             inputs, parameters = signature.bind(positional, named)
-            operands = {port: self._operand(each) for port, each in inputs.items()}
-            outputs = {
-                port: Value(self, f"%{len(self._steps)}.{port}") for port in signature.outputs
-            }
-            self._steps.append(_Step(op, operands, outputs, _as_it_is_now(parameters)))
-            self._defined = None
-            return one_or_all(outputs)
+            return one_or_all(self._record(op, inputs, signature.outputs, parameters))
 
         return record
+
+    def arange(self, *bounds: float, **named: object) -> Value:
+        """Takes `end`, or `start`, `end` and perhaps `step`. A float among them makes it FP32."""
+        if len(bounds) > 3:
+            raise TypeError("arange() takes start, end and step")
+        names = ("end",) if len(bounds) == 1 else ("start", "end", "step")
+        for name, bound in zip(names, bounds, strict=False):
+            add_once(named, name, bound)
+        if any(isinstance(each, float) for each in named.values()):
+            named.setdefault("datatype", "FP32")
+        result: Value = self.__getattr__("arange")(**named)
+        return result
+
+    def concat(self, *pieces: Any, dim: int = 0) -> Value:
+        """Takes any number of pieces, or one list of them."""
+        inputs = _numbered(_spread(pieces))
+        return self._record("concat", inputs, ["y"], {"dim": dim})["y"]
+
+    def stack(self, *pieces: Any, dim: int = 0) -> Value:
+        """As `concat`, along a new dimension."""
+        with self._whole_or_not_at_all():
+            return self.concat([self.unsqueeze(each, dim=dim) for each in _spread(pieces)], dim=dim)
+
+    def gradients(self, loss: Value, *variables: Any) -> Any:
+        """The gradient of a scalar by a Value or a Tensor, or a list of those by several.
+
+        Later steps may use them, and `gradients` or `minimize` may differentiate them again.
+        """
+        inputs = _numbered(_spread(variables))
+        ports = [f"y{i}" for i in range(len(inputs))]
+        gradients = list(self._record("gradients", {"loss": loss, **inputs}, ports, {}).values())
+        is_single = len(variables) == 1 and not isinstance(variables[0], list | tuple)
+        return gradients[0] if is_single else gradients
+
+    def _record(
+        self,
+        op: str,
+        inputs: Mapping[str, object],
+        ports: Sequence[str],
+        parameters: Mapping[str, object],
+    ) -> dict[str, Value]:
+        operands = {port: self._operand(each) for port, each in inputs.items()}
+        parameters = _as_it_is_now(parameters)
+        known = {port: self._known_of(each) for port, each in operands.items()}
+        if op == "gradients":
+            types = _gradient_types(known)
+        else:
+            types = self._checker.outputs(op, known, parameters)
+        outputs = {
+            port: Value(self, f"%{len(self._steps)}.{port}", types.get(port)) for port in ports
+        }
+        self._steps.append(_Step(op, operands, outputs, parameters))
+        self._defined = None
+        return outputs
+
+    def _known_of(self, operand: object) -> object:
+        if isinstance(operand, str):
+            return self._checker.resident(operand)
+        return operand._type if isinstance(operand, Value) else operand
+
+    @contextlib.contextmanager
+    def _whole_or_not_at_all(self) -> Iterator[None]:
+        """For an expression of several steps, none of which should outlast a mistake in it."""
+        count = len(self._steps)
+        try:
+            yield
+        except Exception:
+            del self._steps[count:]
+            raise
 
     def _operand(self, given: object) -> object:
         if isinstance(given, Value):
@@ -160,16 +194,20 @@ class Program:
         raw = to_raw(given)
         return {"datatype": raw.datatype, "shape": raw.shape, "data": raw.numpy().ravel().tolist()}
 
-    def _value(self, given: Value | Tensor) -> Value:
+    def _value(self, given: object) -> Value:
         operand = self._operand(given)
         value: Value = operand if isinstance(operand, Value) else self.detach(given)
         return value
+
+    def _is_read(self, value: Value) -> bool:
+        """Whether it is an input or a resident tensor, and no step's result."""
+        return value.name in self._inputs or value.name in self._residents
 
     def output(self, /, **values: Value | Tensor) -> None:
         """Names what a run returns. By default that is the loss, or what no step reads."""
         for name, given in values.items():
             value = self._value(given)
-            if value.name in self._inputs or not value.name.startswith("%"):
+            if self._is_read(value) or not value.name.startswith("%"):
                 value = self.detach(value)
             value.name = name
             self._outputs.append(value)
@@ -178,7 +216,7 @@ class Program:
     def store(self, value: Value | Tensor, tensor: Tensor | str) -> None:
         """Each run keeps `value` as that tensor, and the next one sees it."""
         name, value = name_of(tensor, self._client), self._value(value)
-        is_free = value.name not in self._inputs and value not in self._stores
+        is_free = not self._is_read(value) and value not in self._stores
         self._stores[value if is_free else self.detach(value)] = name
         self._defined = None
 
@@ -253,3 +291,25 @@ class Program:
 
 def _values_read(step: _Step) -> list[Value]:
     return [each for each in step.inputs.values() if isinstance(each, Value)]
+
+
+def _spread(given: Sequence[Any]) -> Sequence[Any]:
+    """Several things come one by one, or as one list."""
+    return given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
+
+
+def _numbered(given: Sequence[object]) -> dict[str, object]:
+    if not given:
+        raise TypeError("at least one value is needed")
+    return {f"x{i}": each for i, each in enumerate(given)}
+
+
+def _gradient_types(known: Mapping[str, object]) -> dict[str, ValueType]:
+    """The daemon cannot check this step alone, since it takes those before it."""
+    types = {port: each for port, each in known.items() if isinstance(each, ValueType)}
+    shape = types.pop("loss", ValueType()).shape
+    if any(length not in (1, -1) for length in shape or ()):
+        raise TensordError(
+            f"gradients: the loss has the shape {shape}, and must be a scalar", "bad_program", 400
+        )
+    return {port.replace("x", "y"): each for port, each in types.items()}

@@ -1,0 +1,258 @@
+"""A program's values, which read like NumPy's arrays."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from . import _indexing
+from ._arrays import DTYPES
+from ._checking import ValueType
+
+if TYPE_CHECKING:
+    from .program import Program
+
+Operator = Callable[["Value", Any], "Value"]
+
+FLOAT_TYPES = ("FP16", "BF16", "FP32", "FP64")
+NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "ddof": "correction"}
+
+
+def _operator(op: str) -> Operator:
+    def apply(self: "Value", other: Any) -> "Value":
+        return self._combine(op, other)
+
+    return apply
+
+
+def _reflected(op: str) -> Operator:
+    def apply(self: "Value", other: Any) -> "Value":
+        return self._combine(op, other, is_reflected=True)
+
+    return apply
+
+
+def _with_pytorch_names(named: dict[str, Any]) -> dict[str, Any]:
+    renamed = {NUMPY_NAMES.get(name, name): value for name, value in named.items()}
+    if len(renamed) < len(named):
+        raise TypeError("a parameter is given twice, by NumPy's name and by PyTorch's")
+    return renamed
+
+
+def _listed(given: tuple[Any, ...]) -> list[Any]:
+    """Lengths and dimensions come one by one, or as one sequence."""
+    return list(given[0]) if len(given) == 1 and np.ndim(given[0]) else list(given)
+
+
+class Value:
+    """An input of a program, a resident tensor in it, or what one of its steps will compute.
+
+    Every op is a method, which takes it as the first input: `x.exp()`, `x.softmax(-1)`.
+    """
+
+    __array_ufunc__ = None  # or `array * value` would make a step of each element
+    __hash__ = object.__hash__
+
+    def __init__(self, program: "Program", name: str, known: ValueType | None = None) -> None:
+        self.program = program
+        self.name = name
+        self._type = known or ValueType()
+
+    def __repr__(self) -> str:
+        return f"Value({self.name!r}, datatype={self._type.datatype}, shape={self._type.shape})"
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a Value is not computed until its program runs, so it cannot be tested")
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a Value is not computed until its program runs: use the program's ops")
+
+    def _fail_unknown(self, what: str) -> NoReturn:
+        raise TypeError(
+            f"the {what} of {self.name} is not known: declare it for each input that it comes "
+            "from, and create the tensors first"
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """It has -1 where a length may vary."""
+        return self._fail_unknown("shape") if self._type.shape is None else self._type.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def datatype(self) -> str:
+        return self._type.datatype or self._fail_unknown("dtype")
+
+    @property
+    def dtype(self) -> Any:
+        """NumPy's, or the name of BF16."""
+        return "bfloat16" if self.datatype == "BF16" else DTYPES[self.datatype]
+
+    def __len__(self) -> int:
+        if not self.shape or self.shape[0] < 0:
+            raise TypeError(f"{self.name} has the shape {self.shape}, and so no fixed length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Value"]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> "Value":
+        with self.program._whole_or_not_at_all():
+            return _indexing.index(self, key)
+
+    def _apply(self, op: str, *others: object, **named: object) -> "Value":
+        result: Value = getattr(self.program, op)(self, *others, **named)
+        return result
+
+    def __getattr__(self, op: str) -> Callable[..., Any]:
+        if op.startswith("_"):
+            raise AttributeError(op)
+        signature = self.program._client._signature(op)
+
+        def method(*positional: object, **named: object) -> Any:
+            """Parameters may follow the inputs."""
+            count = len(signature.inputs) - 1
+            if len(positional) > count + len(signature.parameters):
+                raise TypeError(f"{op}() is given too many arguments")
+            parameters = dict(zip(signature.parameters, positional[count:], strict=False))
+            return self._apply(op, *positional[:count], **parameters, **_with_pytorch_names(named))
+
+        return method
+
+    def _beside(self, number: object) -> "Value":
+        """The daemon reads 2.0 beside integers as 2, and NumPy does not."""
+        is_whole = self._type.datatype not in (None, *FLOAT_TYPES)
+        return self.astype("FP32") if is_whole and isinstance(number, float) else self
+
+    def _combine(self, op: str, other: Any, is_reflected: bool = False) -> "Value":
+        other = other.item() if isinstance(other, np.generic) else other
+        with self.program._whole_or_not_at_all():
+            own = self._beside(other)
+            result: Value = getattr(self.program, op)(
+                *((other, own) if is_reflected else (own, other))
+            )
+        return result
+
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __truediv__, __rtruediv__ = _operator("div"), _reflected("div")
+    __matmul__, __rmatmul__ = _operator("matmul"), _reflected("matmul")
+    __lt__, __le__ = _operator("lt"), _operator("le")
+    __gt__, __ge__ = _operator("gt"), _operator("ge")
+    __rpow__ = _reflected("pow")
+
+    def __mul__(self, other: Any) -> "Value":
+        other = other.item() if isinstance(other, np.generic) else other
+        # As a parameter, the factor is not rounded to a half type.
+        if isinstance(other, int | float) and not isinstance(other, bool) and abs(other) < 2**53:
+            return self._beside(other)._apply("scale", factor=other)
+        return self._combine("mul", other)
+
+    __rmul__ = __mul__
+
+    def __pow__(self, other: Any) -> "Value":
+        if type(other) is int and other == 2:
+            return self._apply("square")
+        return self._combine("pow", other)
+
+    def __eq__(self, other: object) -> Any:
+        return NotImplemented if other is None else self._combine("eq", other)
+
+    def __ne__(self, other: object) -> Any:
+        return NotImplemented if other is None else self._combine("ne", other)
+
+    def __neg__(self) -> "Value":
+        return self._apply("neg")
+
+    def __pos__(self) -> "Value":
+        return self
+
+    def __abs__(self) -> "Value":
+        return self._apply("abs")
+
+    def _logic(self, op: str, *others: object) -> "Value":
+        for each in self, *others:
+            if isinstance(each, Value) and each._type.datatype not in (None, "BOOL"):
+                raise TypeError(f"&, | and ~ take BOOL, and {each.name} is {each.datatype}")
+        return self._apply(op, *others)
+
+    def __and__(self, other: object) -> "Value":
+        return self._logic("logical_and", other)
+
+    def __or__(self, other: object) -> "Value":
+        return self._logic("logical_or", other)
+
+    def __invert__(self) -> "Value":
+        return self._logic("logical_not")
+
+    __rand__, __ror__ = __and__, __or__
+
+    def max(self, *positional: Any, **named: Any) -> "Value":
+        result: Value = self.amax(*positional, **named)
+        return result
+
+    def min(self, *positional: Any, **named: Any) -> "Value":
+        result: Value = self.amin(*positional, **named)
+        return result
+
+    def std(self, *positional: Any, **named: Any) -> "Value":
+        """As PyTorch's, it divides by n - 1. NumPy's has ddof=0."""
+        result: Value = self.var(*positional, **named).sqrt()
+        return result
+
+    def _along(self, op: str, dim: int | None, named: dict[str, Any]) -> "Value":
+        """With no dimension, it works on all elements in a row."""
+        named = _with_pytorch_names(named if dim is None else {"dim": dim, **named})
+        if named.get("dim") is not None:
+            return self._apply(op, **named)
+        result = self.flatten()._apply(op, **named | {"dim": 0})
+        return result.reshape([1] * self.ndim) if named.get("keepdim") else result
+
+    def argmax(self, dim: int | None = None, **named: Any) -> "Value":
+        return self._along("argmax", dim, named)
+
+    def argmin(self, dim: int | None = None, **named: Any) -> "Value":
+        return self._along("argmin", dim, named)
+
+    def cumsum(self, dim: int | None = None, **named: Any) -> "Value":
+        return self._along("cumsum", dim, named)
+
+    def clamp(self, min: Any = None, max: Any = None) -> "Value":
+        return self._apply("clamp", min=min, max=max)
+
+    clip = clamp
+
+    def astype(self, dtype: Any) -> "Value":
+        return self._apply("cast", datatype=dtype)
+
+    def reshape(self, *shape: Any) -> "Value":
+        return self._apply("reshape", shape=_listed(shape))
+
+    def expand(self, *shape: Any) -> "Value":
+        return self._apply("expand", shape=_listed(shape))
+
+    def flatten(self) -> "Value":
+        return self.reshape(-1)
+
+    def transpose(self, *dims: Any) -> "Value":
+        """As NumPy's: it takes the order of all dimensions, and by default reverses them."""
+        return self._apply("permute", dims=_listed(dims) if dims else [*range(self.ndim)][::-1])
+
+    permute = transpose
+
+    def swapaxes(self, first: int, second: int) -> "Value":
+        dims = [*range(self.ndim)]
+        dims[first], dims[second] = dims[second], dims[first]
+        return self.transpose(dims)
+
+    @property
+    def T(self) -> "Value":
+        """A value of unknown shape is taken for a matrix."""
+        return self.transpose(1, 0) if self._type.shape is None else self.transpose()
+
+    @property
+    def mT(self) -> "Value":
+        return self.swapaxes(-1, -2)

@@ -1,0 +1,56 @@
+#include "daemon/service/checking.h"
+
+#include "daemon/graph/specialize.h"
+
+#include <stdlib.h>
+
+static Status describe_inputs(const Function *function, Symbols *symbols, InputSpec *specs) {
+    const Inference *given = &function->signature.defaults;
+    for (const RequestInput *input = given->inputs; input < given->inputs + given->input_count;
+         input++) {
+        size_t index = 0;
+        if (input->source != SOURCE_DECLARED || !names_get(&function->inputs, input->name, &index))
+            continue;
+        specs[index] = (InputSpec){input->name, input->type, .same_as = index};
+        Shape *shape = &specs[index].type.shape;
+        for (size_t *dim = shape->dims; dim < shape->dims + shape->rank; dim++)
+            if (*dim == FREE_DIMENSION) *dim = dim_new_symbol(symbols);
+    }
+    for (size_t i = 0; i < function->graph.input_count; i++) {
+        const Value *input = &function->graph.values[function->graph.inputs[i]];
+        if (!specs[i].name)
+            return status_at(fail(STATUS_BAD_PROGRAM,
+                                  "\"%s\" is no earlier step's output and no declared input",
+                                  input->name),
+                             input->origin);
+    }
+    return STATUS_OK;
+}
+
+static Status declare_loose_ends(Function *function, const Graph *typed) {
+    for (size_t i = 0; i < function->loose_end_count; i++) {
+        Value value = typed->values[function->loose_ends[i]];
+        if (!type_is_present(&value.type)) continue;
+        shape_resolve(typed->symbols, &value.type.shape);
+        TRY(function_declare_output(function, value.name, &value.type));
+    }
+    return STATUS_OK;
+}
+
+Status definition_check(Function *function) {
+    const Graph *graph = &function->graph;
+    InputSpec *specs = calloc(graph->input_count + 1, sizeof *specs);
+    if (!specs) return fail_out_of_host_memory();
+    Symbols symbols = {0};
+    Graph typed = {0};
+    const Specialization specialization = {specs, graph->input_count, function->loose_ends,
+                                           function->loose_end_count, &symbols};
+    Status status = describe_inputs(function, &symbols, specs);
+    if (status == STATUS_OK) status = graph_specialize(&typed, graph, &specialization);
+    if (status == STATUS_OK) status = declare_loose_ends(function, &typed);
+    if (symbols.has_failed) status = fail_out_of_host_memory();
+    graph_free(&typed);
+    symbols_free(&symbols);
+    free(specs);
+    return status;
+}
