@@ -21,7 +21,8 @@ void print_string_member(Text *text, const char *member, const char *string) {
 static const char *const number_kinds[] = {[NUMBERS_NONE] = "",
                                            [NUMBERS_BOOLEAN] = "boolean",
                                            [NUMBERS_WHOLE] = "whole",
-                                           [NUMBERS_REAL] = "real"};
+                                           [NUMBERS_REAL] = "real",
+                                           [NUMBERS_FRACTION] = "fraction"};
 
 static void begin_item(Text *text, const char *name) {
     text_separate(text);
