@@ -2,6 +2,7 @@
 
 #include <gnutls/gnutls.h>
 #include <microhttpd.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <utlist.h>
 
@@ -31,11 +32,27 @@ void connections_close(Connections *connections) {
     pthread_mutex_unlock(&connections->mutex);
 }
 
+static bool has_been_silent(Connection *connection, Nanoseconds now) {
+    Silence *silence = &connection->silence;
+    const Nanoseconds limit = silence->limit;
+    if (limit == 0) return false;
+    struct timespec used = {0};
+    int queued = 0;
+    clock_gettime(silence->thread_clock, &used);
+    // In some sandboxes that clock is coarse.
+    ioctl(connection->socket, TIOCOUTQ, &queued);
+    if (used.tv_nsec != silence->thread_time.tv_nsec || queued != silence->queued_bytes)
+        silence->since = now;
+    silence->thread_time = used;
+    silence->queued_bytes = queued;
+    return now - silence->since > limit;
+}
+
 void connections_enforce_deadlines(Connections *connections) {
     const Nanoseconds now = clock_now();
     pthread_mutex_lock(&connections->mutex);
     for (Connection *each = connections->list; each; each = each->next) {
-        if (each->is_overdue || now < each->deadline) continue;
+        if (each->is_overdue || (now < each->deadline && !has_been_silent(each, now))) continue;
         each->is_overdue = true;
         shutdown(each->socket, each->stage == SENDING ? SHUT_RDWR : SHUT_RD);
     }
@@ -56,6 +73,13 @@ void connection_limit_silence(Connection *connection, size_t seconds) {
     if (seconds == 0 && !connection->has_silence_limit) return;
     connection->has_silence_limit = seconds > 0;
     MHD_set_connection_option(connection->http, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)seconds);
+    const union MHD_ConnectionInfo *set =
+        MHD_get_connection_info(connection->http, MHD_CONNECTION_INFO_CONNECTION_TIMEOUT);
+    clockid_t thread_clock = 0;
+    pthread_getcpuclockid(pthread_self(), &thread_clock);
+    connection->silence.thread_clock = thread_clock;
+    connection->silence.since = clock_now();
+    connection->silence.limit = set->connection_timeout == 0 ? (Nanoseconds)seconds * SECOND : 0;
 }
 
 // Nothing else is waiting to be sent, and this little fits the socket's buffer.

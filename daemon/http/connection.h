@@ -19,6 +19,16 @@ typedef enum { AWAITING_REQUEST, AWAITING_HEADERS, AWAITING_BODY, WORKING, SENDI
 
 typedef struct Connection Connection;
 
+// For libmicrohttpd 1.0, which ignores a connection's own timeout. The connection's thread wakes
+// only when the socket takes more, so its processor time shows whether a reply is moving.
+typedef struct {
+    _Atomic Nanoseconds limit; // 0: it is not watched
+    _Atomic Nanoseconds since;
+    _Atomic clockid_t thread_clock;
+    struct timespec thread_time;
+    int queued_bytes;
+} Silence;
+
 struct Connection {
     struct MHD_Connection *http;
     int socket;
@@ -29,6 +39,7 @@ struct Connection {
     _Atomic Nanoseconds deadline;
     atomic_bool is_overdue;
     bool has_silence_limit;
+    Silence silence;
     struct Credentials *credentials; // NULL without TLS
     Connection *prev, *next;
 };
@@ -51,7 +62,7 @@ void connection_enter(Connection *connection, Stage stage, Nanoseconds deadline)
 // When a transfer that began at `start` must have gone beyond `bytes`.
 Nanoseconds transfer_deadline(Nanoseconds start, size_t timeout_seconds, size_t bytes);
 
-// The library ends a reply that makes no progress for this long. 0: never.
+// Ends a reply that makes no progress for this long. 0: never.
 void connection_limit_silence(Connection *connection, size_t seconds);
 
 // Writes a last reply where the library cannot: in the middle of a request.

@@ -87,7 +87,10 @@ static bool describe_state(Text *state) {
 
 static void expect_state(const Request *refused, Text *before) {
     Text after = {0};
-    if (describe_state(&after)) report_unmet("%s: the connection was closed", refused->line);
+    // libcurl 8.14 itself hangs up if an empty body is refused before it has noticed its end.
+    const bool is_empty = refused->json && !*refused->json;
+    if (describe_state(&after) && !is_empty)
+        report_unmet("%s: the connection was closed", refused->line);
     if (strcmp(before->data, after.data) != 0)
         report_unmet("%s changed\n  %s\nto\n  %s", refused->line, before->data, after.data);
     text_free(before);
