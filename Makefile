@@ -21,7 +21,8 @@ endif
 .DEFAULT_GOAL := all
 
 CFLAGS ?= -O2 -g
-WERROR ?= -Werror
+# A newer compiler's new warning must not stop a user.
+export WERROR ?= $(if $(filter run test demo deb install,$(MAKECMDGOALS)),,-Werror)
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wno-missing-field-initializers $(WERROR)
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
     -fno-omit-frame-pointer)

@@ -43,7 +43,7 @@ static Axis reduced_axis(const Call *call) {
     const Shape *shape = &call->inputs[0].shape;
     Axis axis = {1, 1, 1};
     size_t *kept = &axis.outer;
-    for (int i = 0; i < shape->rank; i++) {
+    for (int i = 0; i < shape->rank && i < MAX_RANK; i++) {
         *(is_reduced(call, i) ? &axis.length : kept) *= shape->dims[i];
         if (is_reduced(call, i) && !needs_permuting(call)) kept = &axis.inner;
     }
