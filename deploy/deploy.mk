@@ -30,7 +30,7 @@ test:
 
 test-interop:
 	@$(INSTALL_DEPENDENCIES) build deb python interop
-	+@$(SUBMAKE) all $(VENVS)/interop/installed
+	+@$(SUBMAKE) all $(BUILD)/bin/tensord-faulty $(VENVS)/interop/installed
 	@BUILD=$(BUILD) PYTHON=$(VENVS)/interop/bin/python tests/run $(or $(TESTS),interop)
 
 demo:

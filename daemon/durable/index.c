@@ -7,7 +7,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { SHORTEST_PAGE = 4 << 10, USUAL_PAGE_BITS = 14, LONGEST_PAGE = 256 << 10 };
+enum { SHORTEST_PAGE = 4 << 10, USUAL_PAGE_BITS = 12, LONGEST_PAGE = 64 << 10 };
 
 #define UNPLACED SIZE_MAX
 

@@ -49,6 +49,7 @@ static long send_with_fault(const Request *request, InjectedFault kind, int turn
 }
 
 static void go_back(void) {
+    if (daemon_is_running(&tensord) && metric("log_failed") == 1) api_end(SIGKILL);
     api_stop();
     shell("rm -r state && cp -r before state");
     start();
@@ -124,6 +125,77 @@ TEST(lack_of_memory_is_an_error_with_no_leak_and_no_change) {
     text_free(&file);
 }
 
+static bool state_is(const Text *wanted) {
+    Text state = {0};
+    describe_state(&state);
+    const bool is_same =
+        state.size == wanted->size && memcmp(state.data, wanted->data, state.size) == 0;
+    text_free(&state);
+    return is_same;
+}
+
+// Once the log has failed the change may stand or not, and is whole if it does.
+static void check_after_disk_fault(long status, const Text *before, const Text *after) {
+    const bool has_log_failed = metric("log_failed") == 1;
+    assert_true(has_log_failed ? status == 500 : status == 200 || status == 500 || status == 507);
+    if (has_log_failed) expect_answer("PUT /v2/tensors/more", "[1]", "500 storage_failed: restart");
+    expect(INFER("relu"), "{'inputs':{'x':[1]}}");
+    if (!has_log_failed) assert_true(state_is(status == 200 ? after : before));
+    api_end(SIGKILL);
+    start();
+    assert_true((status != 200 && state_is(before)) ||
+                ((status == 200 || has_log_failed) && state_is(after)));
+}
+
+// Returns how many of the faults stopped the log.
+static int fail_the_disk_in_turn(const Request *request, InjectedFault kind) {
+    Text before = {0};
+    Text after = {0};
+    int stops = 0;
+    go_back();
+    describe_state(&before);
+    assert_int_equal(client_send(&client, request)->status, 200);
+    describe_state(&after);
+    for (int turn = 1;; turn++) {
+        go_back();
+        const long status = send_with_fault(request, kind, turn);
+        if (status < 0) break;
+        stops += metric("log_failed") == 1;
+        if (kind == FAULT_DISK_FULL && turn == 1) assert_int_equal(status, 507);
+        check_after_disk_fault(status, &before, &after);
+    }
+    text_free(&before);
+    text_free(&after);
+    return stops;
+}
+
+TEST(a_change_that_the_disk_fails_is_whole_or_absent) {
+    enum { FILE_OF_ITS_OWN = 600000 };
+    char *bytes = patterned_bytes(FILE_OF_ITS_OWN);
+    const Request upload = {"PUT /v2/tensors/new?format=raw", .bytes = bytes, FILE_OF_ITS_OWN};
+    keep_sample_state();
+    for (InjectedFault kind = FAULT_DISK; kind <= FAULT_DISK_FULL; kind++) {
+        for (size_t i = 0; i < COUNT_OF(changes); i++)
+            assert_true(fail_the_disk_in_turn(&changes[i], kind) > 0);
+        assert_true(fail_the_disk_in_turn(&upload, kind) > 0);
+    }
+    free(bytes);
+}
+
+TEST(what_was_trained_when_the_log_failed_cannot_be_read) {
+    const Request step = {"POST /v2/optimizers/adam/step", "{'inputs':{'b':3}}"};
+    keep_sample_state();
+    for (int turn = 1; turn == 1 || metric("log_failed") == 0; turn++) {
+        go_back();
+        assert_int_not_equal(send_with_fault(&step, FAULT_DISK, turn), -1);
+    }
+    expect_answer("GET /v2/tensors/b", NULL, "500 storage_failed");
+    expect_answer(INFER("relu"), "{'inputs':{'x':'b'}}", "500 storage_failed");
+    expect("GET /v2/tensors/w");
+    expect("GET /v2/health/ready");
+    assert_int_equal(api_end(SIGTERM), 1);
+}
+
 TEST(a_failed_checkpoint_leaves_a_whole_one) {
     keep_sample_state();
     for (InjectedFault kind = FAULT_HOST_MEMORY; kind <= FAULT_DISK; kind += FAULT_DISK) {
@@ -170,6 +242,8 @@ TEST(a_lost_device_ends_the_daemon_without_a_checkpoint) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test_alone(lack_of_memory_is_an_error_with_no_leak_and_no_change),
+        api_test_alone(a_change_that_the_disk_fails_is_whole_or_absent),
+        api_test_alone(what_was_trained_when_the_log_failed_cannot_be_read),
         api_test_alone(a_failed_checkpoint_leaves_a_whole_one),
         api_test_alone(a_lost_device_ends_the_daemon_without_a_checkpoint),
     };

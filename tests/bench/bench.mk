@@ -29,7 +29,7 @@ $(KERNEL_BRIDGE): $(call objects,tests/bench/kernels/bridge.c) $(UNDER_TEST)
 
 LOAD_GENERATORS := $(addprefix $(BUILD)/tests/bench/,calls transfers jansson_alone)
 $(LOAD_GENERATORS): $(BUILD)/tests/bench/%: $(BUILD)/obj/tests/bench/serving/%.o \
-    $(call objects,tests/bench/serving/wire.c)
+    $(call objects,tests/bench/serving/wire.c) $(PROTOCOL)
 	$(call link,$(TEST_LIBS))
 
 PLANNING := $(BUILD)/tests/bench/planning

@@ -9,6 +9,7 @@ typedef enum {
     FAULT_HOST_MEMORY,
     FAULT_DEVICE_MEMORY,
     FAULT_DISK,
+    FAULT_DISK_FULL,
     FAULT_DEVICE_WORK, // which costs the device, as it does on a GPU
 } InjectedFault;
 

@@ -1,6 +1,7 @@
 // Stands between the daemon and what can fail under it, by the linker's --wrap.
 #include "kernels/backend.h"
 #include "tests/faults/faults.h"
+#include "tests/faults/trace.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,9 +11,12 @@
 static Faults *faults;
 
 static bool strikes(InjectedFault kind) {
-    if (!faults || faults->kind != kind || faults->countdown <= 0) return false;
+    if (!faults || faults->countdown <= 0) return false;
+    const bool is_full = kind == FAULT_DISK && faults->kind == FAULT_DISK_FULL;
+    if (faults->kind != kind && !is_full) return false;
     if (faults->countdown-- != 1) return false;
     errno = kind == FAULT_DISK ? EIO : ENOMEM;
+    if (is_full) errno = ENOSPC;
     return true;
 }
 
@@ -30,14 +34,31 @@ WRAP(FAULT_HOST_MEMORY, void *, NULL, realloc, (void *old, size_t size), (old, s
 WRAP(FAULT_HOST_MEMORY, void *, NULL, reallocarray, (void *old, size_t count, size_t size),
      (old, count, size))
 WRAP(FAULT_HOST_MEMORY, char *, NULL, strdup, (const char *text), (text))
-WRAP(FAULT_DISK, ssize_t, -1, pwrite, (int file, const void *bytes, size_t count, off_t offset),
-     (file, bytes, count, offset))
-WRAP(FAULT_DISK, int, -1, fsync, (int file), (file))
-WRAP(FAULT_DISK, int, -1, fdatasync, (int file), (file))
-WRAP(FAULT_DISK, int, -1, openat, (int at, const char *name, int flags, mode_t mode),
-     (at, name, flags, mode))
-WRAP(FAULT_DISK, int, -1, renameat, (int at, const char *from, int to_at, const char *to),
-     (at, from, to_at, to))
+
+#define WRAP_FILE(type, name, parameters, arguments, is_traced, data, ...)                         \
+    type __real_##name parameters;                                                                 \
+    type __wrap_##name parameters {                                                                \
+        if (strikes(FAULT_DISK)) return -1;                                                        \
+        trace_begin();                                                                             \
+        const type result = __real_##name arguments;                                               \
+        trace_end(result >= 0 && (is_traced), data, __VA_ARGS__);                                  \
+        return result;                                                                             \
+    }
+#define NO_DATA ((Bytes){"", 0})
+
+WRAP_FILE(ssize_t, pwrite, (int file, const void *bytes, size_t count, off_t offset),
+          (file, bytes, count, offset), true, ((Bytes){bytes, (size_t)result}),
+          "write %lu %ld %zd\n", trace_inode(file), offset, result)
+WRAP_FILE(int, ftruncate, (int file, off_t size), (file, size), true, NO_DATA, "truncate %lu %ld\n",
+          trace_inode(file), size)
+WRAP_FILE(int, fsync, (int file), (file), true, NO_DATA, "sync %lu\n", trace_inode(file))
+WRAP_FILE(int, fdatasync, (int file), (file), true, NO_DATA, "sync %lu\n", trace_inode(file))
+WRAP_FILE(int, openat, (int at, const char *name, int flags, mode_t mode), (at, name, flags, mode),
+          flags &O_CREAT, NO_DATA, "create %lu %s\n", trace_inode(result), name)
+WRAP_FILE(int, renameat, (int at, const char *from, int to_at, const char *to),
+          (at, from, to_at, to), true, NO_DATA, "rename %s %s\n", from, to)
+WRAP_FILE(int, unlinkat, (int at, const char *name, int flags), (at, name, flags), true, NO_DATA,
+          "remove %s\n", name)
 
 static Backend real;
 static atomic_bool is_lost;
@@ -66,9 +87,10 @@ Status __wrap_cpu_backend_open(const CpuOptions *options, Backend **backend) {
     (*backend)->allocate = allocate;
     (*backend)->finish = finish;
     (*backend)->has_failed = has_failed;
+    trace_open();
     const char *path = getenv(FAULTS_VARIABLE);
-    faults = mmap(NULL, sizeof *faults, PROT_READ | PROT_WRITE, MAP_SHARED,
-                  path ? open(path, O_RDWR) : -1, 0);
+    if (!path) return STATUS_OK;
+    faults = mmap(NULL, sizeof *faults, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR), 0);
     return faults == MAP_FAILED ? fail(STATUS_INTERNAL, FAULTS_VARIABLE " names no file")
                                 : STATUS_OK;
 }

@@ -5,7 +5,7 @@
 #include "protocol/json_memory.h"
 #include "tests/fuzz/fuzz.h"
 
-Status small_service_open(Service *service, const char *state_dir) {
+Status small_service_prepare(Service *service, const char *state_dir) {
     static Options options;
     static Backend *backend;
     if (!backend) {
@@ -17,6 +17,10 @@ Status small_service_open(Service *service, const char *state_dir) {
         json_watch_memory();
     }
     options.state_dir = state_dir;
-    TRY(service_open(service, &options, backend, route_count()));
+    return service_open(service, &options, backend, route_count());
+}
+
+Status small_service_open(Service *service, const char *state_dir) {
+    TRY(small_service_prepare(service, state_dir));
     return service_restore(service, replayed_reply_pack);
 }

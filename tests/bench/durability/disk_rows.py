@@ -43,7 +43,7 @@ def read_plainly(path):
 
 
 def one_round(device, data, folder):
-    options = "--device", device, "--state-dir", folder / "state"
+    options = "--device", device, "--state-dir", folder / "state", "--durability", "deferred"
     with Daemon(*options) as daemon, tensord.connect(daemon.url) as td:
         for index in range(TENSORS):
             td.put(str(index), data)
