@@ -7,19 +7,22 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { SHORTEST_PAGE = 4 << 10, USUAL_PAGE_BITS = 12, LONGEST_PAGE = 64 << 10 };
+enum { SHORTEST_PAGE = 512, USUAL_PAGE = 8 << 10, LONGEST_PAGE = 64 << 10 };
 
 #define UNPLACED SIZE_MAX
 
-// The hash forgets a byte after 64 more.
+// It ends after an array in a list, with a chance that follows that array's length.
 static size_t page_size(const char *text, size_t left) {
-    const size_t most = min_size(left, LONGEST_PAGE);
-    uint64_t hash = 0;
-    for (size_t i = SHORTEST_PAGE; i < most; i++) {
-        hash = (hash << 1) + ((unsigned char)text[i] + 1U) * 0x9E3779B97F4A7C15U;
-        if (hash >> (64 - USUAL_PAGE_BITS) == 0) return i + 1;
+    const char *const limit = text + min_size(left, LONGEST_PAGE);
+    const char *start = text;
+    for (const char *end = NULL; (end = memmem(start, (size_t)(limit - start), "],", 2));
+         start = end) {
+        end += 2;
+        const size_t length = (size_t)(end - start);
+        if (end - text >= SHORTEST_PAGE && XXH3_64bits(start, length) % USUAL_PAGE < length)
+            return (size_t)(end - text);
     }
-    return most;
+    return (size_t)(limit - text);
 }
 
 static int compare_pages(const void *left, const void *right) {

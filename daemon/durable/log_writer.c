@@ -60,9 +60,10 @@ static void add_backlog(LogWriter *writer, size_t record_bytes, size_t file_byte
     const size_t most = max_size(LEAST_BACKLOG_BYTES, writer->archive->device->memory_used / 2);
     const size_t reading = record_bytes * RECORD_BYTE_TIME + file_bytes * FILE_BYTE_TIME;
     writer->written_bytes += record_bytes + file_bytes;
-    const uint64_t bytes = writer->backlog_bytes += record_bytes + file_bytes;
-    const Nanoseconds time = writer->backlog_time += work + RECORD_TIME + (Nanoseconds)reading;
-    if (bytes > most || time > LONGEST_BACKLOG) hasten(&writer->journal);
+    writer->backlog_bytes += record_bytes + file_bytes;
+    writer->backlog_time += work + RECORD_TIME + (Nanoseconds)reading;
+    if (writer->backlog_bytes > most || writer->backlog_time > LONGEST_BACKLOG)
+        hasten(&writer->journal);
 }
 
 static Status add_if_exported(const Resident *tensor, NamedTensor **images, size_t *count) {

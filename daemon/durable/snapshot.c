@@ -51,7 +51,8 @@ static Status take_tensor(const Taker *taker, Slot *slot) {
     Item *item = NULL;
     TRY(add_item(taker->snapshot, KIND_TENSOR, tensor, tensor->contents.datatype, &item));
     if (tensor->ttl > 0) {
-        const Nanoseconds idle = tensor->logged_idle = resident_idle(tensor, clock_now());
+        const Nanoseconds idle = resident_idle(tensor, clock_now());
+        tensor->logged_idle = idle;
         text_separate(taker->text);
         text_append_string(taker->text, "[");
         text_append_quoted(taker->text, slot->name);
