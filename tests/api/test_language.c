@@ -3,6 +3,9 @@
 #include "tests/api/api.h"
 #include "tests/api/steps.h"
 
+#include <signal.h>
+#include <stdio.h>
+
 // clang-format off
 #define TYPED(datatype, data) "{'datatype':'" datatype "','data':" data "}"
 #define DECLARED(name, shape) "{'name':'" name "','datatype':'FP32','shape':[" shape "]}"
@@ -178,6 +181,18 @@ TEST(a_check_reads_no_tensor) {
            "400 shape_mismatch: step 0 (matmul)");
     expect("POST /v2/check", "", "400 bad_json");
 }
+
+TEST(the_log_keeps_fractions_and_lists_of_dimensions) {
+    char options[128];
+    snprintf(options, sizeof options, "--state-dir %s", scratch_folder);
+    api_start(options);
+    expect("PUT /v2/tensors/n?datatype=INT64", "[[[1,2]],[[3,4]]]");
+    expect(INFER("sum"), "{'inputs':{'x':'n'},'parameters':{'dim':[0,-2],'store.y':'sums'}}");
+    expect(INFER("add"), "{'inputs':{'a':'sums','b':0.5},'parameters':{'store.y':'sums'}}");
+    api_end(SIGKILL);
+    api_start(options);
+    expect_tensor("sums", "[4.5,6.5]");
+}
 // clang-format on
 
 int main(void) {
@@ -193,6 +208,7 @@ int main(void) {
         api_test(gradients_cannot_grow_a_program_without_bound),
         api_test(free_dimensions_broadcast_without_being_guessed),
         api_test(a_check_reads_no_tensor),
+        api_test_alone(the_log_keeps_fractions_and_lists_of_dimensions),
     };
     return run_api_tests(tests);
 }
