@@ -11,10 +11,11 @@ typedef enum {
     LINES_EXTREME, // the largest of the part, or if `reversed` the smallest; NaN if it has one
     LINES_SCAN,    // the part's running sums, which start from the parts' sums in `other`
 
-    // One pass of a merge sort, from the largest down unless `reversed`, with a task for each
-    // element that is still kept. `other` and `result` hold positions, as [lines, length].
-    LINES_MERGE,
-    LINES_TAKE, // the elements at the first `kept` positions of each line, and those `positions`
+    // A merge sort, from the largest down unless `reversed`, in which equals keep their order.
+    // `other` and `result` hold positions, as [lines, length].
+    LINES_INSERT, // a task for each run of `width`, which it sorts
+    LINES_MERGE,  // a task for each element that is still kept, which finds its place in two runs
+    LINES_TAKE,   // the elements at the first `kept` positions of each line, and those `positions`
 
     // For x [rows, columns] and boundaries [columns, length], which are `other`.
     LINES_CHECK_BOUNDARIES, // a task for each boundary
@@ -33,7 +34,7 @@ typedef struct {
     Tensor positions;
     bool reversed; // a sum goes from the line's end
     size_t parts;
-    size_t width; // of the runs that are sorted so far; if it is 1, `other` is absent
+    size_t width; // of the runs, in elements of x
     size_t kept;  // the most that a run keeps
 } Lines;
 

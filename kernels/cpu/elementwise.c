@@ -17,7 +17,7 @@ SCALAR void apply_along(const Elementwise *work, ElementKind kind, Offsets at, s
     }
 }
 
-static void copy_along(const Elementwise *work, Offsets at, size_t count) {
+SCALAR void copy_along(const Elementwise *work, Offsets at, size_t count) {
     const int last = work->shape.rank - 1;
     const size_t size = datatype_size(work->output.datatype);
     if (work->output.strides[last] == 1 && work->inputs[0].strides[last] == 1)
@@ -29,6 +29,7 @@ static void copy_along(const Elementwise *work, Offsets at, size_t count) {
 
 static void run_share(void *context, size_t share) {
     const ElementJob *job = context;
+    // A copy whose address stays here, so that the compiler knows that no store changes it.
     const Elementwise work = *job->work;
     const size_t length = work.shape.dims[work.shape.rank - 1];
     const size_t end = task_end(&job->split, share);

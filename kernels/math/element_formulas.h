@@ -64,19 +64,22 @@ SCALAR uint64_t integer_result(ElementKind kind, uint64_t a, uint64_t b, Datatyp
     }
 }
 
+// Without a branch, which data would make unpredictable.
+SCALAR unsigned order_from(bool is_less, bool is_equal, bool is_greater) {
+    return (unsigned)(is_less * ORDER_LESS + is_equal * ORDER_EQUAL + is_greater * ORDER_GREATER +
+                      !(is_less | is_equal | is_greater) * ORDER_NONE);
+}
+
 SCALAR unsigned order_of(const Operand *inputs, const size_t *at) {
     const Datatype datatype = inputs->datatype;
     if (datatype_is_float(datatype)) {
         const double a = load_double(inputs[0].data, datatype, at[0]);
         const double b = load_double(inputs[1].data, datatype, at[1]);
-        if (a == b) return ORDER_EQUAL;
-        if (a < b) return ORDER_LESS;
-        return a > b ? ORDER_GREATER : ORDER_NONE;
+        return order_from(a < b, a == b, b < a);
     }
     const uint64_t a = integer_at(&inputs[0], at[0]);
     const uint64_t b = integer_at(&inputs[1], at[1]);
-    if (a == b) return ORDER_EQUAL;
-    return integer_is_below(a, b, datatype) ? ORDER_LESS : ORDER_GREATER;
+    return order_from(integer_is_below(a, b, datatype), a == b, integer_is_below(b, a, datatype));
 }
 
 SCALAR unsigned truth_of(const Operand *inputs, const size_t *at) {
@@ -101,9 +104,9 @@ SCALAR void apply_element(const Elementwise *work, ElementKind kind, const Offse
     if (kind == ELEMENT_COPY) {
         copy_element(out->data, at->output, in[0].data, at->inputs[0], out->datatype);
     } else if (kind == ELEMENT_SELECT) {
-        const bool is_first = is_true_at(&in[0], at->inputs[0]);
-        copy_element(out->data, at->output, is_first ? in[1].data : in[2].data,
-                     is_first ? at->inputs[1] : at->inputs[2], out->datatype);
+        const size_t is_first = is_true_at(&in[0], at->inputs[0]);
+        const size_t offset = at->inputs[2] + is_first * (at->inputs[1] - at->inputs[2]);
+        copy_element(out->data, at->output, in[2 - is_first].data, offset, out->datatype);
     } else if (kind == ELEMENT_COMPARE || kind == ELEMENT_LOGIC) {
         const unsigned outcome =
             kind == ELEMENT_COMPARE ? order_of(in, at->inputs) : truth_of(in, at->inputs);

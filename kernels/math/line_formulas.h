@@ -107,7 +107,6 @@ SCALAR void find_extreme(const Lines *lines, size_t task) {
 }
 
 SCALAR size_t sorted_position(const Lines *lines, size_t line, size_t place) {
-    if (lines->width == 1) return place;
     return ((const uint64_t *)lines->other.data)[line * lines->axis.length + place];
 }
 
@@ -117,7 +116,29 @@ SCALAR size_t run_size(const Lines *lines, size_t run) {
                     min_size(lines->width, lines->kept));
 }
 
-// An element finds its own place, by a search of the neighbouring run. Equals keep their order.
+// Once the run is full, most elements are turned away by one comparison.
+SCALAR void sort_run(const Lines *lines, size_t task) {
+    const Axis axis = lines->axis;
+    const size_t runs = divide_up(axis.length, lines->width);
+    const size_t run = task % runs;
+    const size_t first = line_element(axis, task / runs, 0);
+    const size_t room = run_size(lines, run);
+    uint64_t *sorted = (uint64_t *)lines->result.data + task / runs * axis.length +
+                       run * min_size(lines->width, lines->kept);
+    const size_t start = run * lines->width;
+    uint64_t last_rank = 0;
+    for (size_t k = 0; k < min_size(lines->width, axis.length - start); k++) {
+        const uint64_t rank = rank_of(lines, first + (start + k) * axis.inner);
+        if (k >= room && rank <= last_rank) continue;
+        size_t place = min_size(k, room - 1);
+        for (; place > 0 && rank_of(lines, first + sorted[place - 1] * axis.inner) < rank; place--)
+            sorted[place] = sorted[place - 1];
+        sorted[place] = start + k;
+        last_rank = rank_of(lines, first + sorted[min_size(k, room - 1)] * axis.inner);
+    }
+}
+
+// An element finds its own place, by a search of the neighbouring run.
 SCALAR void merge_element(const Lines *lines, size_t task) {
     const Axis axis = lines->axis;
     const size_t pitch = min_size(lines->width, lines->kept);
@@ -199,6 +220,7 @@ SCALAR uint64_t run_line_task(const Lines *lines, size_t task, unsigned launch) 
     case LINES_SUM: sum_part(lines, task); break;
     case LINES_EXTREME: find_extreme(lines, task); break;
     case LINES_SCAN: scan_part(lines, task); break;
+    case LINES_INSERT: sort_run(lines, task); break;
     case LINES_MERGE: merge_element(lines, task); break;
     case LINES_TAKE: take_element(lines, task); break;
     case LINES_CHECK_BOUNDARIES: return check_column_boundary(lines, task, launch);

@@ -85,7 +85,7 @@ def binary(function, takes_integers=True, takes_flags=False, more=lambda draw, c
 
 
 def edges_of_pow(_, case):
-    yield case("edges", {"a": values([[0], [-2], [1]]), "b": values([0, 1, 2, -1, 3, 0.5])})
+    yield case("edges", {"a": values([[0], [-2], [1], [-0.5]]), "b": values([0, 1, 2, -1, 3, 0.5])})
     yield exact(
         "negative powers", {"a": torch.tensor([[1], [-1], [2]]), "b": torch.tensor([-1, -2])}
     )

@@ -112,8 +112,9 @@ def topk_cases(draw):
         return Case(title, {"x": x, "grad_y": upstream}, parameters, EVERY_TYPE)
 
     ties = draw.integers(2, draw.count, 2, below=draw.count).double()
-    for k in (0, 1, 3, 7, draw.count):
+    for k in (0, 1, 7, 18, draw.count):
         yield case("ties", ties, k=k, dim=1, largest=k != 7)
+    yield case("runs", draw.integers(max(draw.count, 515), below=300).double(), k=5)
     for largest in (True, False):
         yield case("special", values(SPECIAL), k=2, largest=largest)
     yield case("scalar", values(3), k=1)
