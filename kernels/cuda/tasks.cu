@@ -21,7 +21,15 @@ struct LineJob {
     Faults faults;
 };
 
-__global__ void run_tasks(const __grid_constant__ TaskJob job) {
+// Gathers wait on memory, so the rarer kinds of task must not take registers that cost a block.
+#if __CUDA_ARCH__ >= 800
+constexpr int RESIDENT_BLOCKS = 6;
+#else
+constexpr int RESIDENT_BLOCKS = 4;
+#endif
+
+__global__ __launch_bounds__(BLOCK,
+                             RESIDENT_BLOCKS) void run_tasks(const __grid_constant__ TaskJob job) {
     await_earlier_kernels();
     FOR_GRID(task, job.tasks.count) {
         const uint64_t fault = run_task(&job.tasks, task, job.faults.position);
