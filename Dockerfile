@@ -7,7 +7,9 @@ WORKDIR /source
 COPY deploy/install-dependencies deploy/
 RUN deploy/install-dependencies build
 COPY . .
-RUN deploy/container/root slim /slim CUDA_ARCH="$CUDA_ARCH" && deploy/container/root cublas /cublas
+# Uncompressed, the kernels for so many generations would be most of the image.
+RUN deploy/container/root slim /slim CUDA_ARCH="$CUDA_ARCH" NVCCFLAGS=-Xfatbin=-compress-all && \
+    deploy/container/root cublas /cublas
 
 FROM scratch AS slim
 COPY --from=build /slim /
