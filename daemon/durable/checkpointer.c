@@ -123,7 +123,11 @@ static Status save_all(Checkpointer *checkpointer, Pass *pass) {
 }
 
 Status checkpointer_save(Checkpointer *checkpointer) {
-    return save_all(checkpointer, &(Pass){.is_patient = true});
+    Pass pass = {.is_patient = true};
+    const Status status = save_all(checkpointer, &pass);
+    // A gate that it gave up on admits no write in place until some checkpoint has passed it.
+    if (pass.has_left_any) checkpointer->log.journal.hasten(&checkpointer->log.journal);
+    return status;
 }
 
 static void await_alarm(Checkpointer *checkpointer, Nanoseconds deadline) {

@@ -66,6 +66,11 @@ static void add_backlog(LogWriter *writer, size_t record_bytes, size_t file_byte
         hasten(&writer->journal);
 }
 
+static bool deletes(EntryKind kind) {
+    return kind == ENTRY_DELETE || kind == ENTRY_DELETE_OPTIMIZER || kind == ENTRY_DELETE_PROGRAM ||
+           kind == ENTRY_END_SESSION;
+}
+
 static Status add_if_exported(const Resident *tensor, NamedTensor **images, size_t *count) {
     const NamedTensor image = {tensor->slot.name, tensor->contents};
     return tensor->exported ? ARRAY_APPEND(*images, *count, image) : STATUS_OK;
@@ -77,7 +82,8 @@ static Status take_images(Record *record, const Transaction *transaction) {
     const Claims *claims = transaction->claims;
     const Slot *slot = transaction->slot;
     // A program's tensors are held, and neither locked nor read.
-    if (!tenant->device->backend->sharing || transaction->entry->kind == ENTRY_PUT_PROGRAM)
+    const EntryKind kind = transaction->entry->kind;
+    if (!tenant->device->backend->sharing || deletes(kind) || kind == ENTRY_PUT_PROGRAM)
         return STATUS_OK;
     NamedTensor *images = NULL;
     size_t count = 0;
@@ -143,10 +149,6 @@ static Status prepare(Journal *journal, Transaction *transaction) {
     TRY(wal_reserve(&writer->archive->wal, &record->text));
     record->is_reserved = true;
     return STATUS_OK;
-}
-
-static bool deletes(EntryKind kind) {
-    return kind == ENTRY_DELETE || kind == ENTRY_DELETE_OPTIMIZER || kind == ENTRY_DELETE_PROGRAM;
 }
 
 // Returns the bytes in files that no earlier record had.

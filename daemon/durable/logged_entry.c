@@ -89,6 +89,7 @@ static Status read_definition(LoggedEntry *logged, json_t *record) {
 Status logged_entry_read(LoggedEntry *logged, json_t *record, ItemSource *source) {
     Entry *entry = &logged->entry;
     TRY(read_fields(entry, record));
+    logged->session = json_string_value(json_object_get(record, "session"));
     TRY(read_data(logged, record, source));
     switch (entry->kind) {
     case ENTRY_PUT:

@@ -27,6 +27,8 @@ const char *entry_kind_name(EntryKind kind) {
         [ENTRY_PUT_PROGRAM] = "put_program",
         [ENTRY_DELETE_PROGRAM] = "delete_program",
         [ENTRY_CALL] = "call",
+        [ENTRY_OPEN_SESSION] = "open_session",
+        [ENTRY_END_SESSION] = "end_session",
     };
     return names[kind];
 }
@@ -92,6 +94,7 @@ static void print_fill(Text *text, const Entry *entry, const Contents *contents)
 static void print_deleted(Text *text, const Transaction *transaction) {
     text_append_string(text, ",\"names\":[");
     for (size_t i = 0; i < transaction->change_count; i++) {
+        if (transaction->changes[i].kind != CHANGE_TENSOR) continue;
         text_separate(text);
         text_append_quoted(text, transaction->changes[i].tensor.tensor->slot.name);
     }
@@ -141,6 +144,7 @@ Status record_write(Text *record, const Transaction *transaction, const RecordEx
     const Entry *entry = transaction->entry;
     begin_json(record, context->tenant, entry->call ? extras : NULL, entry_kind_name(entry->kind));
     print_fields(record, entry);
+    if (context->session) print_string_member(record, "session", context->session->slot.name);
     TRY(print_changes(record, transaction));
     print_draft(record, "data", context->draft);
     print_draft(record, "images", extras->images);

@@ -3,6 +3,7 @@
 #include "daemon/durable/manifest.h"
 #include "daemon/durable/program_text.h"
 #include "daemon/durable/restore_optimizer.h"
+#include "daemon/durable/session_text.h"
 #include "daemon/store/transaction.h"
 #include "protocol/base64.h"
 #include "protocol/json_document.h"
@@ -48,6 +49,8 @@ void tenant_resume_ttls(Tenant *tenant) {
     const Nanoseconds now = clock_now();
     for (Resident *each = tenant->expiring; each; each = each->next)
         each->last_used = now - (each->last_used == NOT_SINCE_LOGGED ? each->logged_idle : 0);
+    for (Slot *slot = tenant->sessions.slots; slot; slot = slot->hh.next)
+        ((Session *)slot)->last_seen = now;
 }
 
 // Gives a tensor that is already there what the change has besides contents.
@@ -107,6 +110,10 @@ static Status restore_program(const Restorer *restorer, json_t *record) {
     return status_about(status, "program", name_in(record));
 }
 
+static Status restore_session(const Restorer *restorer, json_t *record) {
+    return session_restore(restorer->tenant, record);
+}
+
 Status receipt_parse(json_t *record, SavedReceipt *receipt) {
     json_t *words[2] = {NULL, NULL};
     json_int_t time = 0;
@@ -142,6 +149,7 @@ static Status restore_all(const Restorer *restorer, const json_t *description) {
                  {"metadata", restore_metadata},
                  {"optimizers", restore_optimizer},
                  {"programs", restore_program},
+                 {"sessions", restore_session},
                  {"idempotency_keys", restore_receipt},
                  {"ttls", restore_idle}};
     const LoadedItems *items = &restorer->items;

@@ -12,7 +12,8 @@ Status tenant_restore(ItemSource *source, const json_t *description);
 Status tensor_restore_bytes(Tenant *tenant, const char *name, const Contents *contents);
 // That it had been unused for so long. One that is not there is no error.
 void tensor_restore_idle(Tenant *tenant, const char *name, Nanoseconds idle);
-// When all is restored: the time that a daemon was not running does not count.
+// When all is restored: the time that a daemon was not running does not count, and a session's
+// ttl starts afresh.
 void tenant_resume_ttls(Tenant *tenant);
 
 // Reads what receipt_print_start() wrote.

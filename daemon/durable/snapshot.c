@@ -3,6 +3,7 @@
 #include "daemon/durable/definition_text.h"
 #include "daemon/durable/manifest.h"
 #include "daemon/durable/program_text.h"
+#include "daemon/durable/session_text.h"
 #include "daemon/import/step_options.h"
 #include "daemon/store/loans.h"
 #include "daemon/store/transaction.h"
@@ -230,6 +231,7 @@ static Status take_tenant(const Taker *taker, Tenant *tenant) {
     TRY(take_metadata(taker->text, tenant));
     TRY(take_all(taker, "optimizers", &tenant->optimizers, take_optimizer));
     TRY(take_all(taker, "programs", &tenant->programs, take_program));
+    sessions_print(taker->text, tenant);
     take_receipts(taker->text, &tenant->receipts);
     return STATUS_OK;
 }

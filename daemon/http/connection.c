@@ -2,6 +2,8 @@
 
 #include <gnutls/gnutls.h>
 #include <microhttpd.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <utlist.h>
@@ -67,6 +69,43 @@ void connection_enter(Connection *connection, Stage stage, Nanoseconds deadline)
 Nanoseconds transfer_deadline(Nanoseconds start, size_t timeout_seconds, size_t bytes) {
     const size_t milliseconds = min_size(bytes / LEAST_BYTES_PER_MILLISECOND, INT32_MAX);
     return start + (Nanoseconds)timeout_seconds * SECOND + (Nanoseconds)milliseconds * MILLISECOND;
+}
+
+// The kernel of a client that is only paused still answers. One that is gone is found in 2 minutes.
+static void enable_keepalive(int socket) {
+    static const int settings[][3] = {{SOL_SOCKET, SO_KEEPALIVE, 1},
+                                      {IPPROTO_TCP, TCP_KEEPIDLE, 60},
+                                      {IPPROTO_TCP, TCP_KEEPINTVL, 10},
+                                      {IPPROTO_TCP, TCP_KEEPCNT, 6}};
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        setsockopt(socket, settings[i][0], settings[i][1], &settings[i][2], sizeof(int));
+}
+
+void connection_keep_session(Connection *connection, Session *session) {
+    Session **sessions = connection->sessions;
+    if (!sessions[0] && connection->is_tcp) enable_keepalive(connection->socket);
+    size_t place = 0;
+    while (place + 1 < MAX_CONNECTION_SESSIONS && sessions[place] && sessions[place] != session)
+        place++;
+    if (sessions[place]) session_detach(sessions[place]);
+    memmove((void *)(sessions + 1), (const void *)sessions, place * sizeof *sessions);
+    sessions[0] = session;
+}
+
+void connection_leave_sessions(Connection *connection) {
+    for (size_t i = 0; i < MAX_CONNECTION_SESSIONS && connection->sessions[i]; i++)
+        session_detach(connection->sessions[i]);
+}
+
+bool connection_has_session(const Connection *connection) {
+    bool has_any = false;
+    for (size_t i = 0; !has_any && i < MAX_CONNECTION_SESSIONS && connection->sessions[i]; i++) {
+        const Slot *slot = &connection->sessions[i]->slot;
+        registry_lock(slot->registry);
+        has_any = slot->exists;
+        registry_unlock(slot->registry);
+    }
+    return has_any;
 }
 
 void connection_limit_silence(Connection *connection, size_t seconds) {

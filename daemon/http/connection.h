@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/http/places.h"
+#include "daemon/store/session.h"
 
 struct MHD_Connection;
 
@@ -18,6 +19,8 @@ typedef enum {
 typedef enum { AWAITING_REQUEST, AWAITING_HEADERS, AWAITING_BODY, WORKING, SENDING } Stage;
 
 typedef struct Connection Connection;
+
+enum { MAX_CONNECTION_SESSIONS = 8 };
 
 // For libmicrohttpd 1.0, which ignores a connection's own timeout. The connection's thread wakes
 // only when the socket takes more, so its processor time shows whether a reply is moving.
@@ -40,7 +43,8 @@ struct Connection {
     atomic_bool is_overdue;
     bool has_silence_limit;
     Silence silence;
-    struct Credentials *credentials; // NULL without TLS
+    struct Credentials *credentials;            // NULL without TLS
+    Session *sessions[MAX_CONNECTION_SESSIONS]; // those that it has named, the latest first
     Connection *prev, *next;
 };
 
@@ -61,6 +65,12 @@ void connections_enforce_deadlines(Connections *connections);
 void connection_enter(Connection *connection, Stage stage, Nanoseconds deadline);
 // When a transfer that began at `start` must have gone beyond `bytes`.
 Nanoseconds transfer_deadline(Nanoseconds start, size_t timeout_seconds, size_t bytes);
+
+// Takes over an attachment, which lasts until the second, or until many others have been named.
+void connection_keep_session(Connection *connection, Session *session);
+void connection_leave_sessions(Connection *connection);
+// Whether it keeps any alive.
+bool connection_has_session(const Connection *connection);
 
 // Ends a reply that makes no progress for this long. 0: never.
 void connection_limit_silence(Connection *connection, size_t seconds);

@@ -3,6 +3,7 @@
 #include "daemon/http/admission.h"
 #include "daemon/http/idempotency.h"
 #include "daemon/http/routes.h"
+#include "daemon/http/session_routes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -123,6 +124,7 @@ static Status open_request(Exchange *exchange, const char *method) {
     exchange->context.may_share = request_may_share(exchange);
     TRY(routed);
     TRY(read_durability(exchange));
+    TRY(request_join_session(exchange));
     TRY(query_parse(exchange->connection->http, &exchange->query));
     if (exchange->route->query_keys)
         TRY(json_check_keys(exchange->query, "query parameter", exchange->route->query_keys));

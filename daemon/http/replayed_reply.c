@@ -4,6 +4,7 @@
 #include "daemon/http/infer_reply.h"
 #include "daemon/http/model_routes.h"
 #include "daemon/http/optimizer_routes.h"
+#include "daemon/http/session_routes.h"
 #include "daemon/http/tensor_routes.h"
 
 // False if there is none.
@@ -26,8 +27,16 @@ static bool write_reply(Reply *reply, const Aftermath *aftermath) {
         break;
     case ENTRY_CALL:
         return entry->call->model && infer_reply_write(reply, aftermath->job) == STATUS_OK;
-    case ENTRY_NOTHING:
     case ENTRY_DELETE:
+        text_printf(text, *entry->name ? "{\"deleted\":%zu}" : "{}", aftermath->deleted);
+        break;
+    case ENTRY_OPEN_SESSION:
+        text_append_string(text, "{");
+        session_describe(text, entry->name, entry->to, entry->ttl);
+        text_append_string(text, "}");
+        break;
+    case ENTRY_NOTHING:
+    case ENTRY_END_SESSION:
     case ENTRY_DELETE_OPTIMIZER:
     case ENTRY_DELETE_PROGRAM: text_append_string(text, "{}"); break;
     case ENTRY_EXPORT:

@@ -23,6 +23,7 @@ static const Route routes[] = {
 
     {"GET", "/v2/tensors", list_tensors, NULL, KEYS("prefix", "format")},
     {"POST", "/v2/tensors", put_tensors, &safetensors_receiver, KEYS("prefix", "format")},
+    {"DELETE", "/v2/tensors", delete_tensors, NULL, KEYS("prefix")},
     {"GET", "/v2/tensors/{name}", get_tensor, NULL, KEYS("format")},
     {"PUT", "/v2/tensors/{name}", put_tensor, &put_receiver,
      KEYS("format", "datatype", "shape", "fill", "ttl")},
@@ -43,6 +44,10 @@ static const Route routes[] = {
     {"PATCH", "/v2/optimizers/{name}/state", patch_optimizer_state, &safetensors_receiver, NO_KEYS},
     {"POST", "/v2/optimizers/{name}/export", create_export, NULL, NO_KEYS},
     {"DELETE", "/v2/optimizers/{name}/export", release_export, NULL, NO_KEYS},
+
+    {"POST", "/v2/sessions", post_session, &json_receiver, NO_KEYS},
+    {"DELETE", "/v2/sessions/{name}", delete_session, NULL, NO_KEYS},
+    {"GET", "/v2/usage", get_usage, NULL, NO_KEYS},
 
     {"GET", "/v2", get_server},
     {"POST", "/v2/checkpoint", save_checkpoint, NULL, NO_KEYS},

@@ -53,11 +53,15 @@ Handler put_tensor, patch_tensor;
 
 // safetensors_routes.c
 extern const Receiver safetensors_receiver;
-Handler list_tensors, put_tensors, get_optimizer_state, put_optimizer_state, patch_optimizer_state;
+Handler list_tensors, put_tensors, delete_tensors, get_optimizer_state, put_optimizer_state,
+    patch_optimizer_state;
 
 // optimizer_routes.c
 Handler put_optimizer, get_optimizer, patch_optimizer, reset_optimizer, delete_optimizer,
     list_optimizers;
+
+// session_routes.c and usage_routes.c
+Handler post_session, delete_session, get_usage;
 
 // sharing_routes.c
 Handler get_regions, register_region, unregister_regions, create_export, release_export;

@@ -73,6 +73,16 @@ Status put_tensors(Exchange *exchange) {
     return tensors_put_all(&exchange->context, collection);
 }
 
+Status delete_tensors(Exchange *exchange) {
+    size_t count = 0;
+    if (!*prefix_of(exchange))
+        return fail(STATUS_BAD_PARAMETER,
+                    "query parameter \"prefix\" is needed, and cannot be empty");
+    TRY(tensors_delete_all(&exchange->context, prefix_of(exchange), &count));
+    text_printf(reply_text(exchange), "{\"deleted\":%zu}", count);
+    return STATUS_OK;
+}
+
 static Status collect_state(const Exchange *exchange, Collection *collection) {
     return optimizer_collect_state(&exchange->context, exchange->name,
                                    request_query(exchange, "param"), collection);

@@ -40,6 +40,7 @@ static Connection *open_connection(const Endpoint *endpoint, struct MHD_Connecti
 static void close_connection(Server *server, Connection *connection) {
     if (!connection) return;
     credentials_release(connection->credentials);
+    connection_leave_sessions(connection);
     places_depart(&connection->occupant);
     server->service->connections -= connection->admission != ADMIT_MONITORING;
     connections_remove(&server->connections, connection);
@@ -117,9 +118,10 @@ static void on_completion(void *context, struct MHD_Connection *http, void **req
     connection_limit_silence(connection, 0);
     // A stranger does not get to keep a connection for long.
     const bool is_stranger = options->tenants && !connection->occupant.account;
+    const size_t timeout = is_stranger ? options->header_timeout : options->idle_timeout;
     connection_enter(
         connection, AWAITING_REQUEST,
-        seconds_from_now(is_stranger ? options->header_timeout : options->idle_timeout));
+        !is_stranger && connection_has_session(connection) ? NEVER : seconds_from_now(timeout));
     if (is_still_sending) socket_linger(connection->socket, connection->is_overdue);
 }
 

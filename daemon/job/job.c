@@ -66,8 +66,17 @@ static Status run_all(Job *job) {
     return results_deliver(&job->results);
 }
 
+static void count_device_time(const Job *job) {
+    const Context *context = job->context;
+    context->tenant->device_time += job->device_time;
+    if (context->session) context->session->device_time += job->device_time;
+    if (job->training.optimizer) job->training.optimizer->device_time += job->device_time;
+    if (job->invocation->program) job->invocation->program->device_time += job->device_time;
+}
+
 void job_run(Job *job) {
     outcome_capture(&job->outcome, run_all(job));
+    count_device_time(job);
 }
 
 void job_close(Job *job) {

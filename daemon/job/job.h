@@ -31,7 +31,8 @@ typedef struct {
 
     uint64_t repeat;
     uint64_t completed;
-    Nanoseconds queued; // waiting for locks and a lane
+    Nanoseconds queued;      // waiting for locks and a lane
+    Nanoseconds device_time; // holding a lane
     Outcome outcome;
 } Job;
 

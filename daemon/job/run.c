@@ -246,8 +246,10 @@ static Status run_locked(Run *run, Nanoseconds start) {
     run->transaction->has_sequel = job->completed + 1 < job->repeat;
     if (changes) TRY(transaction_prepare(run->transaction));
     run->workspace = device_lease(device);
-    job->queued += clock_now() - start;
+    const Nanoseconds launched = clock_now();
+    job->queued += launched - start;
     const Status status = launch(run);
+    job->device_time += clock_now() - launched;
     device_return(device, run->workspace);
     return status == STATUS_OK && changes ? commit(run) : status;
 }

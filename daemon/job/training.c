@@ -143,8 +143,9 @@ static Status write_state(const Training *training, Transaction *transaction, Pa
                           StateKind kind, Buffer **writable) {
     if (param->state[kind]) return transaction_write(transaction, &param->state[kind], writable);
     TRY(buffer_create_zeroed(training->tenant, param_state_bytes(param), writable));
-    return transaction_add(transaction,
-                           (Change){CHANGE_BUFFER, .buffer = {&param->state[kind], *writable}});
+    return transaction_add(
+        transaction,
+        (Change){CHANGE_BUFFER, .buffer = {&param->state[kind], *writable, training->optimizer}});
 }
 
 static Status add_to_step(Training *training, Transaction *transaction, Param *param,

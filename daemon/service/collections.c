@@ -142,3 +142,31 @@ Status tensors_put_all(Context *context, const Collection *collection) {
     free((void *)command.targets);
     return status;
 }
+
+static Status delete_locked(Transaction *transaction, const Claims *claims) {
+    for (size_t i = 0; i < claims->count; i++) {
+        Resident *tensor = claims->items[i].resident;
+        if (!tensor->slot.exists) continue;
+        TRY(resident_check_removable(tensor));
+        TRY(transaction_delete(transaction, tensor));
+    }
+    return transaction_commit(transaction);
+}
+
+static Status delete_all(Transaction *transaction, void *count) {
+    Claims claims = {.tenant = transaction->context->tenant};
+    Status status = claims_add_prefixed(&claims, transaction->entry->name);
+    if (status == STATUS_OK) {
+        for (size_t i = 0; i < claims.count; i++) claims.items[i].access = ACCESS_WRITE;
+        transaction_lock(transaction, &claims);
+        status = delete_locked(transaction, &claims);
+        claims_unlock(&claims);
+    }
+    claims_free(&claims);
+    *(size_t *)count = transaction->change_count;
+    return status;
+}
+
+Status tensors_delete_all(Context *context, const char *prefix, size_t *count) {
+    return transact(context, &(Entry){ENTRY_DELETE, prefix}, delete_all, count);
+}

@@ -28,6 +28,9 @@ Status tensors_collect(const Context *context, const char *prefix, Collection *c
 Status optimizer_collect_state(const Context *context, const char *name, const char *param,
                                Collection *collection);
 
+// Deletes all that start so, or none.
+Status tensors_delete_all(Context *context, const char *prefix, size_t *count);
+
 // The entry for any of the next three.
 Entry collection_entry(const Collection *collection, EntryKind kind, const char *name);
 // Stores every tensor or none.

@@ -101,6 +101,7 @@ static Status create(Export *export) {
                         tensors[0]->slot.name, tensors[i]->slot.name);
     if (!exported_block(tensors[0])) TRY(move_into_block(export));
     TRY(transaction_commit(export->transaction));
+    if (export->optimizer) export->optimizer->is_exported = true;
     export->view.describe(export->view.text, export->kind, tensors, export->count);
     return STATUS_OK;
 }
@@ -115,7 +116,9 @@ static Status release(Export *export) {
         if (status != STATUS_OUT_OF_MEMORY) TRY(status);
         TRY(add_move(export, tensor, copy, false));
     }
-    return transaction_commit(export->transaction);
+    TRY(transaction_commit(export->transaction));
+    if (export->optimizer) export->optimizer->is_exported = false;
+    return STATUS_OK;
 }
 
 Status export_create(Context *context, ExportKind kind, const char *name, ExportView view) {

@@ -4,7 +4,10 @@
 #include "daemon/service/collections.h"
 #include "daemon/service/functions.h"
 #include "daemon/service/optimizers.h"
+#include "daemon/service/sessions.h"
 #include "daemon/store/transaction.h"
+
+#include <stdio.h>
 
 typedef struct {
     Context context;
@@ -12,6 +15,7 @@ typedef struct {
     TensorState tensor;
     HeldFunction held;
     Job job;
+    size_t deleted;
 } Redoing;
 
 static Status find_function(Redoing *redoing) {
@@ -43,6 +47,12 @@ static Status store_again(Context *context, LoggedEntry *logged) {
     return transact_program(context, logged->entry.name, program);
 }
 
+static Status open_again(Context *context, const Entry *entry) {
+    SessionTerms terms = {.ttl = entry->ttl};
+    snprintf(terms.label, sizeof terms.label, "%s", entry->to);
+    return session_open(context, entry->name, &terms);
+}
+
 static Status do_again(Redoing *redoing) {
     Context *context = &redoing->context;
     LoggedEntry *logged = redoing->logged;
@@ -64,7 +74,7 @@ static Status do_again(Redoing *redoing) {
                             &redoing->tensor);
     case ENTRY_MOVE: return tensor_move(context, name, entry->to, none, &redoing->tensor);
     case ENTRY_DELETE:
-        for (const char **each = logged->deleted; *each; each++)
+        for (const char **each = logged->deleted; *each; each++, redoing->deleted++)
             TRY(tensor_delete(context, *each, none));
         return STATUS_OK;
     case ENTRY_PUT_ALL: return tensors_put_all(context, &collection);
@@ -78,6 +88,8 @@ static Status do_again(Redoing *redoing) {
     case ENTRY_PUT_PROGRAM:
     case ENTRY_DELETE_PROGRAM: return store_again(context, logged);
     case ENTRY_CALL: return call_again(redoing);
+    case ENTRY_OPEN_SESSION: return open_again(context, entry);
+    case ENTRY_END_SESSION: return session_end(context, name);
     case ENTRY_NOTHING:
     case ENTRY_EXPORT:
     case ENTRY_KIND_COUNT: break;
@@ -86,18 +98,25 @@ static Status do_again(Redoing *redoing) {
 }
 
 static Status replay_entry(void *packer, Tenant *tenant, LoggedEntry *logged, Text *reply) {
-    Redoing redoing = {{tenant}, logged};
+    // It may have ended while the command ran.
+    Slot *session = NULL;
+    if (logged->session) TRY(registry_pin(&tenant->sessions, logged->session, &session));
+    Redoing redoing = {{tenant, .session = (Session *)session}, logged};
     const Status status = do_again(&redoing);
     if (status == STATUS_OK && reply) {
         const char *name = logged->entry.name;
         const ProgramSlot *stored = (const ProgramSlot *)registry_find(&tenant->programs, name);
-        const Aftermath aftermath = {&logged->entry, &redoing.tensor,
+        const Aftermath aftermath = {&logged->entry,
+                                     &redoing.tensor,
                                      registry_find(&tenant->optimizers, name),
-                                     stored ? stored->program : NULL, &redoing.job};
+                                     stored ? stored->program : NULL,
+                                     &redoing.job,
+                                     redoing.deleted};
         (*(ReplyPacker *const *)packer)(&aftermath, reply);
     }
     job_close(&redoing.job);
     function_release(&redoing.held);
+    if (session) slot_unpin(session);
     return status;
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     const Slot *optimizer;
     const StoredProgram *program;
     const Job *job;
+    size_t deleted; // tensors
 } Aftermath;
 
 // Writes the reply as a receipt keeps it, or nothing if it cannot be kept.

@@ -1,6 +1,5 @@
 #include "daemon/service/service.h"
 
-#include "daemon/service/expiry.h"
 #include "daemon/service/regions.h"
 #include "daemon/service/stored_programs.h"
 #include "daemon/store/transaction.h"
@@ -100,7 +99,7 @@ Status service_restore(Service *service, ReplyPacker *packer) {
     const Options *options = service->options;
     if (!service->checkpointer) {
         log_line("this daemon is ephemeral: everything is kept in memory only, and ends with it");
-        return STATUS_OK;
+        return housekeeper_start(&service->housekeeper, &service->accounts);
     }
     const Nanoseconds start = clock_now();
     service->device.is_restoring = true;
@@ -108,19 +107,16 @@ Status service_restore(Service *service, ReplyPacker *packer) {
                              (Nanoseconds)options->checkpoint_interval * SECOND));
     service->device.is_restoring = false;
     log_unready_programs(service);
+    report_unreachable_state(service);
     service->is_restored = true;
     log_line("restored %zu bytes from %s in %.3f s", (size_t)service->device.memory_used,
              options->state_dir, (double)(clock_now() - start) / SECOND);
-    report_unreachable_state(service);
-    service->ready_time = clock_now();
-    return STATUS_OK;
+    return housekeeper_start(&service->housekeeper, &service->accounts);
 }
 
 void service_tend(Service *service) {
-    for (Account *account = service->accounts.first; account; account = account->next) {
-        tensors_expire(&account->tenant, clock_now() - service->ready_time);
+    for (Account *account = service->accounts.first; account; account = account->next)
         regions_expire(&account->tenant);
-    }
     device_trim_if_idle(&service->device);
 }
 
@@ -142,6 +138,7 @@ Status service_drain(Service *service) {
         clock_now() + (Nanoseconds)service->options->drain_timeout * SECOND;
     while (service->requests_in_flight > 0 && clock_now() < deadline) clock_sleep(MILLISECOND);
     transactions_stop();
+    housekeeper_stop(&service->housekeeper);
     Backend *backend = service->device.backend;
     if (backend->has_failed(backend))
         return fail(STATUS_DEVICE_FAILED,
@@ -150,6 +147,7 @@ Status service_drain(Service *service) {
 }
 
 void service_close(Service *service) {
+    housekeeper_stop(&service->housekeeper);
     checkpointer_close(service->checkpointer);
     accounts_close(&service->accounts);
     device_close(&service->device);

@@ -3,6 +3,7 @@
 
 #include "daemon/durable/checkpointer.h"
 #include "daemon/service/accounts.h"
+#include "daemon/service/housekeeper.h"
 #include "daemon/service/replay.h"
 #include "daemon/system/file_watch.h"
 #include "daemon/system/options.h"
@@ -15,7 +16,7 @@ typedef struct {
     FileWatch tenants_file;
     Checkpointer *checkpointer; // NULL if it is ephemeral
     char epoch[17];
-    Nanoseconds ready_time;
+    Housekeeper housekeeper;
     atomic_size_t connections;
     atomic_size_t requests_in_flight;
     atomic_bool is_restored;

@@ -19,29 +19,34 @@ static void set_ttl(Tenant *tenant, Resident *tensor, Nanoseconds ttl) {
     resident_touch(tensor);
 }
 
-static void replace_tensor(Tenant *tenant, TensorChange *change) {
+static void replace_tensor(const Context *context, TensorChange *change) {
+    Tenant *tenant = context->tenant;
     Resident *tensor = change->tensor;
     SWAP(tensor->contents, change->contents);
     if (change->sets_metadata) SWAP(tensor->metadata, change->metadata);
     if (change->ttl != KEEP_TTL) set_ttl(tenant, tensor, change->ttl);
     tensor->version = tenant_new_version(tenant);
     tenant->tensor_count += (size_t)(tensor->contents.buffer != NULL) - tensor->slot.exists;
-    tensor->slot.exists = tensor->contents.buffer != NULL;
+    slot_set_exists(&tensor->slot, tensor->contents.buffer != NULL, context->session);
 }
 
-static void set_owner(const Definition *definition, Optimizer *owner) {
+static void set_trainer(const Definition *definition, Optimizer *owner) {
     for (size_t i = 0; i < definition->param_count; i++) {
         definition->params[i].tensor->optimizer = owner;
         definition->params[i].tensor->position = i;
     }
 }
 
-static void replace_definition(const DefinitionChange *change) {
+static void replace_definition(const Context *context, const DefinitionChange *change) {
     Optimizer *optimizer = change->optimizer;
-    set_owner(&optimizer->definition, NULL);
+    set_trainer(&optimizer->definition, NULL);
     SWAP(optimizer->definition, *change->definition);
-    set_owner(&optimizer->definition, optimizer);
-    optimizer->slot.exists = optimizer->definition.param_count > 0;
+    set_trainer(&optimizer->definition, optimizer);
+    optimizer->state_bytes = definition_state_bytes(&optimizer->definition);
+    slot_set_exists(&optimizer->slot, optimizer->definition.param_count > 0, context->session);
+    if (optimizer->slot.exists) return;
+    optimizer->is_exported = false;
+    optimizer->device_time = 0;
 }
 
 static void leave_round(const Optimizer *optimizer) {
@@ -88,23 +93,37 @@ static void take_step(Tenant *tenant, Submission *submission) {
     losses->items[losses->count++ % KEPT_LOSSES] = (NotedLoss){optimizer->step, submission->loss};
 }
 
-static void replace_program(Tenant *tenant, ProgramChange *change) {
+static void replace_program(const Context *context, ProgramChange *change) {
+    Tenant *tenant = context->tenant;
     ProgramSlot *entry = change->slot;
     SWAP(entry->program, change->program);
     tenant->program_count += (size_t)(entry->program != NULL) - entry->slot.exists;
-    entry->slot.exists = entry->program != NULL;
+    slot_set_exists(&entry->slot, entry->program != NULL, context->session);
 }
 
-static void apply(Tenant *tenant, Change *change) {
+static void replace_buffer(BufferChange *change) {
+    if (change->gains_state) change->gains_state->state_bytes += change->buffer->bytes;
+    SWAP(*change->home, change->buffer);
+}
+
+static void replace_session(const SessionChange *change) {
+    Session *session = change->session;
+    if (change->terms) session->terms = *change->terms;
+    session->last_seen = clock_now();
+    slot_set_exists(&session->slot, change->terms != NULL, NULL);
+}
+
+static void apply(const Context *context, Change *change) {
+    Tenant *tenant = context->tenant;
     switch (change->kind) {
-    case CHANGE_TENSOR: replace_tensor(tenant, &change->tensor); break;
+    case CHANGE_TENSOR: replace_tensor(context, &change->tensor); break;
     case CHANGE_WRITTEN: change->written->version = tenant_new_version(tenant); break;
-    case CHANGE_BUFFER: SWAP(*change->buffer.home, change->buffer.buffer); break;
+    case CHANGE_BUFFER: replace_buffer(&change->buffer); break;
     case CHANGE_EXPORT:
         change->export.tensor->exported = change->export.is_exported;
         change->export.tensor->version = tenant_new_version(tenant);
         break;
-    case CHANGE_DEFINITION: replace_definition(&change->definition); break;
+    case CHANGE_DEFINITION: replace_definition(context, &change->definition); break;
     case CHANGE_RESTART: restart(&change->restart); break;
     case CHANGE_SUBMISSION:
         if (change->submission->takes_step)
@@ -112,24 +131,28 @@ static void apply(Tenant *tenant, Change *change) {
         else
             extend_round(change->submission);
         break;
-    case CHANGE_PROGRAM: replace_program(tenant, &change->program); break;
+    case CHANGE_PROGRAM: replace_program(context, &change->program); break;
+    case CHANGE_SESSION: replace_session(&change->session); break;
     }
 }
 
-void changes_apply(Tenant *tenant, Change *changes, size_t count, Optimizer *shown) {
-    enum { OPTIMIZERS = 1, TENSORS = 2, PROGRAMS = 4 };
+void changes_apply(const Context *context, Change *changes, size_t count, Optimizer *shown) {
+    Tenant *tenant = context->tenant;
+    enum { OPTIMIZERS = 1, TENSORS = 2, PROGRAMS = 4, SESSIONS = 8 };
     static const unsigned tables_of[] = {[CHANGE_TENSOR] = TENSORS,
                                          [CHANGE_EXPORT] = TENSORS,
                                          [CHANGE_DEFINITION] = OPTIMIZERS | TENSORS,
                                          [CHANGE_RESTART] = OPTIMIZERS,
                                          [CHANGE_SUBMISSION] = OPTIMIZERS,
-                                         [CHANGE_PROGRAM] = PROGRAMS};
-    Registry *const tables[] = {&tenant->optimizers, &tenant->tensors, &tenant->programs};
+                                         [CHANGE_PROGRAM] = PROGRAMS,
+                                         [CHANGE_SESSION] = SESSIONS};
+    Registry *const tables[] = {&tenant->optimizers, &tenant->tensors, &tenant->programs,
+                                &tenant->sessions};
     unsigned needed = shown ? OPTIMIZERS : 0;
     for (size_t i = 0; i < count; i++) needed |= tables_of[changes[i].kind];
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         if (needed >> i & 1) registry_lock(tables[i]);
-    for (size_t i = 0; i < count; i++) apply(tenant, &changes[i]);
+    for (size_t i = 0; i < count; i++) apply(context, &changes[i]);
     if (shown) shown->shown = (Progress){shown->step, optimizer_pending(shown), shown->losses};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         if (needed >> i & 1) registry_unlock(tables[i]);

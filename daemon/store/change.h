@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/store/optimizer.h"
+#include "daemon/store/session.h"
 #include "daemon/store/stored_program.h"
 
 #define KEEP_TTL ((Nanoseconds) - 1)
@@ -22,6 +23,7 @@ typedef struct {
 typedef struct {
     Buffer **home;
     Buffer *buffer;
+    Optimizer *gains_state; // if it is a state that a parameter has not had
 } BufferChange;
 
 typedef struct {
@@ -50,6 +52,12 @@ typedef struct {
     StoredProgram *program;
 } ProgramChange;
 
+// A session is opened or, with NULL, ended. The terms stay the caller's.
+typedef struct {
+    Session *session;
+    const SessionTerms *terms;
+} SessionChange;
+
 typedef enum {
     CHANGE_TENSOR,
     CHANGE_WRITTEN, // a tensor's bytes, which gives it a new version
@@ -59,6 +67,7 @@ typedef enum {
     CHANGE_RESTART,
     CHANGE_SUBMISSION,
     CHANGE_PROGRAM,
+    CHANGE_SESSION,
 } ChangeKind;
 
 typedef struct {
@@ -72,11 +81,12 @@ typedef struct {
         Restart restart;
         Submission *submission; // stays its caller's
         ProgramChange program;
+        SessionChange session;
     };
 } Change;
 
 // The one function that alters the state, and only transactions call it. It cannot fail,
 // and whoever holds a table's mutex sees all of the changes or none.
 // `shown` may be NULL: it is an optimizer whose progress is now for all to see.
-void changes_apply(Tenant *tenant, Change *changes, size_t count, Optimizer *shown);
+void changes_apply(const Context *context, Change *changes, size_t count, Optimizer *shown);
 void change_release(Change *change);

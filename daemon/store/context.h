@@ -10,8 +10,10 @@ struct Context {
     // Fails once nobody wants the answer. It may be NULL, and is asked under a table's mutex too.
     Status (*check_wanted)(void *client);
     void *client;
-    bool defers;      // its changes may wait for the next checkpoint
-    bool cannot_wait; // for a checkpoint, so it defers what would have to
+    Session *session;      // owns what it creates; may be NULL
+    const Session *reaped; // if there is one, it may change only what that owns
+    bool defers;           // its changes may wait for the next checkpoint
+    bool cannot_wait;      // for a checkpoint, so it defers what would have to
 
     Receipt *receipt; // of its idempotency key, if it has one
     uint64_t commits;

@@ -17,6 +17,8 @@ static bool is_unsaved(Deferrals *deferrals, const Slot *slot) {
 bool deferrals_underlie(const Transaction *transaction) {
     Deferrals *deferrals = &transaction->context->tenant->deferrals;
     if (deferrals_are_saved(deferrals)) return false;
+    // It has no slot for a name in its range that a deferred change has taken away.
+    if (transaction->entry->kind == ENTRY_DELETE && transaction->entry->name) return true;
     const Invocation *call = transaction->entry->call;
     const Claims *claims = transaction->claims;
     if (call && call->program && call->program->deferred > deferrals->saved) return true;
@@ -29,14 +31,6 @@ static size_t bytes_of(const Buffer *buffer) {
     return buffer ? buffer->bytes : 0;
 }
 
-static size_t state_bytes(const Definition *definition) {
-    size_t bytes = 0;
-    for (size_t i = 0; i < definition->param_count; i++)
-        for (int kind = 0; kind < STATE_COUNT; kind++)
-            bytes += bytes_of(definition->params[i].state[kind]);
-    return bytes;
-}
-
 static size_t freed_bytes(const Transaction *transaction) {
     size_t before = 0;
     size_t after = 0;
@@ -46,8 +40,8 @@ static size_t freed_bytes(const Transaction *transaction) {
             before += bytes_of(change->tensor.tensor->contents.buffer);
             after += bytes_of(change->tensor.contents.buffer);
         } else if (change->kind == CHANGE_DEFINITION) {
-            before += state_bytes(&change->definition.optimizer->definition);
-            after += state_bytes(change->definition.definition);
+            before += definition_state_bytes(&change->definition.optimizer->definition);
+            after += definition_state_bytes(change->definition.definition);
         }
     }
     return before - min_size(after, before);

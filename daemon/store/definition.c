@@ -110,6 +110,15 @@ Settings definition_settings(const Definition *definition, size_t group) {
     return settings_resolve(&definition->shared, &definition->groups[group]);
 }
 
+size_t definition_state_bytes(const Definition *definition) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < definition->param_count; i++)
+        for (int kind = 0; kind < STATE_COUNT; kind++)
+            if (definition->params[i].state[kind])
+                bytes += definition->params[i].state[kind]->bytes;
+    return bytes;
+}
+
 const char *state_name(const Definition *definition, StateKind kind) {
     static const char *const names[STATE_COUNT] = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq",
                                                    "master"};

@@ -41,6 +41,8 @@ Status definition_complete(Definition *definition, Tenant *tenant, const Definit
 void definition_free(Definition *definition);
 
 Settings definition_settings(const Definition *definition, size_t group);
+// Of all its parameters' states.
+size_t definition_state_bytes(const Definition *definition);
 // As PyTorch names them.
 const char *state_name(const Definition *definition, StateKind kind);
 

@@ -31,6 +31,8 @@ typedef enum {
     ENTRY_PUT_PROGRAM,
     ENTRY_DELETE_PROGRAM,
     ENTRY_CALL,
+    ENTRY_OPEN_SESSION,
+    ENTRY_END_SESSION,
     ENTRY_KIND_COUNT
 } EntryKind;
 
@@ -41,7 +43,7 @@ typedef struct {
     bool is_flush;
 
     // Where the function came from, unless it is one op.
-    const StoredProgram *program;
+    StoredProgram *program;
     CacheKey steps; // the JSON of their array, or of a request that has them
 
     // For the reply.
@@ -53,8 +55,8 @@ typedef struct {
 // names that are deleted, a definition, a program.
 typedef struct {
     EntryKind kind;
-    const char *name;
-    const char *to;
+    const char *name; // of tensors that are deleted together, their prefix
+    const char *to;   // or a session's label
     size_t offset;
     Nanoseconds ttl;
     uint64_t element;           // that a tensor is filled with

@@ -32,6 +32,9 @@ struct Optimizer {
     uint64_t restarts; // resets and deletes, which waiters watch for
     Round *round;      // NULL unless submissions are pending
     Losses losses;
+    atomic_size_t state_bytes;
+    bool is_exported; // as a whole
+    _Atomic Nanoseconds device_time;
     Progress shown; // it lags while runs of a `repeat` have yet to reach the log
 };
 

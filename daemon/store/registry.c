@@ -29,7 +29,7 @@ void registry_destroy(Registry *registry, void (*empty)(Slot *slot)) {
     HASH_CLEAR(hh, registry->slots);
     while (slot) {
         Slot *next = slot->hh.next;
-        if (slot->exists) empty(slot);
+        if (slot->exists && empty) empty(slot);
         slot_free(slot);
         slot = next;
     }

@@ -1,4 +1,4 @@
-// A table from names to slots. Tensors, optimizers and shared memory regions each have one.
+// A table from names to slots. Tensors, optimizers, programs, sessions and regions each have one.
 //
 // A pinned slot stays in the table, whether or not its name exists yet, so that creating, changing
 // and deleting a name all meet at one lock. A slot's description changes only under both its write
@@ -18,9 +18,11 @@ typedef enum { ACCESS_READ, ACCESS_WRITE } Access;
 
 typedef struct Registry Registry;
 typedef struct Tenant Tenant;
+typedef struct Session Session;
+typedef struct Slot Slot;
 
 // The first member of what a registry holds. The rest starts as zeros.
-typedef struct {
+struct Slot {
     UT_hash_handle hh;
     Registry *registry;
     const char *name;
@@ -29,8 +31,12 @@ typedef struct {
     size_t pins;               // under the mutex
     _Atomic uint64_t deferred; // see deferrals.h
     bool exists;
-    atomic_bool is_in_doubt; // it was written in place, and then the log failed
-} Slot;
+    atomic_bool is_in_doubt;  // it was written in place, and then the log failed
+    Nanoseconds created;      // or restored
+    _Atomic(Session *) owner; // see session.h
+    Slot *previous_owned;
+    Slot *next_owned;
+};
 
 struct Registry {
     pthread_mutex_t mutex;
@@ -40,7 +46,7 @@ struct Registry {
 };
 
 void registry_init(Registry *registry, Tenant *tenant, size_t slot_size);
-// `empty` releases what an existing slot holds.
+// `empty` releases what an existing slot holds. It may be NULL.
 void registry_destroy(Registry *registry, void (*empty)(Slot *slot));
 
 void registry_lock(Registry *registry);

@@ -2,6 +2,7 @@
 
 #include "daemon/store/optimizer.h"
 #include "daemon/store/region.h"
+#include "daemon/store/session.h"
 #include "daemon/store/stored_program.h"
 
 #include <sys/random.h>
@@ -25,6 +26,7 @@ void tenant_init(Tenant *tenant, const char *name, Device *device) {
     registry_init(&tenant->tensors, tenant, sizeof(Resident));
     registry_init(&tenant->optimizers, tenant, sizeof(Optimizer));
     registry_init(&tenant->programs, tenant, sizeof(ProgramSlot));
+    registry_init(&tenant->sessions, tenant, sizeof(Session));
     registry_init(&tenant->regions, tenant, sizeof(RegionSlot));
     gate_init(&tenant->gate);
     cache_init(&tenant->cache, (Payer){tenant, charge_for_cache, refund_for_cache});
@@ -57,6 +59,7 @@ void tenant_destroy(Tenant *tenant) {
     registry_destroy(&tenant->programs, program_slot_empty);
     registry_destroy(&tenant->optimizers, optimizer_empty);
     registry_destroy(&tenant->tensors, resident_empty);
+    registry_destroy(&tenant->sessions, NULL);
     cache_destroy(&tenant->cache);
 }
 

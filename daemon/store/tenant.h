@@ -45,6 +45,9 @@ struct Tenant {
     atomic_size_t program_count;
     atomic_size_t program_places;
 
+    Registry sessions;
+    _Atomic Nanoseconds device_time; // for which its calls have held a lane
+
     Registry regions;
     atomic_size_t region_count;
 

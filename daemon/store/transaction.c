@@ -47,8 +47,11 @@ static Status choose_durability(Transaction *transaction) {
     if (!journal || transaction->knows_durability) return STATUS_OK;
     transaction->knows_durability = true;
     const bool depends = deferrals_underlie(transaction);
-    const bool defers = context->defers || (depends && context->cannot_wait) ||
-                        transaction->entry->kind == ENTRY_EXPORT;
+    const EntryKind kind = transaction->entry->kind;
+    // So a change under a session never has to wait for the session's own.
+    const bool is_of_session = kind == ENTRY_OPEN_SESSION || kind == ENTRY_END_SESSION;
+    const bool defers = (context->defers && !is_of_session) || (depends && context->cannot_wait) ||
+                        kind == ENTRY_EXPORT;
     transaction->is_deferred = defers && deferrals_admit(transaction);
     if (!depends || transaction->is_deferred) return STATUS_OK;
     if (!context->cannot_wait) return journal->save(journal, context->tenant);
@@ -136,6 +139,17 @@ static Status check_running(void) {
     return has_stopped ? fail(STATUS_UNAVAILABLE, "the daemon is shutting down") : STATUS_OK;
 }
 
+// The name may have gone to another's thing since the reaper listed it.
+static Status check_may_reap(const Transaction *transaction) {
+    const Session *reaped = transaction->context->reaped;
+    const Claims *claims = transaction->claims;
+    const Slot *slot = transaction->slot;
+    if (!slot && transaction->entry->kind == ENTRY_NOTHING && claims && claims->count > 0)
+        slot = &claims->items[0].resident->slot;
+    if (!reaped || !slot || slot->owner == reaped) return STATUS_OK;
+    return fail(STATUS_CONFLICT, "\"%s\" is no longer the session's", slot->name);
+}
+
 static Status reserve_places(Transaction *transaction) {
     ptrdiff_t tensors = 0;
     ptrdiff_t programs = 0;
@@ -157,6 +171,7 @@ static Status reserve_places(Transaction *transaction) {
 Status transaction_prepare(Transaction *transaction) {
     Journal *journal = journal_of(transaction);
     TRY(check_running());
+    TRY(check_may_reap(transaction));
     TRY(reserve_places(transaction));
     if (transaction->runs == 0) {
         TRY(choose_durability(transaction));
@@ -173,7 +188,9 @@ Status transaction_prepare(Transaction *transaction) {
 static Status fill_exported(const Transaction *transaction) {
     for (size_t i = 0; i < transaction->change_count; i++) {
         TensorChange *change = &transaction->changes[i].tensor;
-        if (transaction->changes[i].kind != CHANGE_TENSOR || !change->tensor->exported) continue;
+        if (transaction->changes[i].kind != CHANGE_TENSOR || !change->tensor->exported ||
+            !change->contents.buffer)
+            continue;
         Buffer *fixed = change->tensor->contents.buffer;
         TRY(device_copy(tenant_of(transaction)->device, fixed->data, change->contents.buffer->data,
                         fixed->bytes));
@@ -218,7 +235,7 @@ static void apply(Transaction *transaction, bool is_shown) {
     Tenant *tenant = tenant_of(transaction);
     tenant->last_commit = transaction->number = ++committed;
     if (transaction->is_deferred) deferrals_begin(transaction);
-    changes_apply(tenant, transaction->changes, transaction->change_count,
+    changes_apply(transaction->context, transaction->changes, transaction->change_count,
                   is_shown ? optimizer_of(transaction) : NULL);
     settle_counts(transaction, true);
 }

@@ -170,6 +170,9 @@ class Client:
     def delete(self):
         return Request("DELETE", self.tensor(self.scratch()))
 
+    def delete_prefix(self):
+        return Request("DELETE", f"/v2/tensors?prefix={self.name}.s")
+
     def new_batch(self):
         return Request("PUT", self.tensor("x"), self.floats(ROWS, INPUTS))
 
@@ -237,6 +240,7 @@ class Client:
         once = [self.upload_file, self.fill, self.delete, self.new_batch, self.delete_program]
         twice = [self.upload, self.patch, self.move, self.call_op, self.step, self.step_shared]
         often = [self.train, self.submit, self.manage_rounds]
+        once.append(self.delete_prefix)
         mending = [self.store_program, self.create_rounds]
         request = self.rng.choice(once + 2 * (twice + mending) + 3 * often)()
         if self.rng.random() < deferred_share:

@@ -1,0 +1,17 @@
+// The thread that deletes what has expired. That waits for the disk, which the main one must not.
+#pragma once
+
+#include "daemon/service/accounts.h"
+
+#include <semaphore.h>
+
+// Zero is a stopped one.
+typedef struct {
+    Accounts *accounts;
+    bool is_running;
+    pthread_t thread;
+    sem_t stop;
+} Housekeeper;
+
+Status housekeeper_start(Housekeeper *housekeeper, Accounts *accounts);
+void housekeeper_stop(Housekeeper *housekeeper);
