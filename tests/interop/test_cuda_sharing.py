@@ -1,5 +1,6 @@
 """PyTorch and CuPy working on the daemon's own memory, and the daemon on theirs."""
 
+import array
 import base64
 import re
 import signal
@@ -7,10 +8,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from harness import DEVICE, RefusedError
+from harness import DEVICE, Daemon, RefusedError
 
 if DEVICE != "cuda":
     pytest.skip("needs TENSORD_TEST_DEVICE=cuda", allow_module_level=True)
@@ -57,11 +59,15 @@ def view(request):
     return make
 
 
-@pytest.fixture(autouse=True)
-def optimizer(daemon):
+def define_optimizer(daemon):
     daemon.call("PUT", f"/v2/tensors/w?shape={COUNT}&fill=8")
     daemon.call("PUT", "/v2/tensors/b", [1, 2, 3])
     daemon.call("PUT", "/v2/optimizers/opt", {"params": ["b", "w"], "algorithm": "sgd", "lr": 0.5})
+
+
+@pytest.fixture(autouse=True)
+def optimizer(daemon):
+    define_optimizer(daemon)
     yield
     daemon.call("POST", "/v2/cudasharedmemory/unregister")
     daemon.call("DELETE", "/v2/optimizers/opt")
@@ -230,3 +236,49 @@ def test_a_regions_owner_is_killed(daemon):
     with suppress(RefusedError):
         daemon.call("POST", "/v2/models/relu/infer", request)
     assert daemon.call("GET", "/v2/health/ready")["ready"]
+
+
+def values_of(daemon, name):
+    return set(array.array("f", daemon.send("GET", f"/v2/tensors/{name}?format=raw")))
+
+
+def test_a_crash_keeps_what_a_synced_step_read_from_other_processes(tmp_path, view):
+    options = "--state-dir", tmp_path, "--allow-shared-memory"
+    with Daemon(*options) as first, own_block() as (address, handle):
+        define_optimizer(first)
+        export = first.call("POST", "/v2/optimizers/opt/export")
+        base = runtime.ipcOpenMemHandle(base64.b64decode(export["raw_handle"]["b64"]))
+        b, w = (view(base + each["offset"], each["shape"]) for each in export["tensors"])
+        gradient = view(address, [COUNT])
+        register(first, handle)
+        for written, slope in (100, 2), (50, 4):
+            w[:], gradient[:] = written, slope
+            runtime.deviceSynchronize()
+            first.call("POST", STEP, {"inputs": {"w": IN_REGION}})
+        off_by_one = {"shared_memory_region": "gradient", "shared_memory_byte_size": 12}
+        b_gradient = {"shape": [3], "parameters": {**off_by_one, "shared_memory_offset": 4}}
+        b[:] = 7
+        runtime.deviceSynchronize()
+        first.call("POST", STEP, {"inputs": {"b": b_gradient}})
+        w[:] = -1  # deferred, and no checkpoint follows
+        runtime.deviceSynchronize()
+        runtime.ipcCloseMemHandle(base)
+        first.kill()
+    with Daemon(*options) as second:
+        assert (values_of(second, "w"), values_of(second, "b")) == ({48}, {5})
+        assert second.call("GET", "/v2/optimizers/opt")["step"] == 3
+
+
+def test_the_exports_of_a_session_end_with_it(daemon, td):
+    session = daemon.call("POST", "/v2/sessions")["id"]
+    member = partial(td.request, headers={"Tensord-Session": session})
+    used = daemon.call("GET", "/v2")["memory"]["used"]
+    daemon.call("PUT", "/v2/tensors/outside", [1])
+    for name in "own", "alone":
+        member("PUT", f"/v2/tensors/{name}", [2])
+    member("PUT", "/v2/optimizers/own", {"params": ["own", "outside"]})
+    member("POST", "/v2/optimizers/own/export")
+    member("POST", "/v2/tensors/alone/export")
+    daemon.call("DELETE", f"/v2/sessions/{session}")
+    daemon.call("DELETE", "/v2/tensors/outside")
+    assert daemon.call("GET", "/v2")["memory"]["used"] == used

@@ -13,8 +13,11 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 from harness import DEVICE, PROGRAM, Daemon
 from workload import Client, Connection, Request, apply_to_judge, shared_setup, survivors
+
+import tensord
 
 ROUNDS = int(os.environ.get("TENSORD_TEST_ROUNDS", "20" if DEVICE == "cpu" else "50"))
 SEED = int(os.environ.get("TENSORD_TEST_SEED", "1"))
@@ -132,3 +135,20 @@ def test_nothing_is_lost_and_nothing_is_done_twice(tmp_path):
     subprocess.run([PROGRAM, "--check-state", tmp_path], check=True)
     print(dict(counts))
     assert counts["acknowledged"] > len(setup) + ROUNDS
+
+
+def test_products_by_the_library_are_replayed_to_the_same_bits(tmp_path):
+    rng = np.random.default_rng(SEED)
+    x, start = rng.standard_normal((2, 700, 700), "f4")
+    with Daemon("--state-dir", tmp_path) as daemon, tensord.connect(daemon.url) as td:
+        p, w = td.program(), td.put("w", start)
+        loss = p.mse_loss(p.linear(p.input("x"), w), td.full("y", [700, 700], 1))
+        p.minimize(loss, td.adam("adam", [w]))
+        for repeat in 1, 5:
+            p.run(x=x, repeat=repeat)
+        trained, epoch = td.get("w"), td.epoch
+        daemon.kill()
+    with Daemon("--state-dir", tmp_path) as daemon, tensord.connect(daemon.url) as td:
+        assert "replayed" in daemon.log()
+        assert td.get("w").tobytes() == trained.tobytes() != start.tobytes()
+        assert td.epoch == epoch
