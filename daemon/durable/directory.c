@@ -92,9 +92,8 @@ Status directory_probe(const char *path) {
     char copy[PATH_MAX];
     snprintf(copy, sizeof copy, "%s", path);
     const char *nearest = copy;
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc's is safe
     while (access(nearest, F_OK) != 0 && errno == ENOENT && nearest == copy)
-        nearest = dirname(copy);
+        nearest = dirname(copy); // NOLINT(concurrency-mt-unsafe): glibc's is safe
     if (access(nearest, W_OK | X_OK) != 0) return fail_system("write to it");
     if (strcmp(nearest, path) != 0) return STATUS_OK;
     int directory = -1;

@@ -29,7 +29,7 @@ struct Draft {
 // Gives NULL if the entry has no data, or if that is arriving and not worth following. The data
 // outlives the draft, which is to be dropped whatever the result.
 Status draft_begin(Archive *archive, Tenant *tenant, const Entry *entry, bool is_arriving,
-                   Draft **draft);
+                   Draft **begun);
 void draft_advance(Draft *draft, size_t arrived_bytes);
 // It may be repeated.
 Status draft_finish(Draft *draft);

@@ -105,9 +105,10 @@ Status feeds_open(Feeds *feeds, const Context *context, const Binding *binding,
     if (binding->fed_count == 0) return check_binary_size(feeds, binary_bytes);
     feeds->items = calloc(binding->fed_count, sizeof *feeds->items);
     if (!feeds->items) return fail_out_of_host_memory();
-    while (feeds->count < binding->fed_count) {
-        Feed *feed = &feeds->items[feeds->count];
-        feed->input = &binding->inputs[binding->fed[feeds->count++]];
+    for (size_t i = 0; i < binding->fed_count; i++) {
+        Feed *feed = &feeds->items[i];
+        feed->input = &binding->inputs[binding->fed[i]];
+        feeds->count = i + 1;
         TRY(about(check_source(context, feed), feed));
     }
     TRY(check_binary_size(feeds, binary_bytes));

@@ -23,7 +23,8 @@ static size_t list_things(Reaper *reaper, Registry *table, Slot ***things) {
         const size_t holds =
             table == &table->tenant->tensors ? ((Resident *)each)->program_holds : 0;
         const bool is_in_use = reaper->context.cannot_wait && each->pins > holds;
-        if (!is_in_use && ARRAY_APPEND(*things, count, each) == STATUS_OK)
+        const Status status = is_in_use ? STATUS_CONFLICT : ARRAY_APPEND(*things, count, each);
+        if (status == STATUS_OK)
             each->pins++;
         else
             reaper->is_done = false;

@@ -81,8 +81,9 @@ void sessions_expire(Tenant *tenant) {
         // Only a commit can take a holder away.
         const bool may_be_free =
             !slot->exists && due.session->things && due.session->reaped_at != tenant->last_commit;
-        if ((due.is_to_end || may_be_free) && ARRAY_APPEND(all, count, due) == STATUS_OK)
-            slot->pins++;
+        if (!due.is_to_end && !may_be_free) continue;
+        const Status status = ARRAY_APPEND(all, count, due);
+        if (status == STATUS_OK) slot->pins++;
     }
     registry_unlock(&tenant->sessions);
     for (const Due *due = all; due < all + count; due++) {

@@ -24,7 +24,7 @@ struct Session {
 };
 
 // For a connection that names it: it then lives at least until the second.
-Status session_attach(Tenant *tenant, const char *id, Session **session);
+Status session_attach(Tenant *tenant, const char *id, Session **attached);
 void session_detach(Session *session);
 
 // A thing that comes into being gets the owner, which may be NULL, and one that goes loses its own.

@@ -1,6 +1,7 @@
 """What a disk may hold after a power cut, given the trace of tests/faults/trace.c."""
 
 import io
+import itertools
 
 SECTOR = 512
 
@@ -42,7 +43,7 @@ class File:
             edges = range(-offset % SECTOR, len(data), SECTOR)
             cuts.update(rng.sample(edges, min(len(edges), 3)))
             ordered = sorted(cuts)
-            for start, end in zip(ordered, ordered[1:], strict=False):
+            for start, end in itertools.pairwise(ordered):
                 yield offset + start, data[start:end]
 
 

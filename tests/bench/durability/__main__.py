@@ -1,4 +1,4 @@
-"""Times the log and checkpoints beside the disk, and shows how time and memory grow with the work."""
+"""Times the log and checkpoints beside the disk, and how time and memory grow with the work."""
 
 import sys
 
