@@ -35,10 +35,11 @@ Status default_state_path(const char *address, char path[static PATH_MAX]) {
     const bool has_home = text.size > 0;
     text_append_string(&text, "/tensord/");
     // A relative path is another socket in each folder.
+    char folder[PATH_MAX];
     if (starts_with(address, unix_scheme) && address[strlen(unix_scheme)] != '/' &&
-        getcwd(path, PATH_MAX)) {
+        getcwd(folder, sizeof folder)) {
         text_append_string(&text, unix_scheme);
-        append_escaped(&text, path);
+        append_escaped(&text, folder);
         append_escaped(&text, "/");
         address += strlen(unix_scheme);
     }
