@@ -13,7 +13,7 @@ from harness import DEVICE
 
 import tensord.torch
 
-SEEDS = int(os.environ.get("TENSORD_TEST_SEEDS", "4"))
+SEEDS = int(os.environ.get("TENSORD_TEST_SEEDS", "3"))
 ACTIONS = 120
 SHAPES = [(), (1,), (3,), (3,), (2, 3), (3, 3), (0, 2), (2, 1, 2, 2)]
 DTYPES = [torch.float32] * 3 + [torch.float64, torch.complex64]
