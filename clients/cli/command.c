@@ -18,6 +18,7 @@
 
 const Command commands[] = {
     {"status", "", 0, 0, show_status, "the daemon's device, and your memory"},
+    {"usage", "", 0, 0, show_usage, "what holds your memory, and whose it is"},
     {"ops", "[OP]", 0, 1, show_ops, "list the ops, or describe one"},
     {"ls", "[PREFIX]", 0, 1, list_tensors, "list tensors"},
     {"put", "[NAME] FILE", 1, 2, put_tensor,
@@ -28,7 +29,8 @@ const Command commands[] = {
      WRITES " --prefix",
      "Without NAME, -o FILE.safetensors takes every tensor whose name starts with --prefix.\n"
      "Their names in the file lack the prefix, which put --prefix adds.\n"},
-    {"rm", "NAME...", 1, SIZE_MAX, remove_tensors, "delete tensors"},
+    {"rm", "[NAME]...", 0, SIZE_MAX, remove_tensors, "delete tensors, or all with a prefix",
+     "--prefix", "With --prefix it deletes all of them, or none if one is held.\n"},
     {"mv", "NAME NEW", 2, 2, move_tensor, "rename a tensor, replacing NEW"},
     {"call", "MODEL [NAME=VALUE]...", 1, SIZE_MAX, call_model, "call an op or a stored program",
      WRITES,
@@ -55,6 +57,7 @@ const Command commands[] = {
     {"optimizer save", "NAME FILE", 2, 2, save_optimizer, "write its state as safetensors"},
     {"optimizer load", "NAME FILE", 2, 2, load_optimizer, "replace its state"},
     {"optimizer rm", "NAME", 1, 1, remove_optimizer, "delete it, and keep its parameters"},
+    {"session rm", "ID...", 1, SIZE_MAX, end_sessions, "end sessions, and delete what they own"},
     {"checkpoint", "", 0, 0, save_checkpoint, "save deferred changes, and empty the log"},
     {"metrics", "", 0, 0, show_metrics, "print the Prometheus metrics"},
     {"token", "TENANT", 1, 1, make_token, "make a token, and its entry for --tenants"},

@@ -63,6 +63,8 @@ Action show_status, show_ops, show_metrics, save_checkpoint, make_token, send_re
 Action list_models, put_model, show_model, remove_model;
 // tensor_commands.c
 Action list_tensors, put_tensor, get_tensor, remove_tensors, move_tensor;
+// usage_commands.c
+Action show_usage, end_sessions;
 // call_commands.c
 Action call_model, run_program, step_optimizer, flush_optimizer;
 // optimizer_commands.c

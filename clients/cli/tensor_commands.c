@@ -4,6 +4,7 @@
 #include "clients/cli/table.h"
 #include "protocol/element.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define TENSOR "/v2/tensors/{name}"
@@ -98,7 +99,17 @@ Status get_tensor(Invocation *invocation) {
     return status;
 }
 
+static void show_deleted(const json_t *reply) {
+    printf("deleted %lld\n", json_integer_value(json_object_get(reply, "deleted")));
+}
+
 Status remove_tensors(Invocation *invocation) {
+    if ((invocation->word_count > 0) == (invocation->prefix != NULL))
+        return fail(STATUS_BAD_PARAMETER, "give either a NAME or --prefix");
+    const char *query[] = {"prefix", invocation->prefix, NULL};
+    if (invocation->prefix)
+        return ask(invocation, &(TensordRequest){"DELETE", "/v2/tensors", .query = query},
+                   show_deleted);
     for (size_t i = 0; i < invocation->word_count; i++)
         TRY(checked(invocation, tensord_delete(invocation->client, invocation->words[i])));
     return STATUS_OK;

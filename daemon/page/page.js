@@ -1,23 +1,25 @@
 // Everything from the daemon reaches the page as text nodes, never as markup.
 
 const POINTS = 120;
-const SHOWN_TENSORS = 200;
+const SHOWN_ROWS = 200;
 const TICKS_PER_LISTING = 3;
 // The page's own polling, and the probes, would drown a quiet daemon's figures.
-const UNCOUNTED = /method="GET",route="\/(v2|v2\/(tensors|optimizers|ops|health\/\w+)|metrics|page\.\w+|)"/;
+const UNCOUNTED = /method="GET",route="\/(v2|v2\/(tensors|optimizers|usage|ops|health\/\w+)|metrics|page\.\w+|)"/;
 
 const byId = (id) => document.getElementById(id);
 const history = { rates: [], latencies: [], last: null };
 
 class NeedsToken extends Error {}
 
-async function get(path) {
+async function send(method, path) {
   const token = sessionStorage.getItem("token");
-  const reply = await fetch(path, { headers: token ? { Authorization: `Bearer ${token}` } : {} });
+  const reply = await fetch(path, { method, headers: token ? { Authorization: `Bearer ${token}` } : {} });
   if (reply.status === 401) throw new NeedsToken(token ? "That token is not known." : "");
   if (!reply.ok) throw new Error((await reply.json()).error);
   return path === "metrics" ? reply.text() : reply.json();
 }
+
+const get = (path) => send("GET", path);
 
 function element(tag, ...children) {
   const node = document.createElement(tag);
@@ -36,6 +38,8 @@ function scaled(value, units, factor) {
 
 const bytesText = (bytes) => scaled(bytes, ["B", "KiB", "MiB", "GiB", "TiB"], 1024);
 const timeText = (seconds) => scaled(seconds * 1e6, ["µs", "ms", "s"], 1000);
+const ageText = (seconds) => scaled(Math.round(seconds), ["s", "min", "h"], 60);
+const countText = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 // Fills the plot from the right. Returns the value at its top.
 function plot(svg, values, slots) {
@@ -90,7 +94,56 @@ function showServer(server, metrics) {
   byId("durability").textContent = describeDurability(server, age, failures, metrics);
 }
 
-function optimizerRow(optimizer) {
+async function remove(question, path) {
+  if (!confirm(question)) return;
+  try {
+    await send("DELETE", path);
+    await showListings();
+  } catch (error) {
+    alert(messageOf(error));
+  }
+}
+
+function removeButton(text, question, kind, name) {
+  const button = element("button", text);
+  button.onclick = () => remove(question, `v2/${kind}/${encodeURIComponent(name)}`);
+  // A browser takes these for steps along the path, however they are encoded.
+  button.disabled = name === "." || name === "..";
+  return button;
+}
+
+const deleteButton = (kind, name) => removeButton("Delete", `Delete "${name}"?`, kind, name);
+const sessionName = (session) => session.label || session.id;
+
+function holderRows(usage) {
+  const nouns = { tensors: "tensor", optimizers: "optimizer", models: "program" };
+  const totals = new Map([undefined, ...usage.sessions.map(({ id }) => id)].map((id) => [id, { bytes: 0 }]));
+  for (const kind in nouns) {
+    for (const thing of usage[kind]) {
+      const held = totals.get(thing.session);
+      held[kind] = (held[kind] ?? 0) + 1;
+      held.bytes += thing.bytes;
+    }
+  }
+  const holdings = (id) => {
+    const held = totals.get(id);
+    const counts = Object.keys(nouns).filter((kind) => held[kind]).map((kind) => countText(held[kind], nouns[kind]));
+    return [counts.join(", ") || "nothing", bytesText(held.bytes)];
+  };
+  const sessionRow = (session) => {
+    const state = session.ended ? "ended, and held by others" : session.connections ? "connected" : "expiring";
+    const question = `End the session "${sessionName(session)}", and delete what it holds?`;
+    return row(sessionName(session), state, ...holdings(session.id), ageText(session.age), timeText(session.device_seconds),
+      session.ended ? "" : removeButton("End", question, "sessions", session.id));
+  };
+  return [
+    ...usage.sessions.sort((a, b) => b.bytes - a.bytes).slice(0, SHOWN_ROWS).map(sessionRow),
+    row("none", "kept until deleted", ...holdings(undefined), "", "", ""),
+    row("none", "in use", "plans and requests", bytesText(usage.plans.bytes + usage.in_flight.bytes), "", "", ""),
+  ];
+}
+
+function optimizerRow(optimizer, held) {
   const groups = optimizer.groups ?? [optimizer];
   const losses = optimizer.losses.map(([, loss]) => Number(loss));
   const svg = byId("rate-plot").cloneNode();
@@ -99,16 +152,31 @@ function optimizerRow(optimizer) {
   plot(svg, losses, losses.length);
   return row(optimizer.name, optimizer.algorithm, groups.flatMap((group) => group.params).length,
     [...new Set(groups.map((group) => group.lr))].join(", "), optimizer.step.toLocaleString("en"),
-    losses.length ? short(losses.at(-1)) : "", svg);
+    losses.length ? short(losses.at(-1)) : "", svg, held.size, held.owner, deleteButton("optimizers", optimizer.name));
 }
 
 async function showListings() {
   const { optimizers } = await get("v2/optimizers");
   const { tensors } = await get(`v2/tensors?prefix=${encodeURIComponent(byId("prefix").value)}`);
-  const tensorRow = (tensor) => row(tensor.name, tensor.datatype, `[${tensor.shape.join(", ")}]`, bytesText(tensor.bytes));
-  byId("optimizers").replaceChildren(...optimizers.map(optimizerRow));
-  byId("tensors").replaceChildren(...tensors.slice(0, SHOWN_TENSORS).map(tensorRow));
-  byId("more-tensors").textContent = tensors.length > SHOWN_TENSORS ? `and ${tensors.length - SHOWN_TENSORS} more` : "";
+  const usage = await get("v2/usage");
+  const owners = new Map(usage.sessions.map((session) => [session.id, sessionName(session)]));
+  const byName = (things) => {
+    const all = new Map(things.map((thing) => [thing.name, thing]));
+    return (name) => {
+      const thing = all.get(name); // it may have gone between the requests
+      return { size: bytesText(thing?.bytes ?? 0), age: ageText(thing?.age ?? 0), owner: owners.get(thing?.session) ?? "" };
+    };
+  };
+  const [ofTensor, ofOptimizer] = [byName(usage.tensors), byName(usage.optimizers)];
+  const tensorRow = ({ name, datatype, shape, bytes }) =>
+    row(name, datatype, `[${shape.join(", ")}]`, bytesText(bytes), ofTensor(name).age, ofTensor(name).owner, deleteButton("tensors", name));
+  const modelRow = (model) =>
+    row(model.name, ageText(model.age), timeText(model.device_seconds), owners.get(model.session) ?? "", deleteButton("models", model.name));
+  byId("holders").replaceChildren(...holderRows(usage));
+  byId("optimizers").replaceChildren(...optimizers.map((each) => optimizerRow(each, ofOptimizer(each.name))));
+  byId("tensors").replaceChildren(...tensors.slice(0, SHOWN_ROWS).map(tensorRow));
+  byId("models").replaceChildren(...usage.models.slice(0, SHOWN_ROWS).map(modelRow));
+  byId("more-tensors").textContent = tensors.length > SHOWN_ROWS ? `and ${tensors.length - SHOWN_ROWS} more` : "";
 }
 
 function exampleRequest(op) {
@@ -142,8 +210,10 @@ function opEntry(op) {
   return element("details", element("summary", element("b", op.name), element("span", op.summary)), element("div", line, copy));
 }
 
+const messageOf = (error) => (error instanceof TypeError ? "The daemon cannot be reached." : error.message);
+
 function report(error) {
-  byId("problem").textContent = error instanceof TypeError ? "The daemon cannot be reached." : error.message;
+  byId("problem").textContent = messageOf(error);
   byId("problem").hidden = !error.message;
 }
 
@@ -182,5 +252,12 @@ byId("sign-in").onsubmit = (event) => {
 };
 byId("sign-out").onclick = () => useToken("");
 byId("sign-out").hidden = !sessionStorage.getItem("token");
-byId("prefix").oninput = () => showListings().catch(report);
+byId("prefix").oninput = () => {
+  byId("delete-prefix").disabled = !byId("prefix").value;
+  showListings().catch(report);
+};
+byId("delete-prefix").onclick = () => {
+  const prefix = byId("prefix").value;
+  remove(`Delete every tensor whose name starts with "${prefix}"?`, `v2/tensors?prefix=${encodeURIComponent(prefix)}`);
+};
 poll(0);

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import resource
 import signal
 import subprocess
@@ -9,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import Daemon, free_port
+
+import tensord
 
 X = np.linspace(-3, 3, 12, dtype="f4").reshape(3, 4)
 
@@ -185,3 +188,21 @@ def test_a_token_opens_a_tenant_over_tls_and_the_socket(ctl, tmp_path, certifica
         ctl(f"checkpoint {tls}")
         assert "secret" in ctl(f"ls --url unix:{tmp_path}/socket")
     assert made["token"] not in guarded.last_log
+
+
+def test_usage_shows_who_holds_what_and_it_can_be_cleared(daemon, ctl):
+    with tensord.connect(daemon.url, session_label="100%s mine") as td:
+        w = td.full(256)
+        td.put_all({"a": X, "b": X}, "old&/")
+        [session] = json.loads(ctl("usage --json"))["sessions"]
+        shown = ctl("usage")
+        assert re.search(rf"tensor +{w.name} +1.0 KiB .* {session['id']}\n", shown)
+        assert re.search(rf"\n{session['id']} +1.0 KiB .* connected +100%s mine\n", shown)
+        ctl(f"session rm {session['id']}")
+        assert w.name not in ctl("usage")
+        assert "no session" in ctl(f"session rm {session['id']}", status=1)
+    for line in "rm", "rm old&/a --prefix old":
+        assert "either" in ctl(line, status=2)
+    assert "prefix" in ctl("rm --prefix=", status=1)
+    assert ctl("rm --prefix old&/") == "deleted 2\n"
+    assert "old&/" not in ctl("ls")

@@ -1,9 +1,12 @@
 import os
+import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 
 import pytest
+from client_process import HOLDER, PAST_TTL, client_process, held, next_line
 from harness import (
     ROOT,
     Daemon,
@@ -14,6 +17,8 @@ from harness import (
     wait_until,
     write_tenants,
 )
+
+import tensord
 
 pytestmark = pytest.mark.skipif(not find_program("haproxy"), reason="there is no HAProxy")
 
@@ -89,3 +94,24 @@ def test_a_pinned_tenant_never_fails_over(cluster):
             a.call("PUT", "/v2/tensors/w", [2])
     assert b.call("GET", "/v2/tensors/w")["data"] == [1]
     assert Server(second.port, "a").call("GET", "/v2/tensors")["tensors"] == []
+
+
+def test_a_session_lasts_as_long_as_its_client_and_no_longer(cluster):
+    port, first, second = cluster
+    with (
+        tensord.connect(Server(port).url, "b") as neighbour,
+        client_process(Server(port), HOLDER, TENSORD_TOKEN="b") as process,
+    ):
+        assert process.stdout.readline() == "0.0\n"
+        assert [held(Server(each.port, "b")) for each in (first, second)] == [(0, 0, 0), (1, 1, 1)]
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(PAST_TTL)
+        process.send_signal(signal.SIGCONT)
+        assert next_line(process) == "-1.0\n"
+        process.kill()
+        # The neighbour's requests would keep a shared connection open.
+        wait_until(lambda: neighbour.usage()["used"] == 0, 10)
+        neighbour.put_all({"a": [1], "b": [2]}, "set/")
+        assert neighbour.delete_all("set/") == 2
+    with pytest.raises(tensord.TensordError, match="pinned"):
+        tensord.connect(Server(port).url, "c").put([1.0])

@@ -56,3 +56,34 @@ def test_it_asks_for_a_token_and_shows_that_tenant_alone(browser, tmp_path):
         for token, shown in ("wrong", "not known"), ("a", "owned-by-a"):
             browser.evaluate(f"token.value = '{token}'; token.form.requestSubmit()")
             assert "owned-by-b" not in browser.wait_for(shown)
+
+
+def test_it_shows_who_holds_what_and_clears_it(daemon, td, browser):
+    def click(table, text, agrees=True):
+        rows = f"[...document.querySelectorAll('#{table} tr')]"
+        found = f"{rows}.find(row => row.cells[0].textContent === {json.dumps(text)})"
+        browser.evaluate(f"confirm = () => {json.dumps(agrees)}")
+        assert browser.evaluate(f"{found}.querySelector('button').click(), true")
+
+    odd, label = "a/b?c#<i>", f"{TAG} owner"
+    td.put_all({"a": [1.0], "b": [2.0]}, "old&/")
+    td.sgd("holder", td.full(odd, 1))
+    with tensord.connect(daemon.url, session_label=label) as other:
+        other.adam([other.full(256)])
+        browser.open(daemon.url)
+        assert f"{label}\tconnected\t1 tensor, 1 optimizer\t3 KiB" in browser.wait_for(label)
+        assert browser.evaluate("document.querySelectorAll('img, td i').length") == 0
+        browser.evaluate("alert = (text) => { window.told = text }")
+        click("holders", label, agrees=False)
+        click("tensors", odd)
+        wait_until(lambda: "is held" in (browser.evaluate("window.told") or ""), 10)
+        assert len(td.usage()["sessions"]) == 1
+        click("holders", label)
+        wait_until(lambda: not td.usage()["sessions"], 10)
+    click("optimizers", "holder")
+    wait_until(lambda: "holder" not in str(td.optimizers()), 10)
+    click("tensors", odd)
+    wait_until(lambda: not td.tensors(odd), 10)
+    td.full("older", 1)
+    browser.evaluate("prefix.value = 'old&'; prefix.oninput(); prefix.nextElementSibling.click()")
+    wait_until(lambda: [each.name for each in td.tensors("old")] == ["older"], 10)

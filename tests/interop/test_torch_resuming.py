@@ -1,13 +1,17 @@
 """tensord.torch's names, and its crashes: the daemon never puts older weights in a model."""
 
+import os
+import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import pytest
 import torch
-from harness import DEVICE, Daemon
+from client_process import client_process
+from harness import DEVICE, Daemon, wait_until
 from torch_links import parameter, take_steps
 
 import tensord.torch
@@ -26,6 +30,18 @@ while True:
     except tensord.TensordError as error:
         print(error.code, flush=True)
     sys.stdin.readline()
+"""
+# The first loader's process has come and gone when it prints, and the second's is still there.
+LOADING_TRAINER = """
+import torch, tensord.torch
+p = torch.ones(1, requires_grad=True)
+optimizer = tensord.torch.Adam([p], lr=0.1, client=td)
+for stays in False, True:
+    loader = torch.utils.data.DataLoader(torch.ones(2), num_workers=1, persistent_workers=stays)
+    for p.grad in loader:
+        optimizer.step()
+print(round(p.item(), 3), flush=True)
+time.sleep(60)
 """
 
 
@@ -154,9 +170,9 @@ def test_one_process_at_a_time_has_a_name(daemon, td):
 
 
 class Restartable:
-    def __init__(self, stack, folder):
+    def __init__(self, stack, folder, *options):
         self._stack = stack
-        self._options = "--state-dir", folder, "--allow-shared-memory"
+        self._options = "--state-dir", folder, "--allow-shared-memory", *options
         self.daemon = stack.enter_context(Daemon(*self._options))
 
     def client(self):
@@ -246,3 +262,117 @@ def test_an_optimizer_that_the_daemon_has_lost_starts_again(td, link):
     assert p.item() == near(0.8)
     optimizer.close()
     assert td.tensors("torch-") == []
+
+
+def test_durable_steps_outlast_a_crash(server, link):
+    names = "o", None
+    params = [parameter(1, 2) for _ in range(3)]
+    optimizers = [
+        Adam([param], lr=0.1, name=name, durable=True, client=server.client())
+        for param, name in zip(params, names, strict=False)
+    ]
+    reference = torch.optim.Adam(params[2:], lr=0.1)
+    for gradient in 1, -3, 2:
+        for optimizer in *optimizers, reference:
+            take_steps(optimizer, 3, gradient)
+        server.restart()
+        for param, optimizer in zip(params, optimizers, strict=False):
+            torch.testing.assert_close(param, params[2])
+            torch.testing.assert_close(optimizer.state[param], reference.state[params[2]])
+            assert optimizer.shares_memory == link.shares_memory
+    optimizers[0].close()
+    server.restart()
+    optimizer = Adam([p := parameter(0, 0)], name="o", client=server.client())
+    torch.testing.assert_close(p, params[2])
+    assert optimizer.state[p]["step"] == 9
+
+
+def checkpoints(server):
+    metrics = server.daemon.send("GET", "/metrics").decode()
+    return re.search(r"^tensord_checkpoints_total\S* (\d+)", metrics, re.M)[1]
+
+
+@pytest.mark.parametrize("link", ["copying"] if DEVICE == "cpu" else ["sharing"], indirect=True)
+def test_steps_and_their_bookkeeping_cause_no_checkpoint(server):
+    client = tensord.connect(server.daemon.url, session_ttl=1)
+    optimizers = [
+        Adam([parameter()], name=name and f"{name}-{durable}", durable=durable, client=client)
+        for name in ("o", None)
+        for durable in (False, True)
+    ]
+    for optimizer in optimizers:
+        take_steps(optimizer)
+    before, deadline = checkpoints(server), time.monotonic() + 1.5  # past each kind of renewal
+    while time.monotonic() < deadline:
+        for optimizer in optimizers:
+            take_steps(optimizer)
+        time.sleep(0.05)
+    assert checkpoints(server) == before
+
+
+@pytest.mark.parametrize("link", ["copying"], indirect=True)
+def test_a_synced_change_saves_the_steps_only_if_it_uses_them(server):
+    [optimizer] = train_past_a_checkpoint(server, "o")
+    server.client().relu("o.0", store="uses")
+    server.restart()
+    take_steps(optimizer)
+    server.client().full("apart", 1)
+    server.restart()
+    with pytest.raises(StepsLostError, match="9 steps here, and the daemon has 8"):
+        optimizer.step()
+
+
+@pytest.mark.parametrize("link", ["copying"], indirect=True)
+def test_a_loss_is_noticed_though_the_counts_agree(server):
+    optimizer = Adam([p := parameter()], lr=0.1, client=server.client())
+    take_steps(optimizer, 2)
+    server.client().checkpoint()
+    torch.nn.ParameterList([p]).double()  # the daemon's optimizer is made anew
+    take_steps(optimizer, 2)
+    server.restart()
+    with pytest.raises(StepsLostError):
+        optimizer.step()
+    optimizer.recover()
+    take_steps(optimizer)
+    assert p.item() == near(0.5)
+
+
+@pytest.mark.parametrize("link", ["copying"], indirect=True)
+def test_a_deletion_that_is_synced_after_all_hides_no_loss(tmp_path, link):
+    limit = 20 << 16
+    with ExitStack() as stack:
+        server = Restartable(stack, tmp_path, "--memory-limit", str(limit))
+        [optimizer] = train_past_a_checkpoint(server, "o")
+        deferring = tensord.connect(server.daemon.url, durability="deferred")
+        deferring.full("all that may be freed", limit // 20, dtype="u1").delete()
+        optimizer.close()
+        server.restart()
+        Adam([p := parameter()], name="o", client=server.client()).close()
+        assert p.item() == near(0.2)
+
+
+def test_an_optimizer_has_a_session_of_its_own(daemon, link):
+    with tensord.connect(daemon.url, session_label="trainer") as td:
+        optimizer = Adam([p := parameter()], lr=0.1, client=td)
+        td.put([1.0])
+    take_steps(optimizer, 2)
+    [session] = [each for each in td.usage()["sessions"] if each["label"] == "trainer"]
+    td.request("DELETE", f"/v2/sessions/{session['id']}")
+    with pytest.raises(StepsLostError):
+        optimizer.step()
+    optimizer.recover()
+    take_steps(optimizer)
+    assert p.item() == near(0.7)
+    optimizer.close()
+    assert "trainer" not in str(td.usage()["sessions"])
+    assert td.tensors("torch-") == []
+
+
+def test_a_terminated_trainer_leaves_nothing_though_its_loaders_live(daemon, td):
+    with client_process(daemon, LOADING_TRAINER) as process:
+        assert process.stdout.readline() == "0.6\n"
+        assert len(td.tensors("torch-")) == 1
+        os.killpg(process.pid, signal.SIGSTOP)  # or the loader would notice, and exit
+        process.terminate()
+        process.send_signal(signal.SIGCONT)
+        wait_until(lambda: td.tensors("torch-") == [], 10)

@@ -1,14 +1,20 @@
 """The Python client of tensord.
 
 td = tensord.connect()
-w = td.put("w", np.zeros(31, "f4"))
-opt = td.adam("svm", [w], lr=0.01)
+w = td.put(np.zeros(31, "f4"))
+opt = td.adam([w], lr=0.01)
 loss = td.squared_hinge_loss(scores, labels)
-opt.step({"w": grad})
+opt.step({w: grad})
 """
 
 from .client import Client, connect
-from .errors import EpochChangedError, NoReplyError, ShardBehindError, TensordError
+from .errors import (
+    EpochChangedError,
+    NoReplyError,
+    SessionEndedError,
+    ShardBehindError,
+    TensordError,
+)
 from .model import Model
 from .optimizer import Optimizer, StepResult
 from .outputs import Outputs
@@ -25,6 +31,7 @@ __all__ = [
     "Optimizer",
     "Outputs",
     "Program",
+    "SessionEndedError",
     "ShardBehindError",
     "ShardedOptimizer",
     "StepResult",

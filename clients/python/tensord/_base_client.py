@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from ._session import Session
 from ._shared_memory import SharedMemory
 from ._signatures import Signature, op_signatures
 from ._transfers import Transfers
@@ -24,13 +25,20 @@ class BaseClient:
         connections: int = 4,
         shared_memory: bool = True,
         durability: str | None = None,
+        session_label: str | None = None,
+        session_ttl: float = 60,
     ) -> None:
         """The first three default to $TENSORD_URL, $TENSORD_TOKEN and $TENSORD_CA_FILE.
 
         `timeout` is the seconds of silence after which a request is given up. `attempts` are made
         if a connection fails or the daemon is busy. A large tensor travels over `connections`.
         `durability` is "sync" or "deferred", and defaults to $TENSORD_DURABILITY or the daemon's.
+
+        What is made without a name goes at `close()`, or `session_ttl` seconds after this process
+        has died. `session_label` says whose it is, by default with the script's name and the pid.
         """
+        if not session_ttl > 0:
+            raise ValueError("session_ttl must be above 0")
         if attempts < 1 or connections < 1:
             raise ValueError("attempts and connections must be at least 1")
         url = url or os.environ.get("TENSORD_URL") or "http://127.0.0.1:8000"
@@ -48,16 +56,19 @@ class BaseClient:
             "connections": connections,
             "shared_memory": shared_memory,
             "durability": durability,
+            "session_label": session_label,
+            "session_ttl": session_ttl,
         }
         self._transport = Transport(url, self._token, ca_file or None, timeout, attempts)
         if durability:
             self._transport.add_header("Tensord-Durability", durability)
         self._shared = SharedMemory(self._transport, shared_memory)
-        self._transfers = Transfers(self._transport, self._shared, connections)
+        self._session = Session(self._transport, session_label, session_ttl)
+        self._transfers = Transfers(self._transport, self._shared, self._session, connections)
         self._signatures: dict[str, Signature] = {}
 
     def __getstate__(self) -> tuple[Mapping[str, Any], str]:
-        """A copy in another process has the same token, and expects the same epoch."""
+        """A copy in another process has the same token and epoch, and a session of its own."""
         return self._arguments, self.epoch
 
     def __setstate__(self, state: tuple[Mapping[str, Any], str]) -> None:
@@ -66,7 +77,7 @@ class BaseClient:
         self._transport.epoch = epoch
 
     def _sibling(self: Self) -> Self:
-        """A client with its own epoch and headers, which uses this one's connections."""
+        """A client with its own epoch, headers and session, which uses this one's connections."""
         sibling = type(self).__new__(type(self))
         BaseClient.__init__(sibling, **self._arguments)
         sibling._transport.use_connections_of(self._transport)
@@ -82,8 +93,10 @@ class BaseClient:
         self.close()
 
     def close(self) -> None:
+        """Deletes what was made without a name. The client can still be used."""
         with self._transport.clearing_up():
             self._shared.close()
+        self._session.close()
         self._transport.close()
 
     @property

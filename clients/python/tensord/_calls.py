@@ -39,6 +39,7 @@ def call(
     inputs, parameters = signature.bind(positional, named)
     stored = {} if store is None else _stored_tensors(client, signature, store)
     for port, tensor in stored.items():
+        client._session.headers_to_write(tensor.name)  # raises if it has gone with its session
         add_once(parameters, f"store.{port}", tensor.name)
     ending = _inference.ending_of(parameters, one_or_many(outputs) if outputs else ())
     results: dict[str, Any] = infer(client, path, inputs, ending).arrays()

@@ -1,11 +1,13 @@
 """One HTTP/1.1 connection. The standard library's parser alone takes longer than a small call."""
 
+import os
 import select
 import socket
 import ssl
 import struct
 import sys
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,6 +20,26 @@ Bytes = bytes | bytearray | memoryview
 LARGEST_JOINED = 1 << 16
 LARGEST_HEAD = 1 << 16
 CONNECT_SECONDS = 10
+RECONNECTS = 16
+
+
+class _OpenSockets:
+    """A forked child closes them, or it would keep the sessions of a parent that has died."""
+
+    def __init__(self) -> None:
+        self.all: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self.forks = 0
+        os.register_at_fork(after_in_parent=self._count_fork, after_in_child=self._close_all)
+
+    def _count_fork(self) -> None:
+        self.forks += 1
+
+    def _close_all(self) -> None:
+        for each in list(self.all):
+            each.close()
+
+
+_open_sockets = _OpenSockets()
 
 
 @dataclass(frozen=True)
@@ -44,6 +66,16 @@ class Address:
         return Address(parts.netloc, endpoint, parts.path.rstrip("/"), uses_tls=uses_tls)
 
     def connect(self, tls: ssl.SSLContext | None) -> socket.socket:
+        for retries_left in range(RECONNECTS, -1, -1):
+            forks = _open_sockets.forks
+            connected = self._connect(tls)
+            _open_sockets.all.add(connected)
+            if forks == _open_sockets.forks or not retries_left:
+                break
+            connected.close()  # another thread's child has it, and does not know
+        return connected
+
+    def _connect(self, tls: ssl.SSLContext | None) -> socket.socket:
         if self.socket_path:
             local = socket.socket(socket.AF_UNIX)
             try:

@@ -1,7 +1,7 @@
 """A resident tensor up or down: whole, through shared memory, or in stripes side by side."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -10,14 +10,14 @@ import numpy as np
 from . import _inference
 from ._arrays import DTYPES, Raw
 from ._http import Response
+from ._session import Session
 from ._shared_memory import SharedMemory
 from ._transport import Transport, encode_json, path_of, with_query
-from .errors import TensordError
+from .errors import NoReplyError, TensordError
 
 STRIPE = 16 << 20
 FIRST_STRIPE = 4 << 20
 SMALLEST_STRIPED = 64 << 20
-STAGING_SECONDS = 600
 COPY = path_of("models", "detach", "/infer")
 
 
@@ -34,6 +34,7 @@ def described_by(response: Response) -> Raw:
 class Transfers:
     transport: Transport
     shared: SharedMemory
+    session: Session
     connections: int
 
     def _in_stripes(self, start: int, size: int, move: Callable[[int, int], object]) -> None:
@@ -44,11 +45,14 @@ class Transfers:
                 )
             )
 
-    def put(self, name: str, raw: Raw, ttl: float | None, if_absent: bool) -> None:
+    def put(
+        self, name: str, raw: Raw, ttl: float | None, if_absent: bool, owner: Mapping[str, str]
+    ) -> None:
+        """`owner` has the header of the session that is to own the name, if any."""
         # The faster ways can neither test the name nor set a ttl, and need more room.
         if ttl is None and not if_absent:
             try:
-                if self._put_shared(name, raw) or self._put_striped(name, raw):
+                if self._put_shared(name, raw, owner) or self._put_striped(name, raw, owner):
                     return
             except TensordError as error:
                 if error.status != 507:
@@ -60,46 +64,51 @@ class Transfers:
             shape=dims_text(raw.shape),
             ttl=ttl,
         )
-        self.transport.request(
-            "PUT", path, [raw.data], {"If-None-Match": "*"} if if_absent else None
-        )
+        headers = {**owner, "If-None-Match": "*"} if if_absent else owner
+        self.transport.request("PUT", path, [raw.data], headers)
 
-    def _put_shared(self, name: str, raw: Raw) -> object:
+    def _put_shared(self, name: str, raw: Raw, owner: Mapping[str, str]) -> object:
         def copy_in(region: str, memory: memoryview) -> object:
             memory[: len(raw.data)] = raw.data
             where = _inference.in_region(region, 0, len(raw.data))
             x = {"datatype": raw.datatype, "shape": raw.shape, "parameters": where}
-            with self._staged(name, "UINT8", (0,)) as staging:
+            with self._staged(name, "UINT8", (0,), owner) as staging:
                 request = {"inputs": {"x": x}, "parameters": {"store.y": staging}}
                 return _inference.send(self.transport, COPY, encode_json(request))
 
         return self.shared.use(len(raw.data), copy_in)
 
     @contextlib.contextmanager
-    def _staged(self, name: str, datatype: str, shape: tuple[int, ...]) -> Iterator[str]:
-        """A tensor of our own, which is then moved to `name` so that nobody sees a part."""
-        staging = f".upload-{self.transport.unique_id()}"
-        empty = with_query(
-            path_of("tensors", staging),
-            datatype=datatype,
-            shape=dims_text(shape),
-            fill=0,
-            ttl=STAGING_SECONDS,
-        )
-        self.transport.request("PUT", empty)
+    def _staged(
+        self, name: str, datatype: str, shape: tuple[int, ...], owner: Mapping[str, str]
+    ) -> Iterator[str]:
+        """A tensor of the session's, which is then moved to `name` so that nobody sees a part."""
+        staging = ""
+
+        def create(new_name: str, headers: Mapping[str, str]) -> None:
+            nonlocal staging
+            staging = new_name
+            query = {"datatype": datatype, "shape": dims_text(shape), "fill": 0}
+            self.transport.request(
+                "PUT", with_query(path_of("tensors", staging), **query), (), headers
+            )
+
         try:
-            yield staging
-            self.transport.json("POST", path_of("tensors", staging, "/move"), {"to": name})
-        except TensordError as error:
-            if error.status:
-                with self.transport.clearing_up():
+            yield self.session.create(create)
+            move = path_of("tensors", staging, "/move")
+            self.transport.request("POST", move, [encode_json({"to": name})], owner)
+        except BaseException as error:
+            if staging:
+                self.session.discard(staging)
+            if staging and not isinstance(error, NoReplyError):
+                with self.transport.clearing_up():  # at once, since the next try may need the room
                     self.transport.request("DELETE", path_of("tensors", staging))
             raise
 
-    def _put_striped(self, name: str, raw: Raw) -> bool:
+    def _put_striped(self, name: str, raw: Raw, owner: Mapping[str, str]) -> bool:
         if len(raw.data) < SMALLEST_STRIPED or self.connections == 1:
             return False
-        with self._staged(name, raw.datatype, raw.shape) as staging:
+        with self._staged(name, raw.datatype, raw.shape, owner) as staging:
             path = path_of("tensors", staging)
             self._in_stripes(
                 0,

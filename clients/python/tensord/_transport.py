@@ -1,6 +1,7 @@
 """Requests with tokens, epochs and retries, over a pool that threads share and fork() empties."""
 
 import contextlib
+import copy
 import itertools
 import json
 import os
@@ -13,10 +14,14 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from ._http import Address, Bytes, Connection, Request, Response
-from .errors import EpochChangedError, NoReplyError, TensordError
+from ._unnamed import UNNAMED, unnamed_prefix
+from .errors import EpochChangedError, NoReplyError, SessionEndedError, TensordError
 
 FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 3.2
+ABOUT_MISSING = "not_found", "bad_program", "missing_input"
+NO_SESSION = "there is no session"
+WHY_SESSIONS_END = "it was closed, its process was out of reach for too long, or a restart lost it"
 
 
 @lru_cache(maxsize=1024)
@@ -79,6 +84,19 @@ class Transport:
     def add_header(self, name: str, value: str) -> None:
         """For all later requests."""
         self._headers[name] = value
+        self._header_lines = header_lines(self._headers)
+
+    def apart(self) -> "Transport":
+        """One to the same daemon, with connections of its own, that takes no note of restarts."""
+        other = copy.copy(self)
+        other._idle, other._lender, other._headers = [], None, dict(self._headers)
+        other.epoch, other.checks_epoch = "", False
+        other.remove_header("Tensord-Session")
+        other._begin_process()
+        return other
+
+    def remove_header(self, name: str) -> None:
+        self._headers.pop(name, None)
         self._header_lines = header_lines(self._headers)
 
     def use_connections_of(self, lender: "Transport") -> None:
@@ -221,7 +239,22 @@ class Transport:
             details = error["error"], error["code"], response.status, error.get("completed", 0)
         except (ValueError, KeyError, TypeError):
             details = f"{self.url} answered HTTP {response.status}", "bad_reply", response.status, 0
+        if details[1] in ABOUT_MISSING and (reason := self._ended_session(details[0])):
+            raise SessionEndedError(reason, *details[1:])
         if details[1] != "epoch_mismatch":
             raise TensordError(*details)
         self.epoch = epoch
         raise EpochChangedError(*details)
+
+    def _ended_session(self, sentence: str) -> str | None:
+        """A fuller sentence, if the thing is missing because a session has ended."""
+        if sentence.startswith(NO_SESSION):
+            return f"{sentence}: {WHY_SESSIONS_END}"
+        if not (name := UNNAMED.search(sentence)):
+            return None
+        # To ask under that session would prolong it, and it may be another process's.
+        with self.clearing_up():
+            sessions = self.json("GET", "/v2/usage")["sessions"]
+            if all(each["ended"] or unnamed_prefix(each["id"]) != name[1] for each in sessions):
+                return f"{sentence}. Its session has ended: {WHY_SESSIONS_END}"
+        return None

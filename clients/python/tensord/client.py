@@ -1,7 +1,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from .optimizer import Optimizer, Params, definition_of
 from .program import Program
 from .tensor import Tensor, TensorInfo, list_tensors, name_of
 
+Shape = int | Sequence[int]
+Send = Callable[[str, Mapping[str, str]], None]  # takes a name, and its session's header
+
 
 class Client(BaseClient):
     """A daemon's tensors, optimizers and ops. Threads may share one, and it survives fork().
@@ -29,37 +32,86 @@ class Client(BaseClient):
         """Returns once deferred changes are on disk too, and the log has nothing to replay."""
         self.request("POST", "/v2/checkpoint")
 
-    def put(
-        self, name: Tensor | str, array: Any, *, ttl: float | None = None, if_absent: bool = False
-    ) -> Tensor:
-        """Creates or replaces a tensor. With `if_absent`, one that exists is left as it is."""
+    def usage(self) -> dict[str, Any]:
+        """This tenant's tensors, optimizers, models and sessions, with their bytes and ages."""
+        return dict(self.request("GET", "/v2/usage"))
+
+    def _write(self, name: Tensor | str | None, send: Send, if_absent: bool) -> Tensor:
+        if name is None:
+            return self.tensor(self._session.create(send))
         name = name_of(name, self)
         with _tolerating(412 if if_absent else None):
-            self._transfers.put(name, to_raw(array), ttl, if_absent)
+            send(name, self._session.headers_to_write(name))
         return self.tensor(name)
 
+    def put(
+        self,
+        name: Any = None,
+        array: Any = None,
+        *,
+        ttl: float | None = None,
+        if_absent: bool = False,
+    ) -> Tensor:
+        """`put(name, array)` creates or replaces a tensor, and `put(array)` makes the session's.
+
+        With `if_absent`, one that exists is left as it is.
+        """
+        if array is None:
+            if name is None or isinstance(name, str | Tensor):
+                raise TypeError("put() needs an array")
+            name, array = None, name
+        raw = to_raw(array)
+
+        def send(name: str, owner: Mapping[str, str]) -> None:
+            self._transfers.put(name, raw, ttl, if_absent, owner)
+
+        return self._write(name, send, if_absent)
+
+    @overload
     def full(
         self,
-        name: str,
-        shape: int | Sequence[int],
+        name: Tensor | str,
+        shape: Shape,
+        value: float = 0,
+        dtype: Any = "f4",
+        *,
+        ttl: float | None = None,
+        if_absent: bool = False,
+    ) -> Tensor: ...
+
+    @overload
+    def full(
+        self, shape: Shape, value: float = 0, dtype: Any = "f4", *, ttl: float | None = None
+    ) -> Tensor: ...
+
+    def full(self, *arguments: Any, **named: Any) -> Tensor:
+        """As `put` of `np.full`, with nothing sent: `full([name,] shape, value=0, dtype="f4")`."""
+        if "name" in named or (arguments and isinstance(arguments[0], str | Tensor | None)):
+            return self._full(*arguments, **named)
+        return self._full(None, *arguments, **named)
+
+    def _full(
+        self,
+        name: Tensor | str | None,
+        shape: Shape,
         value: float = 0,
         dtype: Any = "f4",
         *,
         ttl: float | None = None,
         if_absent: bool = False,
     ) -> Tensor:
-        """As `put` of `np.full`, with nothing sent."""
-        dims = dims_text(tuple(np.ravel(shape).tolist()))
-        path = with_query(
-            path_of("tensors", name),
-            shape=dims,
-            datatype=datatype_of(dtype),
-            fill=encode_json(value),
-            ttl=ttl,
-        )
-        with _tolerating(412 if if_absent else None):
-            self.request("PUT", path, headers={"If-None-Match": "*"} if if_absent else None)
-        return self.tensor(name)
+        query = {
+            "shape": dims_text(tuple(np.ravel(shape).tolist())),
+            "datatype": datatype_of(dtype),
+            "fill": encode_json(value),
+            "ttl": ttl,
+        }
+
+        def send(name: str, owner: Mapping[str, str]) -> None:
+            headers = {**owner, "If-None-Match": "*"} if if_absent else owner
+            self.request("PUT", with_query(path_of("tensors", name), **query), headers=headers)
+
+        return self._write(name, send, if_absent)
 
     def get(self, name: Tensor | str) -> Array:
         return self._transfers.get(name_of(name, self)).numpy()
@@ -82,20 +134,46 @@ class Client(BaseClient):
         tensors, _ = _safetensors.decode(self._transport.request("GET", path).body)
         return {name.removeprefix(prefix): raw.numpy() for name, raw in tensors.items()}
 
-    def adam(self, name: str, params: Params, **settings: object) -> Optimizer:
-        """`params` are tensors, or groups as in PyTorch. Repeating a definition keeps the state."""
+    def delete_all(self, prefix: str) -> int:
+        """Deletes all tensors whose names start so, or none. Returns how many there were."""
+        return int(self.request("DELETE", with_query("/v2/tensors", prefix=prefix))["deleted"])
+
+    def adam(
+        self, name: Params | None = None, params: Params | None = None, **settings: object
+    ) -> Optimizer:
+        """`adam(name, params)`, or `adam(params)` for one that is the session's.
+
+        `params` are tensors, or groups as in PyTorch. Repeating a named definition keeps the state.
+        """
         return self._create_optimizer(name, params, _with_algorithm(settings, "adam"))
 
-    def adamw(self, name: str, params: Params, **settings: object) -> Optimizer:
+    def adamw(
+        self, name: Params | None = None, params: Params | None = None, **settings: object
+    ) -> Optimizer:
         return self._create_optimizer(name, params, _with_algorithm(settings, "adamw"))
 
-    def sgd(self, name: str, params: Params, **settings: object) -> Optimizer:
+    def sgd(
+        self, name: Params | None = None, params: Params | None = None, **settings: object
+    ) -> Optimizer:
         return self._create_optimizer(name, params, _with_algorithm(settings, "sgd"))
 
     def _create_optimizer(
-        self, name: str, params: Params, settings: Mapping[str, object]
+        self, name: Params | None, params: Params | None, settings: Mapping[str, object]
     ) -> Optimizer:
-        self.request("PUT", path_of("optimizers", name), definition_of(self, params, settings))
+        if params is None and not isinstance(name, str):
+            name, params = None, name
+        if params is None or not (name is None or isinstance(name, str)):
+            raise TypeError(
+                "an optimizer takes a list of tensors, with or without a name before it"
+            )
+        definition = definition_of(self, params, settings)
+
+        def send(name: str, owner: Mapping[str, str]) -> None:
+            self.request("PUT", path_of("optimizers", name), definition, owner)
+
+        if name is None:
+            return self.optimizer(self._session.create(send))
+        send(name, {})
         return self.optimizer(name)
 
     def optimizer(self, name: str) -> Optimizer:

@@ -20,6 +20,10 @@ class EpochChangedError(TensordError):
     """The daemon restarted, and may have lost state. Requests begun after this go through."""
 
 
+class SessionEndedError(TensordError):
+    """What was made without a name has gone with its session. New things get a new session."""
+
+
 class ShardBehindError(TensordError):
     """One daemon has taken fewer steps than the others."""
 

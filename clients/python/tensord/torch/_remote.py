@@ -10,7 +10,7 @@ from .. import _safetensors
 from .._arrays import Raw, to_raw
 from .._transport import decode_json, path_of, with_query
 from ..client import Client
-from ..errors import EpochChangedError, TensordError
+from ..errors import EpochChangedError, SessionEndedError, TensordError
 from ..tensor import TensorInfo
 
 
@@ -56,13 +56,18 @@ class Remote:
         self._groups = None
         while True:
             try:
-                with unless_absent():
-                    found = self.client.request("GET", self.path())
-                    groups = [group["params"] for group in found.get("groups", [found])]
-                    return Stored(found["step"], groups, found["algorithm"])
-                return Stored()
+                found = self.client.request("GET", self.path())
             except EpochChangedError:
                 self.has_restarted = True
+            except TensordError as error:
+                if error.code != "not_found":
+                    raise
+                if not (isinstance(error, SessionEndedError) and self.client._session.owns_all):
+                    return Stored()
+                self.client._session.own_all()
+            else:
+                groups = [group["params"] for group in found.get("groups", [found])]
+                return Stored(found["step"], groups, found["algorithm"])
 
     def define(self, groups: list[dict[str, Any]]) -> None:
         """The parameters that stay keep their state. With no groups, there is no optimizer."""

@@ -196,12 +196,19 @@ class Residence:
                 f"{stored.step}. recover() goes on with your weights and the daemon's moments",
                 "steps_lost",
             )
+        kept, state = self._surviving(stored), self.moments.state
+        # An optimizer that was made anew counts from 0 again, so equal counts prove nothing.
+        missing = [slot for slot in self.slots.values() if slot.has_state and slot not in kept]
+        if not accepts_loss and state is not None and any(s.param in state.away for s in missing):
+            raise StepsLostError(
+                f"the daemon has lost moments of optimizer {remote.name!r}. recover() goes on with "
+                "your weights and the moments that it has",
+                "steps_lost",
+            )
         self.unlink()
         remote.delete_holder()
-        kept = self._surviving(stored)
         if accepts_loss:
             self.moments.survey(kept)
-        state = self.moments.state
         for slot in list(self.slots.values()):
             slot.has_weights = False
             if state is not None and not (slot in kept and slot.has_state):
@@ -226,13 +233,6 @@ class Residence:
             for slot in self.slots.values()
             if types.get(slot.name) == (slot.dtype.to_real(), daemon_shape(slot.shape, slot.dtype))
         }
-
-    def delete(self) -> None:
-        remote = self._remote
-        remote.garbage.update(slot.name for slot in self.slots.values())
-        remote.delete_holder()
-        remote.define([])
-        remote.collect_garbage()
 
     def delete_strays(self, stored: Stored) -> None:
         """Deletes the tensors that were sent for an optimizer which never came to list them."""

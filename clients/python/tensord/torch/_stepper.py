@@ -112,7 +112,10 @@ class Stepper:
     def open(self, groups: Groups, state: LiveState) -> None:
         self._residence.moments.adopt(state, self)
         with _outside_autograd():
-            if self.is_named:
+            if not self.is_named:
+                # Not the caller's session, whose end would take memory that the parameters use.
+                self._remote.client._session.own_all()
+            else:
                 self._lease = Lease(self._owner._sibling(), self._remote.name)
                 self._remote.read()  # learns the epoch
                 if self._note.tells_of_loss() and not self._resume:
@@ -206,7 +209,9 @@ class Stepper:
         stepped = None
         if state.is_touched or selection is not self._finished:
             stepped = layout.with_moments(selection)
-        if self.is_named and not self._is_durable:
+        if self._is_durable:
+            self._note.delete()  # a run that was not durable may have left it
+        elif self.is_named:
             self._note.write()
         link.send_weights(layout.slots if self.is_named else selection.slots)
         send = link.prepare(selection, plain, parameters, are_usual)
@@ -301,12 +306,12 @@ class Stepper:
         if residence.link:
             residence.link.detach()
         with contextlib.suppress(TensordError):
-            if not self.is_named or (self._lease and self._lease.is_unbroken()):
+            if not self.is_named:
+                residence.unlink()  # the rest goes with the session
+            elif self._lease and self._lease.is_unbroken():
                 stored = remote.read()  # also moves on to the present epoch
                 residence.unlink()
-                if not self.is_named:
-                    residence.delete()
-                elif is_saved:
+                if is_saved:
                     self._note.delete()
                 else:
                     residence.delete_strays(stored)
