@@ -205,13 +205,16 @@ def test_the_unix_socket_and_tls(tmp_path, certificate):
             tensord.connect(url, attempts=1).info()
 
 
-def test_a_crash_is_reported_and_a_clean_restart_is_not(tmp_path):
+def test_a_restart_is_reported_only_if_it_may_have_lost_something(tmp_path):
     port = free_port()
     with Daemon("--state-dir", tmp_path, port=port) as daemon:
         td = tensord.connect(daemon.url)
         td.put("kept", X)
     with Daemon("--state-dir", tmp_path, port=port) as daemon:
         np.testing.assert_array_equal(td.get("kept"), X)
+        daemon.kill()
+    with Daemon("--state-dir", tmp_path, "--durability", "deferred", port=port) as daemon:
+        td.put("kept", X + 2)
         daemon.kill()
     with Daemon("--state-dir", tmp_path, port=port):
         with pytest.raises(tensord.EpochChangedError):

@@ -63,7 +63,7 @@ def test_a_global_norm_is_refused(daemon):
 
 def test_a_shard_that_restarts_behind_is_reported(daemon, tmp_path):
     port = free_port()
-    with Daemon("--state-dir", tmp_path, port=port) as other:
+    with Daemon("--state-dir", tmp_path, "--durability", "deferred", port=port) as other:
         urls = [daemon.url, other.url]
         optimizer = tensord.ShardedOptimizer(urls, "behind", START)
         other.call("POST", "/v2/checkpoint")
