@@ -109,8 +109,16 @@ def test_a_session_lasts_as_long_as_its_client_and_no_longer(cluster):
         process.send_signal(signal.SIGCONT)
         assert next_line(process) == "-1.0\n"
         process.kill()
-        # The neighbour's requests would keep a shared connection open.
-        wait_until(lambda: neighbour.usage()["used"] == 0, 10)
+        waiting = "/v2/optimizers/idle?wait_step=1&timeout=0.05"
+
+        def is_freed():
+            # Requests side by side would keep every connection of a shared pool in use.
+            list(pool.map(neighbour.request, ["GET"] * 8, [waiting] * 8))
+            return all("session" not in each for each in neighbour.usage()["tensors"])
+
+        neighbour.sgd("idle", neighbour.full("idle", 1))
+        with ThreadPoolExecutor(8) as pool:
+            wait_until(is_freed, 10)
         neighbour.put_all({"a": [1], "b": [2]}, "set/")
         assert neighbour.delete_all("set/") == 2
     with pytest.raises(tensord.TensordError, match="pinned"):
