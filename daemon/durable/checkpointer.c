@@ -167,6 +167,14 @@ static void stop_thread(Checkpointer *checkpointer) {
     checkpointer->has_thread = false;
 }
 
+// A start after a crash is held to the limit that the log was written under. If this fails, the
+// next checkpoint makes up for it.
+static void publish_limit(Archive *archive) {
+    bool is_new = false;
+    archive->stagings++;
+    (void)archive_publish(archive, &is_new);
+}
+
 // Nothing is logged until a manifest of this format is there: an older release would not read it.
 static Status take_over(Checkpointer *checkpointer) {
     Archive *archive = &checkpointer->archive;
@@ -181,8 +189,9 @@ static Status take_over(Checkpointer *checkpointer) {
         // Otherwise a failure costs only another new epoch at the next start.
         const Status status = checkpointer_save(checkpointer);
         if (!is_current) TRY(status);
-    } else if (recovery->record_count > 0) {
-        checkpointer->log.is_checkpoint_due = true;
+    } else {
+        checkpointer->log.is_checkpoint_due = recovery->record_count > 0;
+        if (recovery->memory_limit != archive->device->memory_limit) publish_limit(archive);
     }
     return file_remove(archive->directory, CLEAN_STOP);
 }

@@ -1,10 +1,12 @@
 #include "daemon/durable/directory.h"
 
+#include "daemon/system/state_path.h"
+#include "protocol/util.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +14,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 static Status fail_system(const char *action) {
@@ -90,10 +93,7 @@ Status directory_open_to_read(const char *path, int *directory) {
 
 Status directory_probe(const char *path) {
     char copy[PATH_MAX];
-    snprintf(copy, sizeof copy, "%s", path);
-    const char *nearest = copy;
-    while (access(nearest, F_OK) != 0 && errno == ENOENT && nearest == copy)
-        nearest = dirname(copy); // NOLINT(concurrency-mt-unsafe): glibc's is safe
+    const char *nearest = nearest_existing(path, copy);
     if (access(nearest, W_OK | X_OK) != 0) return fail_system("write to it");
     if (strcmp(nearest, path) != 0) return STATUS_OK;
     int directory = -1;
@@ -104,6 +104,30 @@ Status directory_probe(const char *path) {
 
 Status directory_sync(int directory) {
     return fsync(directory) == 0 ? STATUS_OK : fail_system("sync the directory");
+}
+
+// Of one that will not say, both are 0, and the writes themselves find out.
+static struct statvfs file_system_of(int directory) {
+    struct statvfs system;
+    return fstatvfs(directory, &system) == 0 ? system : (struct statvfs){0};
+}
+
+size_t directory_free_bytes(int directory) {
+    const struct statvfs system = file_system_of(directory);
+    return system.f_blocks > 0 ? system.f_bavail * system.f_frsize : SIZE_MAX;
+}
+
+Status directory_check_room(int directory, size_t bytes) {
+    enum { MOST_LEFT_FREE = 256 << 20, SHARE_LEFT_FREE = 8 };
+    const struct statvfs system = file_system_of(directory);
+    const size_t free_bytes = system.f_bavail * system.f_frsize;
+    const size_t left =
+        min_size(MOST_LEFT_FREE, system.f_blocks * system.f_frsize / SHARE_LEFT_FREE);
+    if (system.f_blocks == 0 || free_bytes >= bytes + left) return STATUS_OK;
+    return fail(STATUS_DISK_FULL,
+                "the disk has %zu bytes free, and this needs %zu beside the %zu that are left for "
+                "checkpoints",
+                free_bytes, bytes, left);
 }
 
 static int compare_ids(const void *left, const void *right) {

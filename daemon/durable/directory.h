@@ -42,6 +42,9 @@ Status directory_open_to_read(const char *path, int *directory);
 // Whether the first would succeed. It creates nothing.
 Status directory_probe(const char *path);
 Status directory_sync(int directory);
+size_t directory_free_bytes(int directory);
+// A change leaves some of the disk free, since only a checkpoint gives space back, and it writes.
+Status directory_check_room(int directory, size_t bytes);
 // Those of its files that have an id, by kind and then by number. Free the array.
 Status directory_list(int directory, FileId **files, size_t *count);
 

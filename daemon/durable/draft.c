@@ -62,6 +62,7 @@ static Status write_files(Draft *draft, bool is_arriving) {
     writer.await = is_arriving ? await_arrival : NULL;
     writer.on_written = remember_place;
     TRY(wal_check_usable(&archive->wal));
+    TRY(directory_check_room(archive->directory, draft->file_bytes));
     TRY(items_write(&writer, &draft->items, &draft->files));
     TRY(directory_sync(archive->directory));
     return archive_attach(archive, draft->shelf, &draft->files);

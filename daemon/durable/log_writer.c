@@ -66,6 +66,12 @@ static void add_backlog(LogWriter *writer, size_t record_bytes, size_t file_byte
         hasten(&writer->journal);
 }
 
+// Then what is deleted should leave the disk soon.
+static bool is_short_of_room(const LogWriter *writer) {
+    const Archive *archive = writer->archive;
+    return directory_check_room(archive->directory, LEAST_BACKLOG_BYTES) != STATUS_OK;
+}
+
 static bool deletes(EntryKind kind) {
     return kind == ENTRY_DELETE || kind == ENTRY_DELETE_OPTIMIZER || kind == ENTRY_DELETE_PROGRAM ||
            kind == ENTRY_END_SESSION;
@@ -180,6 +186,7 @@ static Status append(Journal *journal, Transaction *transaction, uint64_t runs) 
     if (transaction->is_deferred) record->shelf->has_warned = true;
     if (record->source_id > OP_SOURCE)
         *known_source(record->shelf, record->source_id) = record->source_id;
+    if (how.frees_space && is_short_of_room(writer)) hasten(journal);
     journal->sync_time = (3 * journal->sync_time + clock_now() - start) / 4;
     add_backlog(writer, record->text.size, file_bytes,
                 transaction->is_deferred ? 0 : start - transaction->start);
@@ -200,11 +207,9 @@ static Status note_idle(Journal *journal, const Claims *tensors) {
     Text record = {0};
     uint64_t end = 0;
     Status status = record_write_idle(&record, tensors);
-    gate_begin_commit(&tensors->tenant->gate);
     shelf->records++;
     if (status == STATUS_OK)
         status = wal_append(&writer->archive->wal, &record, (Appending){0}, &end);
-    gate_end_commit(&tensors->tenant->gate);
     if (status == STATUS_OK) add_backlog(writer, record.size, 0, 0);
     text_free(&record);
     return status;

@@ -163,9 +163,9 @@ Status recovery_open(Recovery *recovery) {
     archive->next_file = max_size(number_in(recovery->manifest.state, "next_file"), 1);
     recovery->may_have_lost |= !read_epoch(recovery, &archive->epoch);
     if (recovery->may_have_lost) archive->epoch = random_epoch();
+    recovery->memory_limit = number_in(recovery->manifest.state, "memory_limit");
     archive->device->may_restore_beyond_limit =
-        recovery->manifest.format > 1 &&
-        archive->device->memory_limit >= number_in(recovery->manifest.state, "memory_limit");
+        recovery->manifest.format > 1 && archive->device->memory_limit >= recovery->memory_limit;
     return STATUS_OK;
 }
 

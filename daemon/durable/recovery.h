@@ -54,6 +54,7 @@ typedef struct {
     bool may_have_lost;  // something that was acknowledged, or an export
     size_t record_count; // that no checkpoint has
     size_t computation_count;
+    size_t memory_limit; // of the daemon that wrote the manifest
 } Recovery;
 
 // Reads the manifest and verifies the log, which is quick. It settles the archive's epoch.

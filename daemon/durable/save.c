@@ -18,9 +18,20 @@ static DataFile *present_file(const Saver *saver, const Item *item) {
     return data_files_find(&saver->present, item->place.file);
 }
 
-// So the files hold at most 1.5 times what is wanted.
-static bool is_worth_keeping(const DataFile *file) {
-    return 3 * file->used_bytes > 2 * file->bytes;
+// So the files hold at most 1.5 times what is wanted, if the disk has room to write them again.
+static bool is_worth_keeping(const DataFile *file, bool has_room) {
+    return 3 * file->used_bytes > (has_room ? 2 * file->bytes : 0);
+}
+
+static bool has_room_to_compact(const Saver *saver) {
+    enum { INDEX_BYTES_PER_ITEM = 1024 };
+    const Items *items = &saver->snapshot.items;
+    size_t bytes = INDEX_BYTES_PER_ITEM * items->count;
+    for (const Item *item = items->items; item < items->items + items->count; item++) {
+        const DataFile *file = present_file(saver, item);
+        if (!file || !is_worth_keeping(file, true)) bytes += tensor_bytes(&item->tensor);
+    }
+    return bytes < directory_free_bytes(saver->archive->directory);
 }
 
 // An upload that the log has in a file need not be written again.
@@ -45,15 +56,16 @@ static Status keep_unchanged(Saver *saver) {
         DataFile *file = present_file(saver, item);
         if (file) file->used_bytes += tensor_bytes(&item->tensor) + 1;
     }
+    const bool has_room = has_room_to_compact(saver);
     for (Item *item = snapshot->items.items; item < end; item++) {
         const DataFile *file = present_file(saver, item);
-        if (file && is_worth_keeping(file))
+        if (file && is_worth_keeping(file, has_room))
             snapshot_release(snapshot, item);
         else
             item->place.file = 0;
     }
     for (size_t i = 0; i < saver->present.count; i++)
-        if (is_worth_keeping(&saver->present.items[i]))
+        if (is_worth_keeping(&saver->present.items[i], has_room))
             TRY(data_files_add(&snapshot->checkpoint.files, saver->present.items[i]));
     return STATUS_OK;
 }

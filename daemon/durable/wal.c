@@ -71,12 +71,12 @@ static void mark_synced(Wal *wal, int file, FileId segment, uint64_t position) {
     wal->syncs++;
 }
 
-// It comes into being whole, with room for what is reserved.
+// It comes into being whole, with room for what is reserved and for deletions.
 static Status create_segment(const Wal *wal, FileId *segment) {
     *segment = (FileId){FILE_LOG, wal->end};
     if (getentropy(&segment->salt, sizeof segment->salt) != 0)
         return fail(STATUS_INTERNAL, "the system gives no random numbers");
-    const size_t size = SEGMENT_HEADER_BYTES + wal->reserved;
+    const size_t size = SEGMENT_HEADER_BYTES + wal->reserved + SPARE_ROOM;
     Text text = {0};
     char *bytes = text_reserve(&text, size);
     TRY(text_status(&text));
@@ -103,12 +103,28 @@ static Status begin_segment(Wal *wal) {
     if (wal->file >= 0) close(wal->file);
     wal->file = file;
     wal->segment_count++;
-    wal->room_end = wal->end + wal->reserved;
+    wal->room_end = wal->end + wal->reserved + SPARE_ROOM;
     return STATUS_OK;
 }
 
 void wal_init(Wal *wal) {
     *wal = (Wal){-1, PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, PTHREAD_COND_INITIALIZER, .file = -1};
+}
+
+// For what frees space it takes no more than it needs, and may take the disk's last bytes.
+static Status make_room(Wal *wal, size_t bytes, bool frees_space) {
+    static const char zeros[ROOM_STEP];
+    const uint64_t wanted = wal->end + wal->reserved + bytes + (frees_space ? 0 : SPARE_ROOM);
+    TRY(wal_check_usable(wal));
+    if (wal->room_end < wanted && !frees_space)
+        TRY(directory_check_room(wal->directory, wanted - wal->room_end));
+    while (wal->room_end < wanted) {
+        size_t length = ROOM_STEP - segment_offset(last_segment(wal), wal->room_end) % ROOM_STEP;
+        if (frees_space) length = min_size(length, wanted - wal->room_end);
+        TRY(write_at(wal, zeros, length, wal->room_end));
+        wal->room_end += length;
+    }
+    return STATUS_OK;
 }
 
 // After a sync has failed, the cache can hold pages that count as written and are not.
@@ -136,6 +152,8 @@ Status wal_open(Wal *wal, int directory, const WalExtent *extent) {
     TRY(file_sync(wal->file));
     wal->next_mark = extent->older_mark;
     mark_synced(wal, wal->file, segment, wal->end);
+    // A full disk does not stop a start.
+    (void)make_room(wal, SPARE_ROOM, true);
     return STATUS_OK;
 }
 
@@ -145,21 +163,9 @@ void wal_close(Wal *wal) {
     wal_init(wal);
 }
 
-static Status make_room(Wal *wal, size_t bytes) {
-    static const char zeros[ROOM_STEP];
-    TRY(wal_check_usable(wal));
-    while (wal->room_end < wal->end + wal->reserved + bytes) {
-        const size_t length =
-            ROOM_STEP - segment_offset(last_segment(wal), wal->room_end) % ROOM_STEP;
-        TRY(write_at(wal, zeros, length, wal->room_end));
-        wal->room_end += length;
-    }
-    return STATUS_OK;
-}
-
 // Room that was made earlier is tried again: a limit on a file's size may have come since.
 static Status reserve_locked(Wal *wal, size_t bytes) {
-    TRY(make_room(wal, bytes + SPARE_ROOM));
+    TRY(make_room(wal, bytes, false));
     TRY(write_at(wal, "", 1, wal->end + wal->reserved + bytes - 1));
     wal->reserved += bytes;
     return STATUS_OK;
@@ -180,7 +186,7 @@ void wal_cancel(Wal *wal, const Text *record) {
 
 static Status append_locked(Wal *wal, Text *record, Appending how) {
     if (how.is_reserved) wal->reserved -= record->size;
-    TRY(make_room(wal, record->size + (how.is_reserved || how.frees_space ? 0 : SPARE_ROOM)));
+    TRY(make_room(wal, record->size, how.is_reserved || how.frees_space));
     RecordHeader header;
     memcpy(&header, record->data, sizeof header);
     header.runs = how.runs;

@@ -59,9 +59,9 @@ static Status delete_batch(Transaction *transaction, void *arguments) {
     return status;
 }
 
-// A use is logged at once, and disuse in steps: so a crash can only lengthen a tensor's life. The
-// steps start short, or a daemon that keeps crashing would count none. Disuse is logged under the
-// lock, since it must not follow the record of a newer tensor of that name.
+// Disuse is logged in steps, which start short, or a daemon that keeps crashing would count none.
+// It is logged under the lock, since it must not follow the record of a newer tensor of that name.
+// A use logs itself, unless it crosses with a checkpoint.
 static bool choose_if_logged_idle_is_off(const Batch *batch, Claim *claim) {
     Resident *tensor = claim->resident;
     const Nanoseconds idle = resident_idle(tensor, batch->now);
@@ -80,13 +80,20 @@ static bool choose_if_logged_idle_is_off(const Batch *batch, Claim *claim) {
     return true;
 }
 
+static Status log_batch(Journal *journal, const Batch *batch) {
+    Gate *gate = &batch->claims.tenant->gate;
+    gate_begin_commit(gate);
+    const Status status = journal->note_idle(journal, &batch->claims);
+    gate_end_commit(gate);
+    return status;
+}
+
 static void log_idle_times(Batch *batch) {
     Journal *journal = batch->claims.tenant->device->journal;
     // With many tensors, time passes between batches and the first ones fall due again.
     for (size_t left = batch->claims.tenant->tensor_count; journal; left -= BATCH) {
         gather(batch, choose_if_logged_idle_is_off);
-        const Status status =
-            batch->claims.count > 0 ? journal->note_idle(journal, &batch->claims) : STATUS_OK;
+        const Status status = batch->claims.count > 0 ? log_batch(journal, batch) : STATUS_OK;
         let_go(batch);
         if (status != STATUS_OK || batch->claims.count < BATCH || left <= BATCH) return;
     }

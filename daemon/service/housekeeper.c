@@ -5,21 +5,26 @@
 
 #define TICK (250 * MILLISECOND)
 
+static void delete_expired(Accounts *accounts, Nanoseconds uptime) {
+    for (Account *account = accounts->first; account; account = account->next) {
+        sessions_expire(&account->tenant);
+        tensors_expire(&account->tenant, uptime);
+    }
+}
+
 static void *keep_house(void *context) {
     Housekeeper *housekeeper = context;
     const Nanoseconds start = clock_now();
     for (;;) {
         const struct timespec next = clock_timespec(clock_now() + TICK);
         if (sem_clockwait(&housekeeper->stop, CLOCK_MONOTONIC, &next) == 0) return NULL;
-        for (Account *account = housekeeper->accounts->first; account; account = account->next) {
-            sessions_expire(&account->tenant);
-            tensors_expire(&account->tenant, clock_now() - start);
-        }
+        delete_expired(housekeeper->accounts, clock_now() - start);
     }
 }
 
 Status housekeeper_start(Housekeeper *housekeeper, Accounts *accounts) {
     *housekeeper = (Housekeeper){accounts};
+    delete_expired(accounts, NEVER);
     sem_init(&housekeeper->stop, 0, 0);
     const bool has_started =
         pthread_create(&housekeeper->thread, NULL, keep_house, housekeeper) == 0;

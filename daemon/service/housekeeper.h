@@ -13,5 +13,6 @@ typedef struct {
     sem_t stop;
 } Housekeeper;
 
+// It first deletes what a start has brought back, so that no request sees that.
 Status housekeeper_start(Housekeeper *housekeeper, Accounts *accounts);
 void housekeeper_stop(Housekeeper *housekeeper);

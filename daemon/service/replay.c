@@ -53,6 +53,17 @@ static Status open_again(Context *context, const Entry *entry) {
     return session_open(context, entry->name, &terms);
 }
 
+// In a salvage, some may have been lost already.
+static Status unless_absent(Status status) {
+    return status == STATUS_NOT_FOUND ? STATUS_OK : status;
+}
+
+static Status delete_again(Redoing *redoing) {
+    for (const char **each = redoing->logged->deleted; *each; each++, redoing->deleted++)
+        TRY(unless_absent(tensor_delete(&redoing->context, *each, (Condition){0})));
+    return STATUS_OK;
+}
+
 static Status do_again(Redoing *redoing) {
     Context *context = &redoing->context;
     LoggedEntry *logged = redoing->logged;
@@ -73,20 +84,17 @@ static Status do_again(Redoing *redoing) {
                             &(Patch){entry->offset, data->buffer->bytes, data->buffer},
                             &redoing->tensor);
     case ENTRY_MOVE: return tensor_move(context, name, entry->to, none, &redoing->tensor);
-    case ENTRY_DELETE:
-        for (const char **each = logged->deleted; *each; each++, redoing->deleted++)
-            TRY(tensor_delete(context, *each, none));
-        return STATUS_OK;
+    case ENTRY_DELETE: return delete_again(redoing);
     case ENTRY_PUT_ALL: return tensors_put_all(context, &collection);
     case ENTRY_CREATE_OPTIMIZER:
     case ENTRY_CHANGE_OPTIMIZER:
         return optimizer_redefine(context, name, &logged->spec, logged->created_as);
     case ENTRY_RESET_OPTIMIZER: return optimizer_reset(context, name, (OptimizerView){0});
-    case ENTRY_DELETE_OPTIMIZER: return optimizer_delete(context, name);
+    case ENTRY_DELETE_OPTIMIZER: return unless_absent(optimizer_delete(context, name));
     case ENTRY_PUT_STATE: return optimizer_put_state(context, name, &collection);
     case ENTRY_PATCH_STATE: return optimizer_patch_state(context, name, &collection);
-    case ENTRY_PUT_PROGRAM:
-    case ENTRY_DELETE_PROGRAM: return store_again(context, logged);
+    case ENTRY_PUT_PROGRAM: return store_again(context, logged);
+    case ENTRY_DELETE_PROGRAM: return unless_absent(transact_program(context, name, NULL));
     case ENTRY_CALL: return call_again(redoing);
     case ENTRY_OPEN_SESSION: return open_again(context, entry);
     case ENTRY_END_SESSION: return session_end(context, name);

@@ -108,10 +108,11 @@ Status service_restore(Service *service, ReplyPacker *packer) {
     service->device.is_restoring = false;
     log_unready_programs(service);
     report_unreachable_state(service);
+    TRY(housekeeper_start(&service->housekeeper, &service->accounts));
     service->is_restored = true;
     log_line("restored %zu bytes from %s in %.3f s", (size_t)service->device.memory_used,
              options->state_dir, (double)(clock_now() - start) / SECOND);
-    return housekeeper_start(&service->housekeeper, &service->accounts);
+    return STATUS_OK;
 }
 
 void service_tend(Service *service) {

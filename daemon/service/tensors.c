@@ -154,7 +154,8 @@ static Status move_locked(Transaction *transaction, Resident *from, Resident *to
     TRY(check_condition(from, command->condition));
     if (to->slot.exists) TRY(resident_check_replaceable(to, contents->datatype, &contents->shape));
     TRY(transaction_put(transaction,
-                        (TensorChange){to, *contents, 0, from->metadata != NULL, from->metadata}));
+                        (TensorChange){to, *contents, 0, from->metadata != NULL, from->metadata,
+                                       .is_lasting = !from->slot.owner}));
     if (from != to) TRY(transaction_delete(transaction, from));
     TRY(transaction_commit(transaction));
     *command->state = state_of(to);

@@ -19,15 +19,14 @@ static void set_ttl(Tenant *tenant, Resident *tensor, Nanoseconds ttl) {
     resident_touch(tensor);
 }
 
-static void replace_tensor(const Context *context, TensorChange *change) {
-    Tenant *tenant = context->tenant;
+static void replace_tensor(Tenant *tenant, TensorChange *change, Session *owner) {
     Resident *tensor = change->tensor;
     SWAP(tensor->contents, change->contents);
     if (change->sets_metadata) SWAP(tensor->metadata, change->metadata);
     if (change->ttl != KEEP_TTL) set_ttl(tenant, tensor, change->ttl);
     tensor->version = tenant_new_version(tenant);
     tenant->tensor_count += (size_t)(tensor->contents.buffer != NULL) - tensor->slot.exists;
-    slot_set_exists(&tensor->slot, tensor->contents.buffer != NULL, context->session);
+    slot_set_exists(&tensor->slot, tensor->contents.buffer != NULL, owner);
 }
 
 static void set_trainer(const Definition *definition, Optimizer *owner) {
@@ -115,8 +114,11 @@ static void replace_session(const SessionChange *change) {
 
 static void apply(const Context *context, Change *change) {
     Tenant *tenant = context->tenant;
+    const bool is_lasting = change->kind == CHANGE_TENSOR && change->tensor.is_lasting;
+    Session *owner = is_lasting ? NULL : context->session;
+    if (change->orphan) slot_set_owner(change->orphan, owner);
     switch (change->kind) {
-    case CHANGE_TENSOR: replace_tensor(context, &change->tensor); break;
+    case CHANGE_TENSOR: replace_tensor(tenant, &change->tensor, owner); break;
     case CHANGE_WRITTEN: change->written->version = tenant_new_version(tenant); break;
     case CHANGE_BUFFER: replace_buffer(&change->buffer); break;
     case CHANGE_EXPORT:

@@ -17,6 +17,7 @@ typedef struct {
     Nanoseconds ttl; // 0: it stays
     bool sets_metadata;
     Metadata *metadata;
+    bool is_lasting; // if it is new, no session owns it
 } TensorChange;
 
 // A tensor, a parameter's state or a round's sums moves to another buffer.
@@ -83,6 +84,7 @@ typedef struct {
         ProgramChange program;
         SessionChange session;
     };
+    Slot *orphan; // what it replaces, if that was an ended session's: it then counts as created
 } Change;
 
 // The one function that alters the state, and only transactions call it. It cannot fail,

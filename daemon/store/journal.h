@@ -1,4 +1,4 @@
-// What transactions ask of the state directory. daemon/durable/journal.c answers.
+// What transactions ask of the state directory. daemon/durable/log_writer.c answers.
 #pragma once
 
 #include "daemon/store/entry.h"
@@ -29,7 +29,7 @@ struct Journal {
     Status (*append)(Journal *journal, Transaction *transaction, uint64_t runs);
     void (*release)(Record *record);
 
-    // Logs each one's `logged_idle`, and waits for no sync.
+    // Logs each one's `logged_idle`, and waits for no sync. Any but 0 is logged inside the gate.
     Status (*note_idle)(Journal *journal, const Claims *tensors);
 
     _Atomic Nanoseconds sync_time; // what an append has cost lately

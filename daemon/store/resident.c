@@ -1,5 +1,7 @@
 #include "daemon/store/resident.h"
 
+#include "daemon/store/journal.h"
+
 Status resident_open(Tenant *tenant, const char *name, Access access, Resident **resident) {
     Slot *slot = NULL;
     TRY(registry_open(&tenant->tensors, name, access, &slot));
@@ -13,7 +15,13 @@ void resident_close(Resident *resident) {
 }
 
 void resident_touch(Resident *resident) {
-    if (resident->ttl > 0) atomic_store(&resident->last_used, clock_now());
+    if (resident->ttl == 0) return;
+    resident->last_used = clock_now();
+    // Otherwise a crash would bring back its former disuse, and it would expire early.
+    Tenant *tenant = resident->slot.registry->tenant;
+    Journal *journal = tenant->device->journal;
+    if (journal && resident->logged_idle > 0 && atomic_exchange(&resident->logged_idle, 0) > 0)
+        journal->note_idle(journal, &(Claims){tenant, &(Claim){resident}, 1});
 }
 
 Status resident_check_exists(const Resident *resident) {

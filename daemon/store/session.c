@@ -44,3 +44,12 @@ void slot_set_exists(Slot *slot, bool exists, Session *owner) {
     if (exists) slot->created = clock_now();
     slot_set_owner(slot, exists ? owner : NULL);
 }
+
+bool slot_is_orphan(const Slot *slot) {
+    if (!slot->owner) return false;
+    Registry *sessions = slot->owner->slot.registry;
+    registry_lock(sessions);
+    const bool has_ended = !slot->owner->slot.exists;
+    registry_unlock(sessions);
+    return has_ended;
+}

@@ -29,8 +29,9 @@ void session_detach(Session *session);
 
 // A thing that comes into being gets the owner, which may be NULL, and one that goes loses its own.
 void slot_set_exists(Slot *slot, bool exists, Session *owner);
-// For a restore.
 void slot_set_owner(Slot *slot, Session *owner);
+// Whether its owner has ended, so that it only waits to be deleted.
+bool slot_is_orphan(const Slot *slot);
 
 #define fail_no_session(id)                                                                        \
     fail(STATUS_NOT_FOUND, "there is no session \"%.255s\"; it may have ended", id)

@@ -150,6 +150,23 @@ static Status check_may_reap(const Transaction *transaction) {
     return fail(STATUS_CONFLICT, "\"%s\" is no longer the session's", slot->name);
 }
 
+static Slot *slot_given_anew(const Change *change, EntryKind kind) {
+    const bool gives_tensors = kind == ENTRY_PUT || kind == ENTRY_FILL || kind == ENTRY_MOVE ||
+                               kind == ENTRY_PUT_ALL || kind == ENTRY_CALL;
+    const bool defines = kind == ENTRY_CREATE_OPTIMIZER || kind == ENTRY_CHANGE_OPTIMIZER;
+    if (change->kind == CHANGE_TENSOR && gives_tensors) return &change->tensor.tensor->slot;
+    if (change->kind == CHANGE_DEFINITION && defines) return &change->definition.optimizer->slot;
+    return change->kind == CHANGE_PROGRAM ? &change->program.slot->slot : NULL;
+}
+
+// Before the record is written, so that a replay has seen the same sessions end.
+static void find_orphans(Transaction *transaction) {
+    for (size_t i = 0; i < transaction->change_count; i++) {
+        Slot *slot = slot_given_anew(&transaction->changes[i], transaction->entry->kind);
+        if (slot && slot_is_orphan(slot)) transaction->changes[i].orphan = slot;
+    }
+}
+
 static Status reserve_places(Transaction *transaction) {
     ptrdiff_t tensors = 0;
     ptrdiff_t programs = 0;
@@ -173,6 +190,7 @@ Status transaction_prepare(Transaction *transaction) {
     TRY(check_running());
     TRY(check_may_reap(transaction));
     TRY(reserve_places(transaction));
+    find_orphans(transaction);
     if (transaction->runs == 0) {
         TRY(choose_durability(transaction));
         // Runs that are applied before they are logged are as good as written in place.

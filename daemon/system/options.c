@@ -251,6 +251,8 @@ static Status choose_state_dir(Options *options, const bool *given) {
         return fail(STATUS_BAD_PARAMETER, "--state-dir and --ephemeral contradict each other");
     if (options->salvage && !names_one)
         return fail(STATUS_BAD_PARAMETER, "--salvage needs a new --state-dir to copy into");
+    if (options->salvage && path_lies_in(options->state_dir, options->salvage))
+        return fail(STATUS_BAD_PARAMETER, "--state-dir must lie outside what --salvage reads");
     const char *address = options->listen.items[0];
     const char *port =
         strncmp(address, "unix:", strlen("unix:")) == 0 ? NULL : strrchr(address, ':');

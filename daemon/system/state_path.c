@@ -2,6 +2,8 @@
 
 #include "protocol/text.h"
 
+#include <errno.h>
+#include <libgen.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,4 +51,21 @@ Status default_state_path(const char *address, char path[static PATH_MAX]) {
     if (has_home && fits) return STATUS_OK;
     return fail(STATUS_BAD_PARAMETER,
                 "there is no home folder to keep state in; give --state-dir, or --ephemeral");
+}
+
+const char *nearest_existing(const char *path, char copy[static PATH_MAX]) {
+    snprintf(copy, PATH_MAX, "%s", path);
+    const char *nearest = copy;
+    while (access(nearest, F_OK) != 0 && errno == ENOENT && nearest == copy)
+        nearest = dirname(copy); // NOLINT(concurrency-mt-unsafe): glibc's is safe
+    return nearest;
+}
+
+bool path_lies_in(const char *path, const char *folder) {
+    char copy[PATH_MAX];
+    char inner[PATH_MAX];
+    char outer[PATH_MAX];
+    if (!realpath(nearest_existing(path, copy), inner) || !realpath(folder, outer)) return false;
+    const size_t length = strlen(outer);
+    return strncmp(inner, outer, length) == 0 && (inner[length] == '/' || inner[length] == '\0');
 }

@@ -197,6 +197,19 @@ TEST(a_start_has_room_for_what_a_crash_brings_back) {
     expect("GET /v2/tensors", NULL, "{'tensors':[{'name':'second'}]}");
 }
 
+TEST(a_crash_is_recovered_under_the_limit_that_it_happened_under) {
+    start("--memory-limit 100M");
+    expect("PUT /v2/tensors/first?shape=100000&fill=1");
+    start("--memory-limit 10M");
+    expect("DELETE /v2/tensors/first", DEFERRED);
+    expect("PUT /v2/tensors/second?shape=2550000&fill=1");
+    crash_and_start("--memory-limit 10M");
+    start("--memory-limit 100M");
+    expect("PUT /v2/tensors/third?shape=2550000&fill=1");
+    api_end(SIGKILL);
+    expect_exit(in_scratch("--state-dir @/state --memory-limit 10M"), 1, "no room");
+}
+
 TEST(a_call_that_changes_nothing_leaves_the_disk_alone) {
     start("");
     put_tensor("x", "[1]");
@@ -236,6 +249,20 @@ TEST(a_full_disk_refuses_changes_and_nothing_else) {
     free(bytes);
 }
 
+TEST(a_log_that_cannot_grow_takes_deletions) {
+    start("");
+    put_tensor("a", "[1]");
+    put_tensor("b", "[1]");
+    expect(CHECKPOINT);
+    for (const char *name = "a\0b\0"; *name; name += 2) {
+        limit_file_size(strtoul(shell("cat state/log* | wc -c"), NULL, 10));
+        expect("PUT /v2/tensors/c", "[1]", "507 disk_full");
+        expect(format("DELETE /v2/tensors/%s", name));
+        limit_file_size(RLIM_INFINITY);
+        start("");
+    }
+}
+
 // Overwrites the first place where a file has that text.
 #define SPOIL(text, file)                                                                          \
     "cd state && f=$(grep -l " text " " file ") && printf '#' | dd of=$f bs=1 conv=notrunc "       \
@@ -258,6 +285,7 @@ TEST(a_torn_tail_is_dropped_and_damage_before_it_stops_the_start) {
     }
     expect_exit(in_scratch("--salvage @/state --state-dir @/new"), 0, "2 losses");
     expect_exit(in_scratch("--salvage @/state --state-dir @/new"), 1, "needs a new --state-dir");
+    expect_exit(in_scratch("--salvage @/state --state-dir @/state/in/it"), 2, "outside");
     api_start(in_scratch("--state-dir @/new"));
     expect("GET /v2/tensors", NULL, "{'tensors':[{'name':'first'},{'name':'last'}]}");
 
@@ -304,6 +332,21 @@ TEST(a_salvage_copies_what_is_whole) {
         expect_tensor("half", "[0.5,2.5]");
         expect_tensor("logged", "[1]");
     }
+}
+
+TEST(a_salvage_deletes_what_is_left_of_a_deletion) {
+    start("");
+    expect("PUT /v2/tensors/p1?format=raw", "preciousprecious");
+    put_tensor("p2", "[1]");
+    define_sgd();
+    expect(CHECKPOINT);
+    expect("DELETE /v2/tensors?prefix=p");
+    expect(STEP, "{'inputs':{'w':[2]}}");
+    api_end(SIGKILL);
+    shell("mv state whole");
+    salvage_after(SPOIL("precious", "data*"), "1 losses");
+    expect("GET /v2/tensors", NULL, "{'tensors':[{'name':'w'}]}");
+    expect_tensor("w", "[-2]");
 }
 
 TEST(the_directory_stays_near_the_size_of_the_state) {
@@ -367,6 +410,16 @@ TEST(a_ttl_counts_the_time_that_any_daemon_has_run) {
     expect_expiry_over_restarts(SIGKILL);
 }
 
+TEST(a_use_just_before_a_crash_counts) {
+    start("");
+    expect("PUT /v2/tensors/x?ttl=1000", "[1]");
+    const double put = metric("log_written_bytes_total");
+    for (int attempts = 0; metric("log_written_bytes_total") == put;) assert_true(retry(&attempts));
+    expect_tensor("x", "[1]");
+    api_end(SIGKILL);
+    shell("grep -aqF '[\"x\",0]' state/log*");
+}
+
 TEST(state_that_has_no_token_is_mentioned) {
     start("");
     put_tensor("w", "[1]");
@@ -387,14 +440,18 @@ int main(void) {
         api_test_alone(a_call_is_logged_with_what_it_read_from_shared_memory),
         api_test_alone(a_synced_change_saves_only_the_deferred_ones_that_it_needs),
         api_test_alone(a_start_has_room_for_what_a_crash_brings_back),
+        api_test_alone(a_crash_is_recovered_under_the_limit_that_it_happened_under),
         api_test_alone(a_call_that_changes_nothing_leaves_the_disk_alone),
         api_test_alone(a_full_disk_refuses_changes_and_nothing_else),
+        api_test_alone(a_log_that_cannot_grow_takes_deletions),
         api_test_alone(a_torn_tail_is_dropped_and_damage_before_it_stops_the_start),
         api_test_alone(a_salvage_copies_what_is_whole),
+        api_test_alone(a_salvage_deletes_what_is_left_of_a_deletion),
         api_test_alone(the_directory_stays_near_the_size_of_the_state),
         api_test_alone(a_log_that_has_grown_is_checkpointed_and_an_upload_is_written_once),
         api_test_alone(a_checkpoint_of_a_small_change_is_small),
         api_test_alone(a_ttl_counts_the_time_that_any_daemon_has_run),
+        api_test_alone(a_use_just_before_a_crash_counts),
         api_test_alone(state_that_has_no_token_is_mentioned),
     };
     allow_many_locks();

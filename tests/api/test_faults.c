@@ -182,6 +182,29 @@ TEST(a_change_that_the_disk_fails_is_whole_or_absent) {
     free(bytes);
 }
 
+TEST(deleting_frees_a_disk_that_uploads_have_filled) {
+    enum { DISK = 12 << 20, LARGE = 600000, SMALL = 100000 };
+    char *bytes = patterned_bytes(LARGE);
+    start();
+    faults->disk_bytes = DISK;
+    expect("PUT /v2/tensors/unsaved?shape=250000&fill=1");
+    int count = 0;
+    for (const size_t *size = (size_t[]){LARGE, SMALL, 0}; *size; size++)
+        while (client_send(&client, &(Request){format("PUT /v2/tensors/t%d?format=raw", count),
+                                               .bytes = bytes, *size})
+                   ->status == 200)
+            assert_true(++count < 100);
+    expect("PUT /v2/tensors/more?format=raw", NULL, "507 disk_full: left for checkpoints", bytes,
+           LARGE);
+    // What is left must hold the tensor that no checkpoint has.
+    assert_in_range(strtol(shell("cat state/* | wc -c"), NULL, 10), DISK / 2, DISK - 1100000);
+    expect("DELETE /v2/tensors?prefix=t");
+    for (int attempts = 0; strtol(shell("cat state/* 2>&1 | wc -c"), NULL, 10) > DISK / 4;)
+        assert_true(retry(&attempts));
+    expect("PUT /v2/tensors/more?format=raw", NULL, NULL, bytes, LARGE);
+    free(bytes);
+}
+
 TEST(what_was_trained_when_the_log_failed_cannot_be_read) {
     const Request step = {"POST /v2/optimizers/adam/step", "{'inputs':{'b':3}}"};
     keep_sample_state();
@@ -243,6 +266,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         api_test_alone(lack_of_memory_is_an_error_with_no_leak_and_no_change),
         api_test_alone(a_change_that_the_disk_fails_is_whole_or_absent),
+        api_test_alone(deleting_frees_a_disk_that_uploads_have_filled),
         api_test_alone(what_was_trained_when_the_log_failed_cannot_be_read),
         api_test_alone(a_failed_checkpoint_leaves_a_whole_one),
         api_test_alone(a_lost_device_ends_the_daemon_without_a_checkpoint),

@@ -67,6 +67,43 @@ TEST(what_something_else_holds_goes_with_its_last_holder) {
     client_close(&member);
 }
 
+TEST(what_replaces_an_ended_sessions_thing_stays) {
+    open_session(NULL);
+    as_member("PUT /v2/tensors/w", "[1]");
+    expect("PUT /v2/optimizers/outside", "{'params':['w']}");
+    expect(format("DELETE /v2/sessions/%s", id));
+    expect("DELETE /v2/optimizers/outside");
+    put_tensor("w", "[2]");
+    eventually(USAGE, NULL, "{'sessions':[]}");
+    expect_tensor("w", "[2]");
+    client_close(&member);
+}
+
+TEST(a_move_makes_nothing_temporary) {
+    put_tensor("lasting", "[1]");
+    open_session(NULL);
+    as_member("PUT /v2/tensors/own", "[2]");
+    as_member("POST /v2/tensors/lasting/move", "{'to':'kept'}");
+    as_member("POST /v2/tensors/own/move", "{'to':'gone'}");
+    expect(format("DELETE /v2/sessions/%s", id));
+    expect(TENSORS, NULL, "{'tensors':[{'name':'kept'}]}");
+    client_close(&member);
+}
+
+TEST(a_crash_brings_back_nothing_of_an_ended_one) {
+    char options[128];
+    snprintf(options, sizeof options, "--state-dir %s", scratch_folder);
+    api_start(options);
+    open_session(NULL);
+    create_one_of_each();
+    expect("PUT /v2/tensors/unsaved", "[1]", .headers = {"Tensord-Durability: deferred"});
+    expect(format("DELETE /v2/sessions/%s", id));
+    client_close(&member);
+    api_end(SIGKILL);
+    api_start(options);
+    expect(USAGE, NULL, "{'tensors':[],'optimizers':[],'models':[],'sessions':[]}");
+}
+
 TEST(a_paused_client_keeps_it_and_a_dead_one_does_not) {
     api_start("--idle-timeout 1");
     open_session("{'ttl':1}");
@@ -146,10 +183,13 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         api_test(it_owns_what_it_created_and_not_what_it_overwrote),
         api_test(what_something_else_holds_goes_with_its_last_holder),
+        api_test(what_replaces_an_ended_sessions_thing_stays),
+        api_test(a_move_makes_nothing_temporary),
         api_test(bad_terms_are_refused),
         api_test(usage_sums_to_what_is_used),
         api_test(a_prefix_is_deleted_whole_or_not_at_all),
         api_test_alone(a_paused_client_keeps_it_and_a_dead_one_does_not),
+        api_test_alone(a_crash_brings_back_nothing_of_an_ended_one),
         api_test_alone(it_outlasts_a_stop_and_a_crash),
     };
     return run_api_tests(tests);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stddef.h>
 
 #define FAULTS_VARIABLE "TENSORD_TEST_FAULTS"
 
@@ -15,5 +16,6 @@ typedef enum {
 
 typedef struct {
     _Atomic InjectedFault kind;
-    atomic_int countdown; // the call of that kind that finds it at 1 fails
+    atomic_int countdown;     // the call of that kind that finds it at 1 fails
+    atomic_size_t disk_bytes; // unless 0, the size of a disk that has only the state directory
 } Faults;

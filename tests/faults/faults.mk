@@ -1,6 +1,6 @@
 # The daemon, with failures on demand. A bundle leaves it out, with the test that drives it.
 WRAPPED := malloc calloc realloc reallocarray strdup pwrite ftruncate fsync fdatasync openat \
-    renameat unlinkat cpu_backend_open
+    renameat unlinkat fstatvfs cpu_backend_open
 WRAP_FLAGS := $(addprefix -Xlinker --wrap=,$(WRAPPED))
 
 $(BUILD)/bin/tensord-faulty: $(call objects,daemon/main.c $(wildcard tests/faults/*.c)) $(DAEMON) \

@@ -3,10 +3,13 @@
 #include "tests/faults/faults.h"
 #include "tests/faults/trace.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 
 static Faults *faults;
 
@@ -34,6 +37,27 @@ WRAP(FAULT_HOST_MEMORY, void *, NULL, realloc, (void *old, size_t size), (old, s
 WRAP(FAULT_HOST_MEMORY, void *, NULL, reallocarray, (void *old, size_t count, size_t size),
      (old, count, size))
 WRAP(FAULT_HOST_MEMORY, char *, NULL, strdup, (const char *text), (text))
+
+static size_t bytes_in(int directory) {
+    struct dirent **entries = NULL;
+    size_t bytes = 0;
+    for (int i = scandirat(directory, ".", &entries, NULL, NULL) - 1; i >= 0; free(entries[i--])) {
+        struct stat file;
+        if (fstatat(directory, entries[i]->d_name, &file, 0) == 0) bytes += (size_t)file.st_size;
+    }
+    free((void *)entries);
+    return bytes;
+}
+
+int __real_fstatvfs(int directory, struct statvfs *system);
+int __wrap_fstatvfs(int directory, struct statvfs *system) {
+    const size_t size = faults ? faults->disk_bytes : 0;
+    if (size == 0) return __real_fstatvfs(directory, system);
+    const size_t used = bytes_in(directory);
+    *system = (struct statvfs){
+        .f_frsize = 1, .f_blocks = size, .f_bavail = used < size ? size - used : 0};
+    return 0;
+}
 
 #define WRAP_FILE(type, name, parameters, arguments, is_traced, data, ...)                         \
     type __real_##name parameters;                                                                 \

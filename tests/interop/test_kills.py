@@ -94,12 +94,13 @@ def judge_round(restarted, judge, histories, counts):
         found = survivors(restarted, history)
         apply_to_judge(judge, found)
         acknowledged = sum(request.was_acknowledged for request in history)
-        lost = acknowledged - sum(request.was_acknowledged for request, _ in found)
+        whole = [request for request, (status, _) in found if status == 200]
+        lost = acknowledged - sum(request.was_acknowledged for request in whole)
         counts.update(
             acknowledged=acknowledged,
             deferred_and_lost=lost,
             applied_without_a_reply=sum(request.reply is None for request, _ in found),
-            partly_applied=sum(status != 200 for _, (status, _) in found),
+            partly_applied=len(found) - len(whole),
         )
         is_any_lost |= lost > 0
     assert restarted.state() == judge.state()

@@ -79,7 +79,16 @@ def arange(start, end=None, step=1, *, dtype=None, **_):
     return bounds | {"datatype": datatype_of(torch.empty(0, dtype=dtype))}
 
 
+def halves_ties():
+    """Whether PyTorch shares the gradient between an element and a bound that equals it."""
+    x = torch.ones(1, requires_grad=True)
+    return torch.autograd.grad(x.clamp(min=torch.ones(1)), x)[0] == 0.5
+
+
 def clamp(x, *bounds):
+    unless(
+        any(torch.is_tensor(each) and (x == each).any() for each in bounds) and not halves_ties()
+    )
     unless(any(torch.is_tensor(each) and each.dtype != x.dtype for each in bounds))
     return named("x", "min", "max")(x, *bounds)
 

@@ -264,7 +264,9 @@ def apply_to_judge(judge, found):
     for request, (status, body) in found:
         if status != 200:
             error = json.loads(body)
-            assert (error["code"], request.reply) == ("partly_applied", None), (request, error)
+            assert error["code"] == "partly_applied", (request, error)
+            # A checkpoint can have the first runs of one that was deferred.
+            assert request.reply is None or request.is_deferred, (request, error)
             parameters = {**request.body["parameters"], "repeat": error["completed"]}
             cut_short = {**request.body, "parameters": parameters}
             assert judge.call(request.method, request.path, cut_short)[0] == 200
