@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/digitize.h"
+#include "kernels/draws.h"
 #include "kernels/elementwise.h"
 #include "kernels/fault.h"
 #include "kernels/lines.h"
@@ -97,6 +98,7 @@ struct Backend {
     void (*tasks)(Lane *lane, const Tasks *tasks);
     void (*elementwise)(Lane *lane, const Elementwise *work);
     void (*lines)(Lane *lane, const Lines *lines);
+    void (*draws)(Lane *lane, const Draws *draws);
     // Loads the BLAS library on first use, and raises `*scratch_bytes` to what the product needs.
     Status (*prepare_product)(const Backend *backend, const Product *product,
                               size_t *scratch_bytes);

@@ -11,6 +11,7 @@ typedef enum {
     FAULT_DESCENDING_BOUNDARY,
     FAULT_BAD_INDEX,
     FAULT_DOES_NOT_FIT,
+    FAULT_NO_DISTRIBUTION,
     FAULT_BAD_GRADIENT, // its index counts the update's tensors
 } FaultKind;
 

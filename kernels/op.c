@@ -55,7 +55,7 @@ static Status check_datatype(const Call *call, const Port *port, const Tensor *i
     if (needed) return fail_datatype(port, input, needed);
     if (!shares_type(call, (int)(input - call->inputs))) return STATUS_OK;
     int first = 0;
-    while (!shares_type(call, first)) first++;
+    while (!tensor_is_present(&call->inputs[first]) || !shares_type(call, first)) first++;
     if (input->datatype == call->inputs[first].datatype) return STATUS_OK;
     return fail_mixed_types(port->name, input, call->op->inputs[first].name, &call->inputs[first]);
 }
@@ -131,6 +131,10 @@ Status op_explain_fault(const Op *op, Fault fault) {
                     fault.index);
     if (fault.kind == FAULT_DOES_NOT_FIT)
         return fail(STATUS_BAD_DATA, "input \"x\": element %zu does not fit the integer type",
+                    fault.index);
+    if (fault.kind == FAULT_NO_DISTRIBUTION)
+        return fail(STATUS_BAD_DATA,
+                    "input \"logits\": row %zu holds NaN or Infinity, or nothing but -Infinity",
                     fault.index);
     const Port *port = op->inputs;
     while (port[1].name && port->kind != PORT_INDEX && port->kind != PORT_TARGET) port++;

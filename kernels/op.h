@@ -44,6 +44,7 @@ typedef struct {
     // The port's name in `OP_grad`: of an input's gradient, if that returns it, or of an output's
     // upstream gradient.
     const char *gradient;
+    bool is_generator; // of random numbers, which a run advances
 } Port;
 
 // For an input whose gradient `OP_grad` returns.

@@ -24,8 +24,9 @@ Status function_create_for_op(const Operator *op, const Attribute *attributes, s
         TRY(graph_add_input(graph, op->inputs.items[i].port.name, NULL, &inputs[i]));
     for (size_t i = 0; i < op->outputs.count; i++)
         TRY(graph_add_value(graph, op->outputs.items[i].port.name, &outputs[i]));
-    return graph_add_node(graph, &(Node){op, NULL, inputs, op->inputs.count, outputs,
-                                         op->outputs.count, attributes, count});
+    return graph_add_drawing_node(
+        graph, &(*function)->generators,
+        &(Node){op, NULL, inputs, op->inputs.count, outputs, op->outputs.count, attributes, count});
 }
 
 Status function_declare_output(Function *function, const char *name, const ValueType *type) {
@@ -53,6 +54,7 @@ size_t function_bytes(const Function *function) {
     return sizeof *function + graph_bytes(&function->graph) + function->strings.bytes +
            names_bytes(&function->inputs) + names_bytes(&function->outputs) +
            function->loose_end_count * sizeof(ValueId) +
+           function->generators.count * sizeof(Generator) +
            function->options.override_count * sizeof(Override) +
            inference_bytes(&signature->defaults) + names_bytes(&signature->inputs) +
            names_bytes(&signature->offered) + signature->output_count * sizeof(Declaration);
@@ -67,6 +69,7 @@ void function_destroy(Function *function) {
     free(signature->outputs);
     step_options_free(&function->options);
     free(function->loose_ends);
+    free(function->generators.items);
     names_free(&function->inputs);
     names_free(&function->outputs);
     graph_free(&function->graph);

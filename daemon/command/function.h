@@ -4,7 +4,7 @@
 
 #include "daemon/command/inference.h"
 #include "daemon/command/names.h"
-#include "daemon/graph/operator.h"
+#include "daemon/graph/generators.h"
 
 typedef struct {
     const char *name;
@@ -24,6 +24,7 @@ typedef struct {
     uint64_t serial; // no other function has it
     Graph graph;
     Pool strings;
+    Generators generators;
 
     // For one op, whose ports are the graph's inputs and its node's outputs. NULL otherwise.
     const Operator *op;

@@ -125,11 +125,15 @@ ValueId view(Builder *builder, ValueId x, Shape shape) {
     return x;
 }
 
-ValueId expand(Builder *builder, ValueId x, Shape shape) {
-    if (has_shape(builder, x, &shape)) return x;
-    // A dimension of which nothing is known would read as the pattern's -1.
+Shape pattern_for(const Builder *builder, Shape shape) {
     for (size_t *dim = shape.dims; dim < shape.dims + shape.rank; dim++)
         if (*dim == FREE_DIMENSION) *dim = dim_new_symbol(builder->graph->symbols);
+    return shape;
+}
+
+ValueId expand(Builder *builder, ValueId x, Shape shape) {
+    if (has_shape(builder, x, &shape)) return x;
+    shape = pattern_for(builder, shape);
     return build(builder, "expand", ON(x), WITH({"shape", .shape = &shape}));
 }
 

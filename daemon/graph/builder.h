@@ -54,6 +54,9 @@ ValueId expand(Builder *builder, ValueId x, Shape shape);
 // Undoes a broadcast from that shape, by adding up what was repeated.
 ValueId sum_to(Builder *builder, ValueId x, Shape shape);
 
+// The shape as a parameter, in which a dimension of which nothing is known must not read as -1.
+Shape pattern_for(const Builder *builder, Shape shape);
+
 // By value, since the graph's arrays move as it grows.
 static inline Shape shape_of(const Builder *builder, ValueId x) {
     return graph_type(builder->graph, x)->shape;

@@ -103,15 +103,23 @@ static ValueId attention(Builder *b, const Call *call, const ValueId *in) {
     return where(b, is_blind, zero, binary(b, "matmul", weights, in[VALUE]));
 }
 
+static ValueId dropout(Builder *b, const Call *call, const ValueId *in) {
+    enum { GENERATOR = 1 };
+    if (parameter_named(call, "training") == 0) return in[X];
+    const double p = parameter_named(call, "p");
+    const Shape shape = pattern_for(b, shape_of(b, in[X]));
+    const ValueId drawn = build(b, "uniform", ON(in[GENERATOR]), WITH({"shape", .shape = &shape}));
+    const ValueId is_kept = binary(b, "ge", drawn, constant(b, p, DATATYPE_FP32));
+    const ValueId factor = number(b, call, p < 1 ? 1 / (1 - p) : 0);
+    return binary(b, "mul", in[X], where(b, is_kept, factor, number(b, call, 0)));
+}
+
 static Composite *composite_for(const Op *op) {
     static const struct {
         const char *op;
         Composite *composite;
-    } table[] = {{"attention", attention},
-                 {"layer_norm", layer_norm},
-                 {"logsumexp", logsumexp},
-                 {"rms_norm", rms_norm},
-                 {"var", var}};
+    } table[] = {{"attention", attention}, {"dropout", dropout},   {"layer_norm", layer_norm},
+                 {"logsumexp", logsumexp}, {"rms_norm", rms_norm}, {"var", var}};
     for (size_t i = 0; i < COUNT_OF(table); i++)
         if (strcmp(table[i].op, op->name) == 0) return table[i].composite;
     return NULL;

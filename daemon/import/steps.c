@@ -139,10 +139,10 @@ static Status add_node(Importer *importer, const Step *step, const Operator *op,
     TRY(attributes_read(&attributes, op, (Parameters){importer->document, step->parameters}));
     TRY(read_inputs(importer, inputs, step->inputs));
     TRY(add_outputs(importer, outputs, step->outputs));
-    return graph_add_node(&importer->function->graph,
-                          &(Node){op, importer->origin, inputs->values, inputs->count,
-                                  outputs->values, outputs->count, attributes.items,
-                                  attributes.count});
+    return graph_add_drawing_node(&importer->function->graph, &importer->function->generators,
+                                  &(Node){op, importer->origin, inputs->values, inputs->count,
+                                          outputs->values, outputs->count, attributes.items,
+                                          attributes.count});
 }
 
 static Status find_operator(const Importer *importer, const char *name, const Operator **op) {

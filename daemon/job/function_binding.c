@@ -177,6 +177,27 @@ static Status bind_the_rest(const Binder *binder) {
     return STATUS_OK;
 }
 
+// A run stores each generator's last state. One op alone may also be given a state as numbers.
+static Status store_generator(Binder *binder, const Generator *generator) {
+    Binding *binding = binder->binding;
+    const Input *input = &binding->inputs[generator->input];
+    if (!input->resident)
+        return binder->function->op || input->given->source == SOURCE_DECLARED
+                   ? STATUS_OK
+                   : fail(STATUS_BAD_PROGRAM,
+                          "the generator \"%s\" must be a resident tensor, for the run to advance",
+                          input->name);
+    const char *tensor = input->resident->slot.name;
+    if (names_get(&binder->targets, tensor, NULL))
+        return fail(STATUS_BAD_PROGRAM,
+                    "the generator \"%s\" is also stored, or drawn from under another name",
+                    tensor);
+    TRY(names_set(&binder->targets, tensor, 0));
+    Stored *stored = &binding->stored[binding->stored_count++];
+    *stored = (Stored){input->name, add_output(binding, generator->state, KEPT_AS_TENSOR)};
+    return claims_add(&binding->claims, tensor, ACCESS_WRITE, &stored->target);
+}
+
 static int compare_residents(const void *left, const void *right, void *inputs) {
     const size_t a = *(const size_t *)left;
     const size_t b = *(const size_t *)right;
@@ -205,7 +226,7 @@ static Status bind(Binder *binder) {
     const Inference *request = binder->request;
     const Inference *defaults = &function->signature.defaults;
     const size_t returned = max_size(request->output_count, default_output_count(function)) + 1;
-    const size_t stored = request->store_count + defaults->store_count;
+    const size_t stored = request->store_count + defaults->store_count + function->generators.count;
     const size_t passed_on = request->input_count + defaults->input_count + returned + stored;
     TRY(binding_make_room(binder->binding,
                           function->graph.input_count + (function->op ? 0 : passed_on), returned,
@@ -215,6 +236,8 @@ static Status bind(Binder *binder) {
     TRY(add_replies(binder));
     if (function->is_stored) TRY(add_stores(binder, defaults));
     if (!function->op) TRY(bind_the_rest(binder));
+    for (size_t i = 0; i < function->generators.count; i++)
+        TRY(store_generator(binder, &function->generators.items[i]));
     const bool may_alias = request->input_count + defaults->input_count > 0;
     const bool differentiates = function->loss != NO_VALUE || function->gradients_steps > 0;
     return may_alias && differentiates ? find_aliases(binder->binding) : STATUS_OK;

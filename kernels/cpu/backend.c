@@ -185,6 +185,7 @@ static const Backend functions = {
     .tasks = cpu_tasks,
     .elementwise = cpu_elementwise,
     .lines = cpu_lines,
+    .draws = cpu_draws,
     .prepare_product = cpu_prepare_product,
     .product = cpu_product,
     .update = cpu_update,

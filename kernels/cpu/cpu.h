@@ -93,6 +93,7 @@ void cpu_digitize(Lane *lane, const Digitize *digitize);
 void cpu_tasks(Lane *lane, const Tasks *tasks);
 void cpu_elementwise(Lane *lane, const Elementwise *work);
 void cpu_lines(Lane *lane, const Lines *lines);
+void cpu_draws(Lane *lane, const Draws *draws);
 Status cpu_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
 const char *cpu_libraries(Backend *backend, bool loads);
 void cpu_product(Lane *lane, const Product *product);

@@ -43,6 +43,7 @@ static void note(Lane *lane, Replayer *replay, const void *arguments, size_t byt
     X(tasks, Tasks)                                                                                \
     X(elementwise, Elementwise)                                                                    \
     X(lines, Lines)                                                                                \
+    X(draws, Draws)                                                                                \
     X(product, Product)
 
 #define DEFINE(name, Type)                                                                         \

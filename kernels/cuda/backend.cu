@@ -80,6 +80,7 @@ static void set_functions(Backend *backend) {
     backend->tasks = cuda_tasks;
     backend->elementwise = cuda_elementwise;
     backend->lines = cuda_lines;
+    backend->draws = cuda_draws;
     backend->prepare_product = cuda_prepare_product;
     backend->product = cuda_product;
     backend->update = cuda_update;

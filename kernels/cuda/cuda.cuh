@@ -182,6 +182,7 @@ void cuda_quantiles(Lane *lane, const Quantiles *quantiles);
 void cuda_tasks(Lane *lane, const Tasks *tasks);
 void cuda_elementwise(Lane *lane, const Elementwise *work);
 void cuda_lines(Lane *lane, const Lines *lines);
+void cuda_draws(Lane *lane, const Draws *draws);
 const char *cuda_libraries(Backend *backend, bool loads);
 Status cuda_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
 void cuda_product(Lane *lane, const Product *product);

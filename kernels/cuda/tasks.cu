@@ -1,5 +1,6 @@
 // The kernels for the work whose source the CPU shares.
 #include "kernels/cuda/cuda.cuh"
+#include "kernels/math/draw_formulas.h"
 #include "kernels/math/element_formulas.h"
 #include "kernels/math/line_formulas.h"
 #include "kernels/math/task_formulas.h"
@@ -18,6 +19,12 @@ struct ElementJob {
 
 struct LineJob {
     Lines lines;
+    Faults faults;
+};
+
+struct DrawJob {
+    Draws draws;
+    size_t count;
     Faults faults;
 };
 
@@ -53,6 +60,14 @@ __global__ void run_lines(const __grid_constant__ LineJob job) {
     }
 }
 
+__global__ void run_draws(const __grid_constant__ DrawJob job) {
+    await_earlier_kernels();
+    FOR_GRID(i, job.count) {
+        const uint64_t fault = run_draw(&job.draws, i, job.faults.position);
+        if (fault != NO_FAULT) job.faults.record(fault);
+    }
+}
+
 } // namespace
 
 void cuda_tasks(Lane *lane, const Tasks *tasks) {
@@ -66,4 +81,9 @@ void cuda_elementwise(Lane *lane, const Elementwise *work) {
 
 void cuda_lines(Lane *lane, const Lines *lines) {
     cuda_launch(lane, run_lines, grid_over(lines->count), LineJob{*lines, faults_of(lane)});
+}
+
+void cuda_draws(Lane *lane, const Draws *draws) {
+    const size_t count = tensor_count(&draws->result);
+    cuda_launch(lane, run_draws, grid_over(count), DrawJob{*draws, count, faults_of(lane)});
 }

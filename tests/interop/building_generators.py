@@ -4,7 +4,7 @@ import math
 
 import torch
 from drawing import Floats, Generator, any_dim, draw_along, indices, lengths, of_x, some, with_rank
-from reference import layers, layout, reductions
+from reference import draws, layers, layout, reductions
 from reference.case import DATATYPES
 from torch.nn import functional
 
@@ -182,6 +182,15 @@ def attention(query, key, value, attn_mask=0, is_causal=False, scale=None):
     return scores.softmax(-1) @ value
 
 
+def drawing(formula, constant=(), parameters=None, **domains):
+    def draw(rng, shape):
+        shape = shape or lengths(rng, 2)
+        inputs = {port: Floats(shape, domain) for port, domain in domains.items()}
+        return inputs | {"generator": indices(rng, [2], 1000)}, parameters or {}
+
+    return Generator(draw, formula, set(constant))
+
+
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or")
 
 BUILDING_GENERATORS = (
@@ -231,5 +240,12 @@ BUILDING_GENERATORS = (
         "layer_norm": norm(layer_norm, "weight", "bias"),
         "rms_norm": norm(rms_norm, "weight"),
         "attention": Generator(draw_attention, attention),
+        "uniform": drawing(draws.uniform, parameters={"shape": [2, 3], "datatype": "FP64"}),
+        "randint": drawing(draws.randint, parameters={"shape": [4], "high": 3}),
+        "normal": drawing(
+            draws.normal, ("mean", "std"), {"datatype": "FP64"}, mean="real", std="count"
+        ),
+        "categorical": drawing(draws.categorical, ["logits"], logits="real"),
+        "dropout": drawing(draws.dropout, x="real"),
     }
 )

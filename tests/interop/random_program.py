@@ -57,6 +57,7 @@ class RandomProgram:
         self.steps = []
         self.parameters = []
         self.frozen = []  # resident, but not the optimizer's
+        self.generators = []
         self.inputs = []
         # Filled by loss.tensor.backward(): each (step, port) with no rule that it reaches.
         self.refusals = set()
@@ -250,7 +251,10 @@ class RandomProgram:
                 and rng.random() < 0.4
             ):
                 continue
-            if torch.is_tensor(wanted[name]):
+            if name == "generator":
+                inputs[name] = self._named(wanted[name])
+                self.generators.append(inputs[name])
+            elif torch.is_tensor(wanted[name]):
                 inputs[name] = self._constant(wanted[name])
             else:
                 may_train = name not in generator.refused or rng.random() < REFUSAL_RATE

@@ -74,7 +74,7 @@ def train(client, program, is_stored):
             call(client, "POST", path, request)["outputs"][0]["data"][0], dtype=float
         )
         runs.append([loss, *(client.fetch(each.name) for each in program.parameters)])
-        store(client, program.parameters)
+        store(client, program.parameters + program.generators)
     if is_stored:
         call(client, "DELETE", "/v2/models/program")
     return runs
@@ -110,7 +110,7 @@ def check_step(program, runs):
 def check_program(client, program, is_stored):
     if program.loss.tensor.requires_grad:
         program.loss.tensor.backward()
-    store(client, program.parameters + program.frozen)
+    store(client, program.parameters + program.frozen + program.generators)
     definition = {
         "params": [each.name for each in program.parameters],
         "algorithm": "sgd",

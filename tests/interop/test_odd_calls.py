@@ -48,7 +48,9 @@ def draw_parameter(rng, parameter, shape):
 def draw_call(rng, op):
     datatype, shape = rng.choice(DATATYPES), draw_shape(rng)
     ports = [each for each in op["inputs"] if not each["optional"] or rng.random() < 0.5]
-    inputs = [draw_input(rng, port, datatype, shape) for port in ports]
+    inputs = [
+        draw_input(rng, each, datatype, shape) for each in ports if each["name"] != "generator"
+    ]
     parameters = {
         each["name"]: draw_parameter(rng, each, shape)
         for each in op["parameters"]
@@ -85,6 +87,7 @@ def check_free_dimensions(rng, connection, inputs, steps, output):
         | {"shape": [rng.choice([-1, length]) for length in each["shape"]]}
         for each in inputs
     ]
+    declared.append({"name": "generator", "datatype": "INT64", "shape": [2]})
     stated = post(connection, "/v2/check", declared, steps)
     assert stated and stated["datatype"] == output["datatype"], (declared, steps)
     for stated_length, length in zip(stated["shape"], output["shape"], strict=True):
@@ -93,6 +96,7 @@ def check_free_dimensions(rng, connection, inputs, steps, output):
 
 def test_a_call_runs_or_is_refused_and_its_types_are_foreseen(daemon):
     rng = random.Random(0)
+    daemon.call("PUT", "/v2/tensors/generator?datatype=INT64&shape=2&fill=0")
     ran = [0, 0, 0]  # by the order of the derivative
     with closing(HTTPConnection(daemon.address, timeout=60)) as connection:
         for op in daemon.call("GET", "/v2/ops")["ops"] * CALLS:

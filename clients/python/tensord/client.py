@@ -113,6 +113,10 @@ class Client(BaseClient):
 
         return self._write(name, send, if_absent)
 
+    def generator(self, name: Tensor | str | None = None, *, seed: int) -> Tensor:
+        """The state that random ops draw from and advance. With no name, it is the session's."""
+        return self.put(name, np.array([seed % 2**64, 0], np.uint64).view(np.int64))
+
     def get(self, name: Tensor | str) -> Array:
         return self._transfers.get(name_of(name, self)).numpy()
 
