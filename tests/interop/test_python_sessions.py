@@ -170,6 +170,44 @@ def test_an_ended_session_is_named_as_the_cause_and_replaced(td, end):
     td.close()
 
 
+@pytest.mark.parametrize("size", [3, 1 << 20])
+def test_a_store_brings_back_no_tensor_that_nobody_owns(td, size):
+    w, x = td.put(X), np.ones(size, "f4")
+    alone, mixed = td.program(), td.program()
+    for p in alone, mixed:
+        p.store(p.relu(p.input("x")), w)
+    mixed.store(mixed.input("x"), "named")
+    mixed.run(x)
+    assert (len(td.tensors()), owned(td, "tensors")) == (2, {w.name})
+    for write in lambda: td.relu(x, store=w), lambda: alone.run(x):
+        w.delete()
+        write()
+        assert owned(td, "tensors") == {w.name}
+    w.delete()
+    with pytest.raises(tensord.TensordError, match="no tensor"):
+        mixed.run(x)
+    with pytest.raises(ValueError, match="would outlast"):
+        alone.save("saved")
+    td.close()
+    for p in alone, mixed:
+        with pytest.raises(SessionEndedError):
+            p.run(x)
+    td.tensor("named").delete()
+
+
+def test_an_error_that_is_hidden_keeps_no_client_alive(daemon):
+    def work():
+        client = tensord.connect(daemon.url)
+        client.put(client.put(X), X, if_absent=True)
+
+    gc.disable()
+    try:
+        work()
+        wait_until(lambda: held(daemon) == NOTHING, 10)
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize("shared_memory", [False, True])
 def test_a_staged_upload_ends_with_the_right_owner(daemon, monkeypatch, shared_memory):
     monkeypatch.setattr(_transfers, "SMALLEST_STRIPED", 1 << 20)

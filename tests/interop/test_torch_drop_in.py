@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import sys
+import threading
 import warnings
 from collections import defaultdict
 
@@ -144,12 +145,31 @@ def test_steps_are_deferred_unless_durable(td, monkeypatch, durable, word):
 
 
 def test_the_state_outlives_its_optimizer(adam, td):
-    optimizer = adam([p := parameter()])
-    take_steps(optimizer, 3)
-    state = optimizer.state
-    del optimizer
-    assert td.tensors("torch-") == []
+    adam([parameter()]).close()  # the first one's imports may leave its callers' frames in a cycle
+    others = set(td.tensors("torch-"))
+    gc.disable()  # its memory must not wait for the collector
+    try:
+        optimizer = adam([p := parameter()])
+        take_steps(optimizer, 3)
+        state = optimizer.state
+        del optimizer
+        assert set(td.tensors("torch-")) <= others
+    finally:
+        gc.enable()
     assert state[p]["exp_avg"].item() == near(0.271)
+
+
+def test_an_optimizer_that_is_set_up_again_frees_its_former_state(adam, td):
+    others = set(td.tensors("torch-"))
+    optimizer = adam([p := parameter()])
+    take_steps(optimizer)
+    optimizer.__init__([p], lr=0.1, client=td)
+    take_steps(optimizer)
+    optimizer.__setstate__(optimizer.__getstate__())
+    take_steps(optimizer)
+    assert (p.item(), optimizer.state[p]["step"]) == (near(0.7), 2)
+    optimizer.close()
+    assert set(td.tensors("torch-")) <= others
 
 
 def load_wrong_groups(optimizer):
@@ -435,10 +455,11 @@ def test_other_memory_at_a_gradients_address_is_noticed(adam, link):
 
 
 class Interrupter:
-    """Raises KeyboardInterrupt at the client's line number `count`, counted as they run."""
+    """Runs a signal's handler at the client's line number `count`, counted as they run."""
 
-    def __init__(self, count):
+    def __init__(self, count, handler):
         self.left = count
+        self.handler = handler
 
     def __call__(self, frame, event, _):
         if not frame.f_globals["__name__"].startswith("tensord.torch"):
@@ -446,13 +467,17 @@ class Interrupter:
         if event == "line" and frame.f_code.co_name != "_outside_autograd":
             self.left -= 1
             if self.left == 0:
-                raise KeyboardInterrupt
+                self.handler()
         return self
 
 
-def interrupted(optimizer, count):
+def ctrl_c():
+    raise KeyboardInterrupt
+
+
+def interrupted(optimizer, count, handler=ctrl_c):
     former = sys.gettrace()
-    sys.settrace(Interrupter(count))
+    sys.settrace(Interrupter(count, handler))
     try:
         optimizer.step()
     except KeyboardInterrupt:
@@ -492,6 +517,47 @@ def test_ctrl_c_at_any_line_leaves_a_whole_step_or_none(adam, td, change):
     gc.collect()
     assert outcomes == {1, 2}
     assert td.tensors("torch-") == []
+
+
+@pytest.mark.parametrize("change", ["none", "look", "new parameter"])
+def test_a_signal_handler_saves_a_checkpoint_at_any_line(adam, change):
+    stride = int(os.environ.get("TENSORD_TEST_STRIDE", "5" if change == "none" else "17"))
+    optimizer, saved = adam(params := [parameter(), parameter()], lr=1 / 64), []
+    take_steps(optimizer)
+    for taken, count in enumerate(range(1, 10_000, stride), 1):
+        if change == "look":
+            optimizer.state_dict()
+        if change == "new parameter":
+            optimizer.param_groups[0]["params"][2:] = [parameter()]
+        saved.clear()
+        interrupted(optimizer, count, lambda: saved.append(copy.deepcopy(optimizer.state_dict())))
+        if not saved:
+            break
+        steps = [entry["step"] for entry in saved[0]["state"].values()]
+        assert steps in ([2 * taken - 1] * 2, [2 * taken] * 2), count
+        optimizer.step()
+    assert taken > 10
+    for param in params:
+        assert param.item() == pytest.approx(1 - 2 * taken / 64, abs=1e-3)
+        assert optimizer.state[param]["step"] == 2 * taken
+
+
+def test_another_thread_that_reads_the_state_waits_for_the_step(adam, monkeypatch):
+    optimizer, send, seen = adam([p := parameter()]), Transport._send, []
+    take_steps(optimizer)
+    reader = threading.Thread(target=lambda: seen.append(int(optimizer.state[p]["step"])))
+
+    def starting_the_reader(transport, request):
+        if b"/step " in request.head and not reader.ident:
+            reader.start()
+            reader.join(0.1)
+        return send(transport, request)
+
+    monkeypatch.setattr(Transport, "_send", starting_the_reader)
+    take_steps(optimizer)
+    reader.join()
+    take_steps(optimizer)
+    assert (seen, p.item(), optimizer.state[p]["step"]) == ([2], near(0.7), 3)
 
 
 @pytest.mark.parametrize("arrives", [False, True])

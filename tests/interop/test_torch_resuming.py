@@ -1,5 +1,6 @@
 """tensord.torch's names, and its crashes: the daemon never puts older weights in a model."""
 
+import gc
 import os
 import re
 import signal
@@ -117,6 +118,40 @@ def test_what_is_done_after_the_last_step_is_kept(td, link, name):
     optimizer = Adam([p := parameter(dtype=torch.float64), q := parameter()], name=name, client=td)
     assert (p.item(), optimizer.state[p]["exp_avg"].item()) == (near(0.8), 5)
     assert q not in optimizer.state
+
+
+def test_an_optimizer_that_is_collected_in_a_cycle_keeps_its_moments(td, link, name):
+    model = layers(1)
+    model.optimizer = Adam(model.parameters(), lr=0.1, name=name, client=td)
+    model.optimizer.model = model
+    take_steps(model.optimizer, 3)
+    model.double()
+    del model
+    gc.collect()
+    optimizer = Adam([p := parameter(dtype=torch.float64)], name=name, client=td)
+    assert (p.item(), optimizer.state[p]["exp_avg"].item()) == near((0.7, 0.271))
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_ctrl_c_in_close_still_frees_the_name_and_the_memory(td, name, monkeypatch, is_named):
+    def ctrl_c(_):
+        raise KeyboardInterrupt
+
+    optimizer = Adam([parameter()], name=name if is_named else None, client=td)
+    prefix = optimizer._stepper._remote.name
+    monkeypatch.setattr(tensord.torch._residence.Residence, "unlink", ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        optimizer.close()
+    assert [each.name for each in td.tensors(prefix)] == [f"{name}.0"] * is_named
+
+
+def test_a_note_of_unsaved_steps_that_was_cleared_is_written_again(td, name):
+    optimizer = Adam([parameter()], name=name, client=td)
+    take_steps(optimizer)
+    assert td.delete_all(f"{name}:") == 2
+    wait_until(lambda: take_steps(optimizer) or len(td.tensors(f"{name}:")) == 2, 10)
+    optimizer.close()
+    assert td.tensors(f"{name}:") == []
 
 
 def test_a_lazy_module_resumes(td, link, name):

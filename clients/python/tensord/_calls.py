@@ -6,7 +6,7 @@ from typing import Any
 from . import _inference
 from ._base_client import BaseClient
 from ._signatures import Signature, add_once
-from ._transport import path_of
+from ._transport import header_lines, path_of
 from .outputs import one_or_all
 from .tensor import Tensor, name_of, one_or_many
 
@@ -14,14 +14,27 @@ Store = Tensor | str | Mapping[str, Tensor | str] | None
 
 
 def infer(
-    client: BaseClient, path: str, inputs: Mapping[str, object], ending: bytes
+    client: BaseClient,
+    path: str,
+    inputs: Mapping[str, object],
+    ending: bytes,
+    written: Sequence[str] = (),
 ) -> _inference.Reply:
-    """As _inference.infer, where an input may also be a Tensor."""
+    """As _inference.infer, where an input may also be a Tensor. It may create `written`."""
     by_name = {
         port: name_of(value, client) if isinstance(value, Tensor) else value
         for port, value in inputs.items()
     }
-    return _inference.infer(client._transport, client._shared, path, by_name, ending)
+    lines = header_lines(client._session.headers_to_write(*written)) if written else ""
+    return _inference.infer(client._transport, client._shared, path, by_name, ending, lines)
+
+
+def stored_names(parameters: Mapping[str, object]) -> list[str]:
+    return [
+        name
+        for key, name in parameters.items()
+        if key.startswith("store.") and isinstance(name, str)
+    ]
 
 
 def call(
@@ -39,10 +52,9 @@ def call(
     inputs, parameters = signature.bind(positional, named)
     stored = {} if store is None else _stored_tensors(client, signature, store)
     for port, tensor in stored.items():
-        client._session.headers_to_write(tensor.name)  # raises if it has gone with its session
         add_once(parameters, f"store.{port}", tensor.name)
     ending = _inference.ending_of(parameters, one_or_many(outputs) if outputs else ())
-    results: dict[str, Any] = infer(client, path, inputs, ending).arrays()
+    results: dict[str, Any] = infer(client, path, inputs, ending, stored_names(parameters)).arrays()
     if stored and not outputs:
         both = {**stored, **results}
         results = {port: both[port] for port in signature.outputs if port in both}

@@ -114,9 +114,12 @@ def ending_of(parameters: Mapping[str, object], outputs: Sequence[str] = ()) -> 
     return encode_json(members)[1:-1]
 
 
-def send(transport: Transport, path: str, text: bytes, data: Sequence[Bytes] = ()) -> Reply:
-    # The daemon takes a body with no such header as JSON alone.
-    lines = f"Inference-Header-Content-Length: {len(text)}\r\n" if data else ""
+def send(
+    transport: Transport, path: str, text: bytes, data: Sequence[Bytes] = (), lines: str = ""
+) -> Reply:
+    """`lines` are further headers."""
+    if data:  # the daemon takes a body with no such header as JSON alone
+        lines += f"Inference-Header-Content-Length: {len(text)}\r\n"
     response = transport.post(path, (text, *data), lines)
     body = response.body
     end = int(response.headers.get("inference-header-content-length") or len(body))
@@ -129,6 +132,7 @@ def _send_shared(
     members: list[bytes],
     arrays: list[tuple[int, str, Raw]],
     ending: bytes,
+    lines: str,
     region: str,
     memory: memoryview,
 ) -> Reply:
@@ -137,7 +141,7 @@ def _send_shared(
         memory[offset : offset + len(raw.data)] = raw.data
         described[position] = _shared(name, raw, region, offset)
         offset += -(-len(raw.data) // ALIGNMENT) * ALIGNMENT
-    return send(transport, path, REQUEST % (b",".join(described), ending))
+    return send(transport, path, REQUEST % (b",".join(described), ending), (), lines)
 
 
 def infer(
@@ -146,6 +150,7 @@ def infer(
     path: str,
     inputs: Mapping[str, object],
     ending: bytes,
+    lines: str = "",
 ) -> Reply:
     """An input is a resident tensor's name, an array, or numbers whose type the op settles."""
     members: list[bytes] = []
@@ -168,7 +173,7 @@ def infer(
             size += length + ALIGNMENT
 
     if size >= SMALLEST_SHARED:
-        action = partial(_send_shared, transport, path, members, arrays, ending)
+        action = partial(_send_shared, transport, path, members, arrays, ending, lines)
         if reply := shared.use(size, action):
             return reply
-    return send(transport, path, REQUEST % (b",".join(members), ending), data)
+    return send(transport, path, REQUEST % (b",".join(members), ending), data, lines)

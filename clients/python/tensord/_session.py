@@ -159,16 +159,19 @@ class Session:
         if keeper := self._present():
             keeper.garbage.add(name)
 
-    def headers_to_write(self, name: str) -> dict[str, str]:
-        """A write must not bring back a tensor that had no name, as one that nobody owns."""
-        if not UNNAMED.fullmatch(name):
-            return {}
-        keeper = self._present()
-        if keeper and name.startswith(keeper.prefix):
+    def headers_to_write(self, *names: str) -> dict[str, str]:
+        """A write must not bring back a tensor that had no name, as one that nobody owns.
+
+        A session gets all that a request creates, so its header serves only if all names are its.
+        """
+        unnamed = list(filter(UNNAMED.fullmatch, names))
+        keeper = self._present() if unnamed else None
+        if keeper and all(name.startswith(keeper.prefix) for name in names):
             return {HEADER: keeper.id}
-        listed = self._transport.json("GET", with_query("/v2/tensors", prefix=name))["tensors"]
-        if all(each["name"] != name for each in listed):
-            self._transport.request("GET", path_of("tensors", name))  # raises, and says why
+        for name in unnamed:
+            listed = self._transport.json("GET", with_query("/v2/tensors", prefix=name))["tensors"]
+            if all(each["name"] != name for each in listed):
+                self._transport.request("GET", path_of("tensors", name))  # raises, and says why
         return {}
 
     def close(self) -> None:

@@ -8,12 +8,13 @@ import os
 import secrets
 import ssl
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from ._http import Address, Bytes, Connection, Request, Response
+from ._ignoring import Ignoring
 from ._unnamed import UNNAMED, unnamed_prefix
 from .errors import EpochChangedError, NoReplyError, SessionEndedError, TensordError
 
@@ -128,13 +129,15 @@ class Transport:
         if hasattr(self, "_lender"):
             self.close()
 
-    @contextlib.contextmanager
-    def clearing_up(self) -> Iterator[None]:
+    def clearing_up(self) -> Ignoring:
         """Hides errors, but leaves a restart for the next request to report."""
         epoch = self.epoch
-        with contextlib.suppress(TensordError):
-            yield
-        self.epoch = epoch or self.epoch
+
+        def hide(_: TensordError) -> bool:
+            self.epoch = epoch or self.epoch
+            return True
+
+        return Ignoring(hide)
 
     def json(self, method: str, path: str, body: object = None) -> Any:
         return decode_json(

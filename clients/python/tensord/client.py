@@ -1,5 +1,4 @@
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, overload
 
@@ -9,10 +8,10 @@ from . import _calls, _safetensors
 from ._arrays import Array, datatype_of, to_raw
 from ._base_client import BaseClient
 from ._calls import Store
+from ._ignoring import Ignoring
 from ._signatures import add_once
 from ._transfers import dims_text
 from ._transport import encode_json, path_of, with_query
-from .errors import TensordError
 from .model import Model
 from .optimizer import Optimizer, Params, definition_of
 from .program import Program
@@ -40,7 +39,7 @@ class Client(BaseClient):
         if name is None:
             return self.tensor(self._session.create(send))
         name = name_of(name, self)
-        with _tolerating(412 if if_absent else None):
+        with Ignoring(lambda error: if_absent and error.status == 412):
             send(name, self._session.headers_to_write(name))
         return self.tensor(name)
 
@@ -232,12 +231,3 @@ def _with_algorithm(settings: dict[str, object], algorithm: str) -> dict[str, ob
     if settings.get("algorithm") != algorithm:
         add_once(settings, "algorithm", algorithm)
     return settings
-
-
-@contextlib.contextmanager
-def _tolerating(status: int | None) -> Iterator[None]:
-    try:
-        yield
-    except TensordError as error:
-        if error.status != status:
-            raise

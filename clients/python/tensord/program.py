@@ -12,6 +12,7 @@ from ._base_client import BaseClient
 from ._checking import Checker, ValueType
 from ._signatures import Signature, add_once
 from ._transport import decode_json, encode_json, path_of
+from ._unnamed import UNNAMED
 from .errors import TensordError
 from .model import Model
 from .optimizer import Optimizer
@@ -48,6 +49,10 @@ class _Definition:
     stores: Mapping[str, object]
     signature: Signature
     needed: tuple[str, ...]  # the inputs that a step reads
+    residents: frozenset[str]  # the tensors that a step reads, without which a run fails
+
+    def may_create(self, parameters: Mapping[str, object]) -> list[str]:
+        return [name for name in _calls.stored_names(parameters) if name not in self.residents]
 
 
 def _as_it_is_now(given: object) -> Any:
@@ -255,6 +260,12 @@ class Program:
             {f"store.{value.name}": name for value, name in self._stores.items()},
             Signature("run", tuple(self._inputs), ()),
             tuple(name for name in self._inputs if name in read),
+            frozenset(
+                each.name if isinstance(each, Value) else each
+                for step in steps
+                for each in step.inputs.values()
+                if isinstance(each, Value | str)
+            ).intersection(self._residents),
         )
         return self._defined
 
@@ -272,7 +283,8 @@ class Program:
         for key, tensor in defined.stores.items():
             add_once(parameters, key, tensor)
         ending = b"%b,%b" % (defined.members, _inference.ending_of(parameters))
-        return one_or_all(_calls.infer(self._client, "/v2/run", given, ending).arrays())
+        created = defined.may_create(parameters) if parameters else ()
+        return one_or_all(_calls.infer(self._client, "/v2/run", given, ending, created).arrays())
 
     def save(self, name: str, **defaults: object) -> Model:
         """Stores it in the daemon, where any client can call it as a model."""
@@ -283,6 +295,10 @@ class Program:
         ]
         for key, tensor in defined.stores.items():
             add_once(defaults, key, tensor)
+        for tensor in filter(UNNAMED.fullmatch, defined.may_create(defaults)):
+            raise ValueError(
+                f"a saved program would outlast {tensor!r}, and bring it back: name it"
+            )
         rest = encode_json({"inputs": inputs, "parameters": defaults})
         path = path_of("models", name)
         self._client.request("PUT", path, b"{%b,%b" % (defined.members, rest[1:]))

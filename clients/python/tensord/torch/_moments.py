@@ -94,17 +94,17 @@ class Moments:
 
     def put_away(self, state: LiveState, stepped: Collection[Slot]) -> None:
         """After a step, which has changed the state of `stepped`."""
-        names, stale, any_stays = self._rule.state_names, [], False
+        names, stale = self._rule.state_names, []
+        state.is_touched = False  # first, since a signal handler may look meanwhile
         for slot in self._slots.values():
             slot.has_state |= slot in stepped
             if slot.param in state.away:
                 continue
             if state.is_held(slot.param, names) or not self._is_sendable(state, slot):
-                any_stays = True
+                state.is_touched = True
                 if slot in stepped:
                     stale.append(slot)
             elif slot.has_state:
                 state.put_away(slot.param, names)
         for slot, fresh in zip(stale, self.read(stale), strict=True):
             state.refresh(slot.param, fresh, names)
-        state.is_touched = any_stays

@@ -1,26 +1,21 @@
 """The optimizer in the daemon: its definition, its tensors and its state."""
 
-import contextlib
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .. import _safetensors
 from .._arrays import Raw, to_raw
+from .._ignoring import Ignoring
 from .._transport import decode_json, path_of, with_query
 from ..client import Client
 from ..errors import EpochChangedError, SessionEndedError, TensordError
 from ..tensor import TensorInfo
 
 
-@contextlib.contextmanager
-def unless_absent() -> Iterator[None]:
-    try:
-        yield
-    except TensordError as error:
-        if error.code != "not_found":
-            raise
+def unless_absent() -> Ignoring:
+    return Ignoring(lambda error: error.code == "not_found")
 
 
 @dataclass(frozen=True)

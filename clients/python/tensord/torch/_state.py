@@ -4,8 +4,11 @@ An entry is either *away*, when the daemon has its moments and the dict here lac
 when the dict is the truth. Looking brings it here. The next step sends it, and then puts it away
 again, unless the caller still holds the dict or one of its tensors. Such an entry is sent before
 every step and updated in place after it, which is all that PyTorch's could be seen to do.
+
+Another thread's look waits for the step. A signal handler's can come between any two of its lines.
 """
 
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, MutableMapping, ValuesView
@@ -26,6 +29,7 @@ class Source(Protocol):
 class LiveState(defaultdict[Any, Any]):  # noqa: PLW1641 (a dict has no hash)
     def __init__(self, entries: Mapping[Any, Any] | None = None) -> None:
         super().__init__(dict)
+        self.lock = threading.RLock()  # held for a look, and for a step
         self.source: Source | None = None
         self.away: set[Tensor] = set()
         self.is_touched = True  # some entry may differ from the daemon's
@@ -34,46 +38,55 @@ class LiveState(defaultdict[Any, Any]):  # noqa: PLW1641 (a dict has no hash)
             dict.update(self, entries.items())
 
     def _look(self, keys: Iterable[Any] = ()) -> None:
-        if self.source:
-            self.source.conclude()
-        self.is_touched = True
-        if self.source and (params := [key for key in keys if key in self.away]):
-            self.fill(params, self.source.fetch(params))
+        with self.lock:
+            if self.source:
+                self.source.conclude()
+            self.is_touched = True
+            if self.source and (params := [key for key in keys if key in self.away]):
+                self.fill(params, self.source.fetch(params))
 
     def __getitem__(self, key: Any) -> Any:
-        self._look([key])
-        return super().__getitem__(key)
+        with self.lock:
+            self._look([key])
+            return super().__getitem__(key)
 
     def __setitem__(self, key: Any, entry: Any) -> None:
-        self._look()
-        self.away.discard(key)
-        super().__setitem__(key, entry)
+        with self.lock:
+            self._look()
+            self.away.discard(key)
+            super().__setitem__(key, entry)
 
     def __delitem__(self, key: Any) -> None:
-        self._look()
-        self.away.discard(key)
-        super().__delitem__(key)
+        with self.lock:
+            self._look()
+            self.away.discard(key)
+            super().__delitem__(key)
 
     def clear(self) -> None:
-        self._look()
-        self.away.clear()
-        super().clear()
+        with self.lock:
+            self._look()
+            self.away.clear()
+            super().clear()
 
     def get(self, key: Any, default: Any = None) -> Any:
-        self._look([key])
-        return super().get(key, default)
+        with self.lock:
+            self._look([key])
+            return super().get(key, default)
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
-        self._look([key])
-        return super().setdefault(key, default)
+        with self.lock:
+            self._look([key])
+            return super().setdefault(key, default)
 
     def pop(self, key: Any, *default: Any) -> Any:
-        self._look([key])
-        return super().pop(key, *default)
+        with self.lock:
+            self._look([key])
+            return super().pop(key, *default)
 
     def popitem(self) -> tuple[Any, Any]:
-        self._look(list(self)[-1:])
-        return super().popitem()
+        with self.lock:
+            self._look(list(self)[-1:])
+            return super().popitem()
 
     def update(self, *others: Any, **named: Any) -> None:
         MutableMapping.update(self, *others, **named)
@@ -147,6 +160,7 @@ class LiveState(defaultdict[Any, Any]):  # noqa: PLW1641 (a dict has no hash)
         self.away.add(param)
         for name in names:
             entry.pop(name, None)
+            self.away.add(param)  # a signal handler may have looked
 
     def forget(self, param: Tensor) -> None:
         """Drops an entry that is away, when the daemon has lost it."""

@@ -20,7 +20,7 @@ from ._names import Groups
 from ._remote import Remote
 from ._residence import Residence
 from ._rules import Rule
-from ._slots import Selection, Slot
+from ._slots import Selection
 from ._state import LiveState
 from ._unsaved import UnsavedNote
 
@@ -47,7 +47,8 @@ class Pending:
     number: int
     selection: Selection
     state: LiveState
-    stepped: set[Slot] | None  # None if the state has nothing to learn from it
+    layout: Layout
+    changes_entries: bool  # if not, they are all away, and stay so
     gradients: list[tuple[weakref.ref[Tensor], int]] = field(default_factory=list)
 
     def is_repeated(self) -> bool:
@@ -98,6 +99,7 @@ class Stepper:
         self._finished: Selection | None = None  # the last step's
         self._pending: Pending | None = None
         self._is_in_doubt = False
+        self._is_stepping = False
         self.is_closed = False
         self._process = os.getpid()
 
@@ -150,6 +152,7 @@ class Stepper:
     def _settle(self, accepts_loss: bool = False) -> None:
         if self._lease and not self._lease.is_unbroken():
             self._is_in_doubt = True
+            self._note.doubt()
             self._lease.acquire()
         if self._pending:
             self._conclude(self._pending)
@@ -173,26 +176,34 @@ class Stepper:
         self._reliably(lambda: self._follow(groups))
 
     def _adopt(self, state: LiveState) -> None:
-        if state.source is not self:
+        # The garbage collector clears weak references before it has an optimizer close.
+        if state.source is not self or self._residence.moments.state is None:
             self._check_usable()
             self._residence.moments.adopt(state, self)
 
     def step(self, groups: Groups, state: LiveState) -> None:
         self._check_usable()
-        with _outside_autograd():
-            pending = self._pending
-            if pending and self._conclude(pending) and pending.is_repeated():
-                return
-            self._adopt(state)
-            try:
-                self._step(groups, state)
-                return
-            except TensordError as error:
-                if error.code not in SURPRISES + AFTER_AN_ATTEMPT:
-                    raise
-                self._is_in_doubt |= error.code in SURPRISES
-            if not (self._pending and self._conclude(self._pending)):
-                self._step(groups, state)
+        try:
+            self._is_stepping = True
+            with _outside_autograd():
+                self._step_once(groups, state)
+        finally:
+            self._is_stepping = False
+
+    def _step_once(self, groups: Groups, state: LiveState) -> None:
+        pending = self._pending
+        if pending and self._conclude(pending) and pending.is_repeated():
+            return
+        self._adopt(state)
+        try:
+            self._step(groups, state)
+            return
+        except TensordError as error:
+            if error.code not in SURPRISES + AFTER_AN_ATTEMPT:
+                raise
+            self._is_in_doubt |= error.code in SURPRISES
+        if not (self._pending and self._conclude(self._pending)):
+            self._step(groups, state)
 
     def _step(self, groups: Groups, state: LiveState) -> None:
         self._settle()
@@ -206,9 +217,6 @@ class Stepper:
         are_usual = selection.are_plain(gradients)
         plain = gradients if are_usual else selection.made_plain(gradients)
         parameters = b'%b"expected_step":%d' % (layout.overrides(groups), self._remote.step)
-        stepped = None
-        if state.is_touched or selection is not self._finished:
-            stepped = layout.with_moments(selection)
         if self._is_durable:
             self._note.delete()  # a run that was not durable may have left it
         elif self.is_named:
@@ -216,8 +224,11 @@ class Stepper:
         link.send_weights(layout.slots if self.is_named else selection.slots)
         send = link.prepare(selection, plain, parameters, are_usual)
         if state.is_touched:
-            self._residence.moments.send(state, stepped or ())
-        self._exchange(Pending(self._remote.step, selection, state, stepped), send, gradients)
+            self._residence.moments.send(state, layout.with_moments(selection))
+        pending = Pending(
+            self._remote.step, selection, state, layout, selection is not self._finished
+        )
+        self._exchange(pending, send, gradients)
 
     def _exchange(
         self, pending: Pending, send: Callable[[], None], gradients: list[Tensor]
@@ -243,8 +254,11 @@ class Stepper:
 
     def _finish(self, pending: Pending) -> None:
         self._remote.step = pending.number + 1
-        if pending.stepped is not None:
-            self._residence.moments.put_away(pending.state, pending.stepped)
+        # Only now is it known whether somebody has looked: a signal handler can, during the step.
+        pending.changes_entries |= pending.state.is_touched
+        if pending.changes_entries:
+            stepped = pending.layout.with_moments(pending.selection)
+            self._residence.moments.put_away(pending.state, stepped)
         self._finished, self._pending = pending.selection, None
 
     def _conclude(self, pending: Pending) -> bool:
@@ -268,7 +282,14 @@ class Stepper:
 
     def fetch(self, params: list[Tensor]) -> list[dict[str, Tensor]]:
         slots, moments = self._residence.slots, self._residence.moments
-        return self._reliably(lambda: moments.read([slots[param] for param in params]))
+
+        def read() -> list[dict[str, Tensor]]:
+            return moments.read([slots[param] for param in params])
+
+        if not self._is_stepping:
+            return self._reliably(read)
+        with _outside_autograd():  # for a signal handler, which must not undo the step's work
+            return read()
 
     def recover(self, groups: Groups, state: LiveState) -> None:
         self._reliably(lambda: None, accepts_loss=True)
@@ -302,19 +323,19 @@ class Stepper:
                 self._clear_up(is_saved)
 
     def _clear_up(self, is_saved: bool) -> None:
-        residence, remote = self._residence, self._remote
-        if residence.link:
-            residence.link.detach()
-        with contextlib.suppress(TensordError):
+        if self._residence.link:
+            self._residence.link.detach()
+        # Even after Ctrl-C, or their threads would keep the name and the memory.
+        with contextlib.ExitStack() as endings, contextlib.suppress(TensordError):
+            endings.callback(self._remote.client.close)
+            if self._lease:
+                endings.callback(self._lease.close)
             if not self.is_named:
-                residence.unlink()  # the rest goes with the session
+                self._residence.unlink()  # the rest goes with the session
             elif self._lease and self._lease.is_unbroken():
-                stored = remote.read()  # also moves on to the present epoch
-                residence.unlink()
+                stored = self._remote.read()  # also moves on to the present epoch
+                self._residence.unlink()
                 if is_saved:
                     self._note.delete()
                 else:
-                    residence.delete_strays(stored)
-        if self._lease:
-            self._lease.close()
-        remote.client.close()
+                    self._residence.delete_strays(stored)

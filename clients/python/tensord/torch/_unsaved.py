@@ -19,6 +19,11 @@ class UnsavedNote:
             self._epoch = self._client.get(self._name).tobytes().decode(errors="replace")
         return self._epoch not in ("", self._client.epoch)
 
+    def doubt(self) -> None:
+        """Whoever took or deleted the lease may have deleted the note too."""
+        if self._epoch:
+            self._epoch = "unknown"
+
     def _put(self, epoch: str, durability: str) -> None:
         path = with_query(path_of("tensors", self._name), format="raw", datatype="UINT8")
         self._client.request("PUT", path, epoch.encode(), {"Tensord-Durability": durability})

@@ -60,7 +60,7 @@ class _InDaemon(torch.optim.Optimizer):
         name takes them from the daemon. `resume="model"` keeps the model's weights instead. After a
         crash that may have lost steps, `resume` must be given.
         """
-        self._stepper = None
+        self._begin_anew()
         if resume not in (None, "daemon", "model") or (resume and name is None):
             raise ValueError('resume is "daemon" or "model", and needs a name')
         try:
@@ -74,6 +74,12 @@ class _InDaemon(torch.optim.Optimizer):
         self._step_supports_amp_scaling = False
         self._options = Options(client, max_grad_norm, check_finite, durable)
         self._start(name, resume)
+
+    def _begin_anew(self) -> None:
+        """Some code resets an optimizer by calling `__init__` or `__setstate__` again."""
+        if "_stepper" in vars(self):
+            self.close()
+        self._stepper = None
 
     def _start(
         self, name: str | None = None, resume: Literal["daemon", "model"] | None = None
@@ -105,7 +111,8 @@ class _InDaemon(torch.optim.Optimizer):
     @contextlib.contextmanager
     def _live_state(self) -> Iterator[LiveState]:
         if (state := self._own_state()) is not None:
-            yield state
+            with state.lock:
+                yield state
             return
         state = LiveState(self.state)
         try:
@@ -153,8 +160,11 @@ class _InDaemon(torch.optim.Optimizer):
             if isinstance(self.state, LiveState):
                 packed["state"] = self.state.snapshots(packed["state"], self._rule.state_names)
 
-        self._own_state()
-        with self.register_state_dict_post_hook(take_snapshots, prepend=True):
+        own = self._own_state()
+        with (
+            contextlib.nullcontext() if own is None else own.lock,
+            self.register_state_dict_post_hook(take_snapshots, prepend=True),
+        ):
             return dict(super().state_dict())
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -190,7 +200,7 @@ class _InDaemon(torch.optim.Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_options" in state:
-            self._stepper = None
+            self._begin_anew()
         else:  # it comes from load_state_dict
             for param, entry in state["state"].items():
                 for name in self._rule.state_names if isinstance(entry, dict) else ():
