@@ -108,7 +108,10 @@ static Status begin_segment(Wal *wal) {
 }
 
 void wal_init(Wal *wal) {
-    *wal = (Wal){-1, PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, PTHREAD_COND_INITIALIZER, .file = -1};
+    *wal = (Wal){-1,
+                 PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+                 {PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER},
+                 .file = -1};
 }
 
 // For what frees space it takes no more than it needs, and may take the disk's last bytes.
@@ -208,7 +211,7 @@ Status wal_append(Wal *wal, Text *record, Appending how, uint64_t *end) {
 
 // It lets others append meanwhile, unless it is to be the segment's last.
 static Status lead_sync(Wal *wal, bool keeps_mutex) {
-    const uint64_t end = wal->end;
+    const uint64_t end = wal->syncing_to = wal->end;
     const FileId segment = last_segment(wal);
     const int file = wal->file;
     wal->is_syncing = true;
@@ -218,25 +221,36 @@ static Status lead_sync(Wal *wal, bool keeps_mutex) {
     if (!keeps_mutex) pthread_mutex_lock(&wal->mutex);
     if (status == STATUS_OK) wal->synced = end;
     wal->is_syncing = false;
-    pthread_cond_broadcast(&wal->sync_ended);
+    // One of those who need the next sync makes it, and the others sleep on.
+    pthread_cond_t *ended = &wal->sync_ended[wal->turn];
+    wal->turn ^= 1;
+    pthread_cond_signal(&wal->sync_ended[wal->turn]);
+    pthread_cond_broadcast(ended);
     return status;
+}
+
+static void await_sync(Wal *wal, uint64_t end) {
+    pthread_cond_wait(&wal->sync_ended[wal->turn ^ (end > wal->syncing_to)], &wal->mutex);
 }
 
 Status wal_sync(Wal *wal, uint64_t end) {
     Status status = STATUS_OK;
     pthread_mutex_lock(&wal->mutex);
-    while (wal->synced < end && wal->is_syncing) pthread_cond_wait(&wal->sync_ended, &wal->mutex);
-    if (wal->synced < end && wal->has_failed)
+    while (wal->synced < end && wal->is_syncing) await_sync(wal, end);
+    if (wal->synced < end && wal->has_failed) {
+        // No sync will come to wake the others.
+        pthread_cond_broadcast(&wal->sync_ended[wal->turn]);
         status = fail(STATUS_STORAGE_FAILED, "the disk has failed: the change may or may not "
                                              "stand, and no other is accepted until a restart");
-    else if (wal->synced < end)
+    } else if (wal->synced < end) {
         status = lead_sync(wal, false);
+    }
     pthread_mutex_unlock(&wal->mutex);
     return status;
 }
 
 static Status rotate_locked(Wal *wal) {
-    while (wal->is_syncing) pthread_cond_wait(&wal->sync_ended, &wal->mutex);
+    while (wal->is_syncing) await_sync(wal, 0);
     TRY(wal_check_usable(wal));
     if (wal->end == last_segment(wal).number) return STATUS_OK;
     if (wal->synced < wal->end) TRY(lead_sync(wal, true));

@@ -50,8 +50,8 @@ static inline size_t segment_offset(FileId segment, uint64_t position) {
 typedef struct {
     int directory;
     pthread_mutex_t mutex;
-    pthread_cond_t sync_ended;
-    FileId *segments; // oldest first
+    pthread_cond_t sync_ended[2]; // the one that is running, and the next, in turn
+    FileId *segments;             // oldest first
     size_t segment_count;
     int file; // the last one
 
@@ -60,6 +60,8 @@ typedef struct {
     uint64_t room_end;
     size_t reserved; // of that room
     bool is_syncing;
+    uint64_t syncing_to;
+    unsigned turn;
     unsigned next_mark; // for whoever is syncing
     atomic_bool has_failed;
     _Atomic uint64_t syncs;
