@@ -1,17 +1,28 @@
 """Turns `value[...]` into steps."""
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from .value import Value
+from ._checking import ValueType
 
 LARGEST_BOUND = 2**53 - 1
 
+V = TypeVar("V", bound="Indexable")
 
-def index(value: "Value", key: Any) -> "Value":
+
+class Indexable(Protocol):
+    @property
+    def program(self) -> Any: ...
+
+    @property
+    def _type(self) -> ValueType: ...
+
+    def _apply(self: V, op: str, *others: object, **named: object) -> V: ...
+
+
+def index(value: V, key: Any) -> V:
     items = list(key) if isinstance(key, tuple) else [key]
     ellipses = [i for i, item in enumerate(items) if item is Ellipsis]
     if len(ellipses) > 1:
@@ -41,7 +52,7 @@ def _is_array(item: object) -> bool:
     return not (item is None or item is Ellipsis or isinstance(item, slice) or _is_integer(item))
 
 
-def _apply(value: "Value", item: Any, dim: int) -> "Value":
+def _apply(value: V, item: Any, dim: int) -> V:
     if item is None:
         return value._apply("unsqueeze", dim=dim)
     if isinstance(item, slice):
@@ -57,7 +68,7 @@ def _apply(value: "Value", item: Any, dim: int) -> "Value":
     return value._apply("index_select", wrapped, dim=dim)._apply("squeeze", dim=dim)
 
 
-def _slice(value: "Value", item: slice, dim: int) -> "Value":
+def _slice(value: V, item: slice, dim: int) -> V:
     given = {"start": item.start, "end": item.stop, "step": item.step}
     bounds = {
         name: max(-LARGEST_BOUND, min(operator.index(bound), LARGEST_BOUND))
@@ -69,7 +80,7 @@ def _slice(value: "Value", item: slice, dim: int) -> "Value":
     return value._apply("slice", dim=dim, **bounds) if bounds else value
 
 
-def _pick(value: "Value", position: int, dim: int, length: int) -> "Value":
+def _pick(value: V, position: int, dim: int, length: int) -> V:
     if length >= 0 and not -length <= position < length:
         raise IndexError(f"index {position} is out of range for a length of {length}")
     if length >= 0:

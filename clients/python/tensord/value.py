@@ -1,7 +1,8 @@
 """A program's values, which read like NumPy's arrays."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -9,13 +10,18 @@ from . import _indexing
 from ._arrays import DTYPES
 from ._checking import ValueType
 
-if TYPE_CHECKING:
-    from .program import Program
-
 Operator = Callable[["Value", Any], "Value"]
 
 FLOAT_TYPES = ("FP16", "BF16", "FP32", "FP64")
 NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "ddof": "correction"}
+
+
+class Recorder(Protocol):
+    """What a value needs of its program, whose other attributes are the ops."""
+
+    def __getattr__(self, op: str) -> Any: ...
+
+    def _whole_or_not_at_all(self) -> AbstractContextManager[None]: ...
 
 
 def _operator(op: str) -> Operator:
@@ -53,7 +59,7 @@ class Value:
     __array_ufunc__ = None  # or `array * value` would make a step of each element
     __hash__ = object.__hash__
 
-    def __init__(self, program: "Program", name: str, known: ValueType | None = None) -> None:
+    def __init__(self, program: Recorder, name: str, known: ValueType | None = None) -> None:
         self.program = program
         self.name = name
         self._type = known or ValueType()
