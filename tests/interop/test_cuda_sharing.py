@@ -246,6 +246,8 @@ def test_a_crash_keeps_what_a_synced_step_read_from_other_processes(tmp_path, vi
     options = "--state-dir", tmp_path, "--allow-shared-memory"
     with Daemon(*options) as first, own_block() as (address, handle):
         define_optimizer(first)
+        # Beside this, the log stays too short for a checkpoint.
+        first.call("PUT", f"/v2/tensors/ballast?shape={16 * COUNT}&fill=0")
         export = first.call("POST", "/v2/optimizers/opt/export")
         base = runtime.ipcOpenMemHandle(base64.b64decode(export["raw_handle"]["b64"]))
         b, w = (view(base + each["offset"], each["shape"]) for each in export["tensors"])

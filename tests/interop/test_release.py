@@ -28,9 +28,10 @@ def release(tmp_path_factory):
     return folder
 
 
-def run_python(release, *arguments):
+def run_python(release, *arguments, durability="sync"):
     environment = {
         **os.environ,
+        "TENSORD_DURABILITY": durability,
         "TENSORD_TEST_DAEMON": os.path.realpath(PROGRAM),
         "PYTHONPATH": f"{release}/clients/python:{os.environ.get('PYTHONPATH', '')}",
     }
@@ -49,16 +50,21 @@ def test_examples_get_the_released_client(release):
 
 
 @pytest.mark.parametrize(
-    ("file", "selection"),
+    ("file", "selection", "durability"),
     [
-        ("test_docs.py", "examples_print"),
-        ("test_python_client.py", "not installs"),
-        ("test_torch_optimizer.py", ""),
-        ("test_sharding.py", "not ray_workers"),
-        ("test_examples.py", "svm"),
+        ("test_docs.py", "examples_print", "sync"),
+        # A crash that loses nothing is no longer reported.
+        ("test_python_client.py", "not installs and not a_crash_is_reported", "sync"),
+        ("test_torch_optimizer.py", "", "sync"),
+        ("test_sharding.py", "not ray_workers and not restarts_behind", "sync"),
+        ("test_examples.py", "svm", "sync"),
+        # It needs a crash to lose something.
+        ("test_sharding.py", "restarts_behind", "deferred"),
     ],
 )
-def test_the_releases_own_tests_pass(release, file, selection):
+def test_the_releases_own_tests_pass(release, file, selection, durability):
     options = "-q", "--tb=short", "-p", "no:cacheprovider", "-k", selection
-    printed = run_python(release, "-m", "pytest", *options, f"tests/interop/{file}")
+    printed = run_python(
+        release, "-m", "pytest", *options, f"tests/interop/{file}", durability=durability
+    )
     assert re.search(r"\b[1-9]\d* passed", printed.splitlines()[-1]), printed

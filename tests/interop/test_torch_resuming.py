@@ -310,11 +310,11 @@ def test_durable_steps_outlast_a_crash(server, link):
     for gradient in 1, -3, 2:
         for optimizer in *optimizers, reference:
             take_steps(optimizer, 3, gradient)
+        assert [each.shares_memory for each in optimizers] == 2 * [link.shares_memory]
         server.restart()
         for param, optimizer in zip(params, optimizers, strict=False):
             torch.testing.assert_close(param, params[2])
             torch.testing.assert_close(optimizer.state[param], reference.state[params[2]])
-            assert optimizer.shares_memory == link.shares_memory
     optimizers[0].close()
     server.restart()
     optimizer = Adam([p := parameter(0, 0)], name="o", client=server.client())

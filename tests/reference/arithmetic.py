@@ -117,6 +117,21 @@ def where_cases(draw, case):
     )
 
 
+def clamp(x, **bounds):
+    """Versions of PyTorch disagree on the gradient at a bound, so the newest's is spelled out."""
+    if not x.is_floating_point():
+        return x.clamp(**bounds)
+    if not any(map(torch.is_tensor, bounds.values())):
+        is_above = x > bounds["min"] if "min" in bounds else True
+        is_below = x < bounds["max"] if "max" in bounds else True
+        return torch.where(is_above & is_below, x, x.detach().clamp(**bounds))
+    low, high = (bounds.get(name, x.new_tensor(math.nan)) for name in ("min", "max"))
+    halfway = x / 2 + torch.where(x == low, low, high) / 2
+    y = torch.where((x == low) != (x == high), halfway, x)
+    y = torch.where((x > high) | (low > high), high, torch.where(x < low, low, y))
+    return y + sum(torch.where(each.isnan(), math.nan, 0.0) for each in bounds.values())
+
+
 def clamp_cases(draw, case):
     yield case(
         "random", {"x": draw.magnitudes(draw.count)}, {"min": -0.3, "max": 2}, types=(), tiles=True
@@ -181,7 +196,7 @@ REFERENCES = (
         "where": reference(
             lambda condition, a, b: torch.where(condition.bool(), a, b), where_cases
         ),
-        "clamp": reference(lambda x, **bounds: x.clamp(**bounds), clamp_cases, elementwise),
+        "clamp": reference(clamp, clamp_cases, elementwise),
         "scale": reference(lambda x, factor=1.0: factor * x, scale_cases),
     }
 )
