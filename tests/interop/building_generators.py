@@ -4,7 +4,7 @@ import math
 
 import torch
 from drawing import Floats, Generator, any_dim, draw_along, indices, lengths, of_x, some, with_rank
-from reference import draws, layers, layout, reductions
+from reference import arithmetic, draws, layers, layout, reductions
 from reference.case import DATATYPES
 from torch.nn import functional
 
@@ -213,7 +213,7 @@ BUILDING_GENERATORS = (
     | {
         "div": elementwise("div", a="real", b="count"),
         "pow": elementwise("pow", a="probability", b="count"),
-        "clamp": Generator(draw_clamp, of_x(torch.clamp), needed={"max"}),
+        "clamp": Generator(draw_clamp, arithmetic.clamp, needed={"max"}),
         "where": Generator(
             draw_where, lambda condition, a, b: torch.where(condition != 0, a, b), {"condition"}
         ),
