@@ -27,7 +27,12 @@ FORMULA real lowest_for(real slope) {
 
 // weight * x, where a weight of 0 cancels an infinity too. NaN stays.
 FORMULA real weighted(real weight, real x) {
+#ifdef __CUDA_ARCH__
     return weight * (weight == 0 ? nearest_finite(x) : x);
+#else
+    // A CPU has no one instruction for that clamp.
+    return weight * ((weight == 0) & !isnan(x) ? 0 : x);
+#endif
 }
 
 // The slope by a weight of what weighted() gives. A term that is masked has none: an infinite one
