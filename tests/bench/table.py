@@ -23,7 +23,9 @@ class Line:
         """A ratio of two figures that are both next to nothing would mean nothing."""
         return replace(self, cost=max(self.cost, noise))
 
-    def times(self, ratio: float, least: float) -> "Line":
+    def times(self, ratio: float, least: float | None) -> "Line":
+        if least is None:
+            return replace(self, ratio=f"{ratio:.2f}×")
         return replace(self, ratio=f"{ratio:.2f}×", target=f"≥ {least}×", missed=ratio < least)
 
 

@@ -119,6 +119,8 @@ def transfers(daemon: Daemon, options: Namespace) -> Lines:
     size = 256 * MIB // options.shrink
     for direction in "up", "down":
         work = f"{mebibytes(size)} {direction}"
+        # Its floor is then the disk, beside which the benchmark `durability` times it.
+        is_synced = direction == "up" and options.durability == "sync"
         plain = probes.transfer_rate(PLAIN_SOCKET, direction, size, 1)
         one = probes.transfer_rate(daemon, direction, size, 1)
         yield Line(
@@ -126,14 +128,14 @@ def transfers(daemon: Daemon, options: Namespace) -> Lines:
             gigabytes(one),
             f"plain socket {gigabytes(plain)}",
             cost=1 / one,
-        ).times(one / plain, 0.85)
+        ).times(one / plain, None if is_synced else 0.85)
         striped = probes.transfer_rate(daemon, direction, size, STRIPES)
         yield Line(
             f"{work}, {STRIPES} stripes",
             gigabytes(striped),
             f"one connection {gigabytes(one)}",
             cost=1 / striped,
-        ).times(striped / one, 4)
+        ).times(striped / one, None if is_synced else 4)
 
 
 def shared_memory(daemon: Daemon, options: Namespace) -> Lines:
