@@ -3,6 +3,7 @@
 #include "daemon/system/state_path.h"
 #include "protocol/name.h"
 #include "protocol/number_text.h"
+#include "protocol/text.h"
 #include "protocol/util.h"
 
 #include <ctype.h>
@@ -254,8 +255,7 @@ static Status choose_state_dir(Options *options, const bool *given) {
     if (options->salvage && path_lies_in(options->state_dir, options->salvage))
         return fail(STATUS_BAD_PARAMETER, "--state-dir must lie outside what --salvage reads");
     const char *address = options->listen.items[0];
-    const char *port =
-        strncmp(address, "unix:", strlen("unix:")) == 0 ? NULL : strrchr(address, ':');
+    const char *port = starts_with(address, "unix:") ? NULL : strrchr(address, ':');
     const bool has_any_port = port && port[1 + strspn(port + 1, "0")] == '\0';
     options->ephemeral = options->check_state || options->help || options->version ||
                          (options->ephemeral && !names_one) ||
