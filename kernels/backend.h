@@ -84,6 +84,9 @@ struct Backend {
     // Either side may be host memory.
     void (*copy)(Lane *lane, void *to, const void *from, size_t bytes);
     void (*fill)(Lane *lane, const Tensor *tensor, const void *element);
+    // Writes the device's clock when the work before it is done, to the lane's staging or to device
+    // memory. Only the differences between stamps mean anything.
+    void (*stamp)(Lane *lane, int64_t *nanoseconds);
 
     void (*map)(Lane *lane, const Map *map);
     size_t (*channel_sum_scratch)(Axis channels, Datatype datatype);

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -144,6 +145,13 @@ static void copy(Lane *lane, void *to, const void *from, size_t bytes) {
     cpu_run(lane, copy_task, &job, &job.split);
 }
 
+static void stamp(Lane *lane, int64_t *nanoseconds) {
+    (void)lane;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    *nanoseconds = now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
 static void fill(Lane *lane, const Tensor *tensor, const void *element) {
     Copy job = {tensor->data, element, datatype_size(tensor->datatype),
                 split_work(tensor_bytes(tensor), 1 << 20, MAX_TASKS)};
@@ -173,6 +181,7 @@ static const Backend functions = {
     .finish = finish,
     .copy = copy,
     .fill = fill,
+    .stamp = stamp,
     .map = map,
     .channel_sum_scratch = channel_sum_scratch,
     .sum_axis = cpu_sum_axis,

@@ -86,6 +86,14 @@ static void note_fill(Lane *lane, const Tensor *tensor, const void *element) {
     note(lane, replay_fill, &fill, sizeof fill);
 }
 
+static void replay_stamp(Lane *lane, const void *arguments) {
+    lane->backend->stamp(lane, *(int64_t *const *)arguments);
+}
+
+static void note_stamp(Lane *lane, int64_t *nanoseconds) {
+    note(lane, replay_stamp, (const void *)&nanoseconds, sizeof nanoseconds);
+}
+
 typedef struct {
     Tensor from;
     Axis axis;
@@ -108,6 +116,7 @@ static void note_sum_axis(Lane *lane, const Tensor *from, Axis axis, const Tenso
 static Backend note_taker = {.is_host = true,
                              .copy = note_copy,
                              .fill = note_fill,
+                             .stamp = note_stamp,
                              .sum_axis = note_sum_axis,
                              WORK_IN_ONE_STRUCT(ASSIGN)};
 

@@ -68,6 +68,7 @@ static void set_functions(Backend *backend) {
     backend->finish = cuda_finish;
     backend->copy = cuda_copy;
     backend->fill = cuda_fill;
+    backend->stamp = cuda_stamp;
     backend->map = cuda_map;
     backend->channel_sum_scratch = cuda_channel_sum_scratch;
     backend->sum_axis = cuda_sum_axis;

@@ -156,6 +156,7 @@ void cuda_release(Backend *backend, void *memory);
 void cuda_trim(Backend *backend);
 void cuda_copy(Lane *lane, void *to, const void *from, size_t bytes);
 void cuda_fill(Lane *lane, const Tensor *tensor, const void *element);
+void cuda_stamp(Lane *lane, int64_t *nanoseconds);
 
 struct Table {
     const void *data;

@@ -46,6 +46,17 @@ void cuda_launch_untyped(Lane *lane, const void *kernel, Grid grid, const void *
     cuda_note(lane, cudaLaunchKernelExC(&config, kernel, list));
 }
 
+static __global__ void read_clock(int64_t *nanoseconds) {
+    await_earlier_kernels();
+    int64_t now = 0;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    *nanoseconds = now;
+}
+
+void cuda_stamp(Lane *lane, int64_t *nanoseconds) {
+    cuda_launch(lane, read_clock, {1, 1}, nanoseconds);
+}
+
 static void clear_fault(Lane *lane) {
     CudaLane *own = cuda_lane(lane);
     own->signals->has_fault = 0;
