@@ -87,7 +87,9 @@ void text_append_quoted(Text *text, const char *string) {
 }
 
 void text_separate(Text *text) {
-    if (!text->failed && text->data[text->size - 1] != '[') text_append_string(text, ",");
+    if (text->failed) return;
+    const char last = text->data[text->size - 1];
+    if (last != '[' && last != '{') text_append_string(text, ",");
 }
 
 Status text_status(const Text *text) {

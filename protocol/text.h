@@ -28,7 +28,7 @@ void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2);
 // Appends a quoted JSON string. Bytes that are not UTF-8 become U+FFFD.
 void text_append_quoted(Text *text, const char *string);
 
-// Before an element of a JSON array: a comma, unless the array has just begun.
+// Before an element of a JSON array or object: a comma, unless that has just begun.
 void text_separate(Text *text);
 
 Status text_status(const Text *text);

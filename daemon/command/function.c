@@ -9,7 +9,7 @@ static _Atomic uint64_t last_serial;
 Status function_create(Function **function) {
     *function = malloc(sizeof **function);
     if (!*function) return fail_out_of_host_memory();
-    **function = (Function){.serial = ++last_serial, .loss = NO_VALUE};
+    **function = (Function){.serial = ++last_serial};
     return STATUS_OK;
 }
 
@@ -51,11 +51,13 @@ Status function_seal_signature(Function *function) {
 
 size_t function_bytes(const Function *function) {
     const Signature *signature = &function->signature;
+    size_t minimizations = function->minimization_count * sizeof(Minimization);
+    for (size_t i = 0; i < function->minimization_count; i++)
+        minimizations += function->minimizations[i].options.override_count * sizeof(Override);
     return sizeof *function + graph_bytes(&function->graph) + function->strings.bytes +
            names_bytes(&function->inputs) + names_bytes(&function->outputs) +
            function->loose_end_count * sizeof(ValueId) +
-           function->generators.count * sizeof(Generator) +
-           function->options.override_count * sizeof(Override) +
+           function->generators.count * sizeof(Generator) + minimizations +
            inference_bytes(&signature->defaults) + names_bytes(&signature->inputs) +
            names_bytes(&signature->offered) + signature->output_count * sizeof(Declaration);
 }
@@ -67,7 +69,9 @@ void function_destroy(Function *function) {
     names_free(&signature->inputs);
     names_free(&signature->offered);
     free(signature->outputs);
-    step_options_free(&function->options);
+    for (size_t i = 0; i < function->minimization_count; i++)
+        step_options_free(&function->minimizations[i].options);
+    free(function->minimizations);
     free(function->loose_ends);
     free(function->generators.items);
     names_free(&function->inputs);

@@ -11,6 +11,13 @@ typedef struct {
     ValueType type; // FREE_DIMENSION where a length may vary
 } Declaration;
 
+// A `minimize` step.
+typedef struct {
+    ValueId loss;
+    const char *origin;
+    StepOptions options;
+} Minimization;
+
 // What a stored program adds to its steps.
 typedef struct {
     Inference defaults;   // its declared inputs, and what a call need not say
@@ -30,12 +37,12 @@ typedef struct {
     const Operator *op;
     Names inputs;        // the names that no earlier step has written, to their places as inputs
     Names outputs;       // each name that a step writes, to its last value
-    ValueId *loose_ends; // what a reply has by default: the loss, and what no step reads
+    ValueId *loose_ends; // what a reply has by default: the losses, and what no step reads
     size_t loose_end_count;
 
-    ValueId loss; // what it minimizes, or NO_VALUE
-    const char *loss_origin;
-    StepOptions options; // of that step
+    Minimization *minimizations;
+    size_t minimization_count;
+    uint64_t repeat; // if one of those gives it
     size_t gradients_steps;
 
     bool is_stored;

@@ -85,7 +85,7 @@ void call_print(Text *text, const Entry *entry) {
     text_append_string(text, "]");
     if (request->binary_outputs) text_append_string(text, ",\"binary\":true");
     if (call->is_flush) text_append_string(text, ",\"flush\":true");
-    print_options(text, entry->options);
+    print_options(text, &request->options);
     // With no model there is no reply: what went to shared memory cannot be sent again.
     print_string_member(text, "model", shares_outputs ? NULL : call->model);
     print_string_member(text, "id", call->id);

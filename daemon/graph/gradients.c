@@ -181,45 +181,66 @@ static Status differentiate_in_place(const Pass *pass, const Node *node) {
     return add_to_inputs(pass, node);
 }
 
+static Status start_at_loss(const Pass *pass, const Objective *objective) {
+    return emit_ones(pass->graph, objective->origin, graph_type(pass->source, objective->loss),
+                     &flow_of(pass, objective->loss)->gradient);
+}
+
 // Copies the nodes, and starts the gradient at the loss.
 static Status run_forward(const Pass *pass, const Objective *objective) {
     const Graph *source = pass->source;
-    const ValueId loss = objective->loss;
     bool has_started = false;
     for (const Node *node = source->nodes; node < source->nodes + source->node_count; node++) {
-        const bool starts = node->outputs[0] == loss && node->op->differentiate_in_place;
+        const bool starts = node->outputs[0] == objective->loss && node->op->differentiate_in_place;
         TRY(starts ? status_at(differentiate_in_place(pass, node), node->origin)
                    : graph_add_node(pass->graph, node));
         has_started |= starts;
     }
-    if (has_started) return STATUS_OK;
-    return emit_ones(pass->graph, objective->origin, graph_type(source, loss),
-                     &flow_of(pass, loss)->gradient);
+    return has_started ? STATUS_OK : start_at_loss(pass, objective);
 }
 
-static Status run(const Pass *pass, const Objective *objective, ValueId *gradients) {
+static bool is_trained_by(const Value *value, const Objective *objectives, ValueId loss) {
+    return value->is_trained && objectives[value->objective].loss == loss;
+}
+
+// One sweep serves all the objectives that have this one's loss.
+static Status run(const Pass *pass, const Objective *objectives, size_t index, ValueId *gradients) {
     const Graph *source = pass->source;
+    const Objective *objective = &objectives[index];
+    const ValueId loss = objective->loss;
+    for (size_t i = 0; i < index; i++)
+        if (objectives[i].loss == loss) return STATUS_OK;
     for (ValueId id = 0; id < source->value_count; id++)
-        flow_of(pass, id)->is_trained = source->values[id].is_trained;
+        *flow_of(pass, id) = (Flow){is_trained_by(&source->values[id], objectives, loss), NO_VALUE};
     spread_training(pass);
-    TRY(status_at(check_is_loss(source, objective->loss), objective->origin));
-    if (!flow_of(pass, objective->loss)->is_trained) return fail_unreached(source, objective);
-    TRY(run_forward(pass, objective));
+    TRY(status_at(check_is_loss(source, loss), objective->origin));
+    if (!flow_of(pass, loss)->is_trained) return fail_unreached(source, objective);
+    TRY(index == 0 ? run_forward(pass, objective) : start_at_loss(pass, objective));
     TRY(run_backward(pass, objective->origin));
-    bool is_reached = false;
-    for (size_t i = 0; i < source->input_count; i++) {
-        gradients[i] = flow_of(pass, source->inputs[i])->gradient;
-        is_reached |= gradients[i] != NO_VALUE;
-    }
-    return is_reached ? STATUS_OK : fail_unreached(source, objective);
+    for (size_t i = 0; i < source->input_count; i++)
+        if (flow_of(pass, source->inputs[i])->is_trained)
+            gradients[i] = flow_of(pass, source->inputs[i])->gradient;
+    return STATUS_OK;
 }
 
-Status graph_differentiate(Graph *graph, const Graph *source, const Objective *objective,
-                           ValueId *gradients) {
+static bool has_gradient(const Graph *source, const ValueId *gradients, size_t objective) {
+    for (size_t i = 0; i < source->input_count; i++)
+        if (gradients[i] != NO_VALUE && source->values[source->inputs[i]].objective == objective)
+            return true;
+    return false;
+}
+
+Status graph_differentiate(Graph *graph, const Graph *source, const Objective *objectives,
+                           size_t objective_count, ValueId *gradients) {
     TRY(graph_copy_values(graph, source));
+    for (size_t i = 0; i < source->input_count; i++) gradients[i] = NO_VALUE;
     Pass pass;
     Status status = pass_open(&pass, graph, source, (Mark){0});
-    if (status == STATUS_OK) status = run(&pass, objective, gradients);
+    for (size_t i = 0; status == STATUS_OK && i < objective_count; i++) {
+        status = run(&pass, objectives, i, gradients);
+        if (status == STATUS_OK && !has_gradient(source, gradients, i))
+            status = fail_unreached(source, &objectives[i]);
+    }
     pass_close(&pass);
     return status;
 }

@@ -34,7 +34,8 @@ typedef struct {
     ValueKind kind;
     uint32_t index; // among the graph's inputs or its literals
     ValueType type;
-    bool is_trained; // an input by which the gradient is wanted
+    bool is_trained;   // an input by which a gradient is wanted
+    uint8_t objective; // if so, whose
 } Value;
 
 // What a node sets one of its operator's parameters to.

@@ -127,6 +127,7 @@ static Status describe_input(const Pass *pass, size_t index) {
     if (index == pass->graph->input_count) TRY(graph_add_input(pass->graph, "", NULL, &id));
     Value *value = &pass->graph->values[pass->graph->inputs[index]];
     value->is_trained = input->is_trained;
+    value->objective = input->objective;
     value->type = input->type;
     if (!type_is_present(&input->type)) return STATUS_OK;
     return input_settle(input, input->type.datatype, &value->type);

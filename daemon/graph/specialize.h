@@ -10,7 +10,8 @@ typedef struct {
     NumberKind numbers;
     bool is_absent;
     bool is_trained;
-    bool is_unshaped; // it is the vector that `bytes` hold
+    uint8_t objective; // that trains it
+    bool is_unshaped;  // it is the vector that `bytes` hold
     size_t bytes;
     size_t same_as; // the first input that is the same tensor, which is usually itself
 } InputSpec;

@@ -4,6 +4,7 @@
 #include "protocol/tensor_json.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 // The gradient of an optional input that was not given is left out.
 static bool is_present(const Result *result) {
@@ -41,14 +42,37 @@ static Status append_output(Body *body, const Result *result) {
     return STATUS_OK;
 }
 
-static void append_outcome(Text *text, const TrainingOutcome *training) {
-    text_printf(text, ",\"parameters\":{\"step\":%" PRId64 ",\"applied\":%s", training->step,
-                training->applied ? "true" : "false");
-    if (training->pending > 0) text_printf(text, ",\"pending\":%zu", training->pending);
-    if (training->has_grad_norm) {
-        text_append_string(text, ",\"grad_norm\":");
-        elements_print(text, DATATYPE_FP64, &training->grad_norm, 1);
+// `optimizer` may be NULL.
+static void append_key(Text *text, const char *key, const char *optimizer) {
+    char whole[sizeof "grad_norm." + MAX_NAME_BYTES];
+    if (optimizer) snprintf(whole, sizeof whole, "%s.%s", key, optimizer);
+    text_separate(text);
+    text_append_quoted(text, optimizer ? whole : key);
+    text_append_string(text, ":");
+}
+
+static void append_outcome(Text *text, const TrainingOutcome *outcome, const char *optimizer) {
+    append_key(text, "step", optimizer);
+    text_printf(text, "%" PRId64, outcome->step);
+    append_key(text, "applied", optimizer);
+    text_append_string(text, outcome->applied ? "true" : "false");
+    if (outcome->pending > 0) {
+        append_key(text, "pending", optimizer);
+        text_printf(text, "%zu", outcome->pending);
     }
+    if (outcome->has_grad_norm) {
+        append_key(text, "grad_norm", optimizer);
+        elements_print(text, DATATYPE_FP64, &outcome->grad_norm, 1);
+    }
+}
+
+// Triton's parameters cannot nest, so several optimizers' keys end in their names.
+static void append_outcomes(Text *text, const Trainings *trainings) {
+    text_append_string(text, ",\"parameters\":{");
+    for (const Training *each = trainings->items; each < trainings->items + trainings->count;
+         each++)
+        append_outcome(text, &each->outcome,
+                       trainings->count > 1 ? each->optimizer->slot.name : NULL);
     text_append_string(text, "}");
 }
 
@@ -61,7 +85,7 @@ static Status append_json(Body *body, const char *model, const char *id, const J
         text_append_string(text, ",\"id\":");
         text_append_quoted(text, id);
     }
-    if (job->training.optimizer) append_outcome(text, &job->training.outcome);
+    if (job->trainings.count > 0) append_outcomes(text, &job->trainings);
     text_append_string(text, ",\"outputs\":[");
     for (size_t i = 0, written = 0; i < job->results.count; i++) {
         if (!is_present(&job->results.items[i])) continue;

@@ -292,7 +292,8 @@ Status infer_request_name_raw_input(InferRequest *request, const Function *funct
 
 Status infer_request_read_options(InferRequest *request, const Function *function) {
     return step_options_read(&request->inference.options, infer_request_parameters(request),
-                             function->loss == NO_VALUE ? TAKES_REPEAT : OPTIONS_OF_TRAINING);
+                             function->minimization_count == 0 ? TAKES_REPEAT
+                                                               : OPTIONS_OF_TRAINING);
 }
 
 static Status import_definition(InferRequest *request, Function *function) {

@@ -1,5 +1,6 @@
 #include "daemon/import/steps.h"
 
+#include "daemon/graph/gradients.h"
 #include "daemon/graph/gradients_step.h"
 #include "daemon/import/parameters.h"
 #include "daemon/import/port_list.h"
@@ -175,19 +176,37 @@ static Status add_op(Importer *importer, const Step *step) {
     return status;
 }
 
-static Status add_minimize(const Importer *importer, const Step *step, bool is_last) {
+static Status add_minimize(const Importer *importer, const Step *step) {
     static const char *const keys[] = {"loss", NULL};
     Function *function = importer->function;
     const char *loss = json_string_value(json_member(step->inputs, "loss"));
-    if (!is_last) return fail(STATUS_BAD_PROGRAM, "it must be the last step");
+    TRY(check_request_count(function->minimization_count + 1, MAX_OBJECTIVES, MINIMIZE " steps"));
     if (json_object_size(step->outputs) > 0) return fail(STATUS_BAD_PROGRAM, "it has no outputs");
     TRY(json_check_keys(step->inputs, "input", keys));
     if (!loss) return fail(STATUS_MISSING_INPUT, "input \"loss\" must name a value");
-    TRY(find_named(importer, loss, &function->loss));
-    function->loss_origin = importer->origin;
-    TRY(step_options_read(&function->options, (Parameters){importer->document, step->parameters},
+    const Minimization blank = {.origin = importer->origin};
+    TRY(ARRAY_APPEND(function->minimizations, function->minimization_count, blank));
+    Minimization *added = &function->minimizations[function->minimization_count - 1];
+    TRY(find_named(importer, loss, &added->loss));
+    TRY(step_options_read(&added->options, (Parameters){importer->document, step->parameters},
                           OPTIONS_OF_TRAINING));
-    return pool_adopt(&function->strings, &function->options.optimizer);
+    const uint64_t repeat = added->options.repeat;
+    if (repeat > 0 && function->repeat > 0 && repeat != function->repeat)
+        return fail(
+            STATUS_BAD_PARAMETER,
+            "parameter \"repeat\" is the whole program's, and an earlier step gives another");
+    if (repeat > 0) function->repeat = repeat;
+    return pool_adopt(&function->strings, &added->options.optimizer);
+}
+
+// A step after all of them would seem to read the updated parameters.
+static Status check_ending(const Importer *importer) {
+    const Function *function = importer->function;
+    if (function->minimization_count == 0) return STATUS_OK;
+    const char *origin = function->minimizations[function->minimization_count - 1].origin;
+    if (origin == importer->origin) return STATUS_OK;
+    return status_at(
+        fail(STATUS_BAD_PROGRAM, "it must be the last step, since none sees its update"), origin);
 }
 
 static Status add_step(Importer *importer, const json_t *steps, size_t number) {
@@ -202,8 +221,7 @@ static Status add_step(Importer *importer, const json_t *steps, size_t number) {
     stpcpy(mempcpy(end, step.op, strnlen(step.op, LONGEST_OP)), ")");
     importer->origin = origin;
     TRY(pool_adopt(&importer->function->strings, &importer->origin));
-    const bool is_last = number + 1 == json_array_size(steps);
-    return status_at(strcmp(step.op, MINIMIZE) == 0 ? add_minimize(importer, &step, is_last)
+    return status_at(strcmp(step.op, MINIMIZE) == 0 ? add_minimize(importer, &step)
                                                     : add_op(importer, &step),
                      origin);
 }
@@ -212,6 +230,7 @@ typedef struct {
     bool is_read;
     bool is_unlisted;
     bool is_returned;
+    bool is_loss;
 } Use;
 
 // An unlisted output adds no name to the reply, though it may have taken over one that is there.
@@ -223,12 +242,14 @@ static Status list_loose_ends(const Importer *importer, Use *uses) {
             if (node->inputs[i] != NO_VALUE) uses[node->inputs[i]].is_read = true;
     for (size_t i = 0; i < importer->unlisted_count; i++)
         uses[importer->unlisted[i]].is_unlisted = true;
+    for (size_t i = 0; i < function->minimization_count; i++)
+        uses[function->minimizations[i].loss].is_loss = true;
     for (ValueId id = 0; id < graph->value_count; id++) {
         size_t last = 0;
         if (graph->values[id].kind != VALUE_COMPUTED) continue;
-        if (!uses[id].is_unlisted && names_get(&function->outputs, graph->values[id].name, &last))
-            uses[last].is_returned = !uses[id].is_read;
-        if (uses[id].is_returned || id == function->loss)
+        const bool is_named = names_get(&function->outputs, graph->values[id].name, &last);
+        if (!uses[id].is_unlisted && is_named) uses[last].is_returned = !uses[id].is_read;
+        if (uses[id].is_returned || (uses[id].is_loss && last == id))
             TRY(ARRAY_APPEND(function->loose_ends, function->loose_end_count, id));
     }
     return STATUS_OK;
@@ -242,6 +263,7 @@ Status steps_import(Function *function, const JsonDocument *document, const json
     Status status = STATUS_OK;
     for (size_t i = 0; status == STATUS_OK && i < count; i++)
         status = add_step(&importer, steps, i);
+    if (status == STATUS_OK) status = check_ending(&importer);
     Use *uses = calloc(function->graph.value_count + 1, sizeof *uses);
     if (status == STATUS_OK)
         status = uses ? list_loose_ends(&importer, uses) : fail_out_of_host_memory();

@@ -36,7 +36,6 @@ Status binding_make_room(Binding *binding, size_t inputs, size_t returned, size_
     binding->bases = (char **)carve(&cursor, *size++);
     binding->buffers = (Buffer **)carve(&cursor, *size);
     for (size_t i = 0; i < inputs; i++) binding->specs[i].same_as = i;
-    binding->loss = SIZE_MAX;
     return STATUS_OK;
 }
 

@@ -53,7 +53,6 @@ typedef struct {
     size_t returned_count;
     Stored *stored;
     size_t stored_count;
-    size_t loss; // among the returned, or SIZE_MAX
 
     // Room for a run's.
     char **bases;
@@ -67,7 +66,10 @@ Status binding_open(Binding *binding, Tenant *tenant, const Function *function,
 Status binding_open_for_step(Binding *binding, Tenant *tenant, const Inference *request);
 void binding_close(Binding *binding);
 
-// For those two.
+// The place of a function's value among the returned, or else their count.
+size_t binding_find_returned(const Binding *binding, ValueId value);
+
+// For the two that open one.
 Status binding_make_room(Binding *binding, size_t inputs, size_t returned, size_t stored);
 Status binding_give(Binding *binding, size_t input, const RequestInput *given);
 

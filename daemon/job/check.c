@@ -38,15 +38,18 @@ static Status check_against_optimizer(const Binding *binding, const Optimizer *o
     return STATUS_OK;
 }
 
-static Status describe_residents(const Binding *binding, const Optimizer *optimizer) {
-    if (optimizer) TRY(check_against_optimizer(binding, optimizer));
+static Status describe_residents(const Binding *binding, const Trainings *trainings) {
+    for (size_t i = 0; i < trainings->count; i++)
+        TRY(check_against_optimizer(binding, trainings->items[i].optimizer));
     for (size_t i = 0; i < binding->input_count; i++) {
         const Resident *tensor = binding->inputs[i].resident;
         if (!tensor) continue;
         if (!tensor->slot.exists) return fail_no_resident(binding, i);
         TRY(slot_check_certain(&tensor->slot));
         binding->specs[i].type = type_of(tensor);
-        binding->specs[i].is_trained = optimizer && tensor->optimizer == optimizer;
+        const size_t trainer = trainings_find(trainings, tensor->optimizer);
+        binding->specs[i].is_trained = trainer < trainings->count;
+        binding->specs[i].objective = (uint8_t)trainer;
     }
     return STATUS_OK;
 }
@@ -79,11 +82,11 @@ static Status fit_to_declaration(InputSpec *spec, const ValueType *declared) {
                 shape_text(&declared->shape).text);
 }
 
-Status check_inputs(Binding *binding, const Optimizer *optimizer, bool is_locked) {
+Status check_inputs(Binding *binding, const Trainings *trainings, bool is_locked) {
     Registry *tensors = &binding->claims.tenant->tensors;
     const bool needs_mutex = !is_locked && binding->claims.count > 0;
     if (needs_mutex) registry_lock(tensors);
-    const Status described = describe_residents(binding, optimizer);
+    const Status described = describe_residents(binding, trainings);
     if (needs_mutex) registry_unlock(tensors);
     TRY(described);
     for (size_t i = 0; i < binding->input_count; i++) {
@@ -117,18 +120,15 @@ Status check_gradients(Binding *binding) {
     return STATUS_OK;
 }
 
-PlanRequest binding_plan_request(const Binding *binding, const Optimizer *optimizer,
-                                 Objective *objective) {
+PlanRequest binding_plan_request(const Binding *binding, const Trainings *trainings,
+                                 Objective *objectives) {
     const Function *function = binding->function;
-    if (optimizer)
-        *objective = (Objective){function->loss, function->loss_origin, optimizer->slot.name};
-    return (PlanRequest){&function->graph,
-                         function->serial,
-                         binding->specs,
-                         binding->input_count,
-                         binding->outputs,
-                         binding->output_count,
-                         optimizer ? objective : NULL};
+    for (size_t i = 0; i < trainings->count; i++)
+        objectives[i] = (Objective){function->minimizations[i].loss, trainings->items[i].origin,
+                                    trainings->items[i].optimizer->slot.name};
+    return (PlanRequest){&function->graph,     function->serial, binding->specs,
+                         binding->input_count, binding->outputs, binding->output_count,
+                         objectives,           trainings->count};
 }
 
 static Status check_is_computed(const ValueType *type, const char *name) {

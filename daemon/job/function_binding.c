@@ -103,9 +103,16 @@ static size_t add_output(Binding *binding, ValueId value, Keeping keeping) {
 
 static void add_returned(const Binder *binder, ValueId value, Returned returned) {
     Binding *binding = binder->binding;
-    if (value == binder->function->loss) binding->loss = binding->returned_count;
     returned.output = add_output(binding, value, KEPT_FOR_REPLY);
     binding->returned[binding->returned_count++] = returned;
+}
+
+size_t binding_find_returned(const Binding *binding, ValueId value) {
+    size_t i = 0;
+    while (i < binding->returned_count &&
+           binding->outputs[binding->returned[i].output].value != value)
+        i++;
+    return i;
 }
 
 static Status add_stores(Binder *binder, const Inference *source) {
@@ -154,8 +161,11 @@ static Status add_replies(Binder *binder) {
         TRY(find_value(binder, name, &value));
         add_returned(binder, value, (Returned){name, binary});
     }
-    if (function->loss != NO_VALUE && binder->binding->loss == SIZE_MAX)
-        add_returned(binder, function->loss, (Returned){0});
+    for (size_t i = 0; i < function->minimization_count; i++) {
+        const ValueId loss = function->minimizations[i].loss;
+        if (binding_find_returned(binder->binding, loss) == binder->binding->returned_count)
+            add_returned(binder, loss, (Returned){0});
+    }
     return STATUS_OK;
 }
 
@@ -225,7 +235,8 @@ static Status bind(Binder *binder) {
     const Function *function = binder->function;
     const Inference *request = binder->request;
     const Inference *defaults = &function->signature.defaults;
-    const size_t returned = max_size(request->output_count, default_output_count(function)) + 1;
+    const size_t returned = max_size(request->output_count, default_output_count(function)) +
+                            function->minimization_count;
     const size_t stored = request->store_count + defaults->store_count + function->generators.count;
     const size_t passed_on = request->input_count + defaults->input_count + returned + stored;
     TRY(binding_make_room(binder->binding,
@@ -239,7 +250,7 @@ static Status bind(Binder *binder) {
     for (size_t i = 0; i < function->generators.count; i++)
         TRY(store_generator(binder, &function->generators.items[i]));
     const bool may_alias = request->input_count + defaults->input_count > 0;
-    const bool differentiates = function->loss != NO_VALUE || function->gradients_steps > 0;
+    const bool differentiates = function->minimization_count > 0 || function->gradients_steps > 0;
     return may_alias && differentiates ? find_aliases(binder->binding) : STATUS_OK;
 }
 

@@ -3,12 +3,10 @@
 #include "daemon/job/planning.h"
 #include "daemon/job/run.h"
 
-static Status merge_options(StepOptions *options, const Function *function,
-                            const Inference *request) {
-    if (function && function->is_stored)
-        TRY(step_options_merge(options, &function->signature.defaults.options));
-    if (function) TRY(step_options_merge(options, &function->options));
-    return step_options_merge(options, &request->options);
+// The request's wins over a step's, and that over a stored program's default.
+static uint64_t repeat_of(const Function *function, const Inference *request) {
+    if (request->options.repeat > 0 || !function) return request->options.repeat;
+    return function->repeat > 0 ? function->repeat : function->signature.defaults.options.repeat;
 }
 
 static Status bind_names(Job *job, Context *context, const Invocation *invocation) {
@@ -17,15 +15,18 @@ static Status bind_names(Job *job, Context *context, const Invocation *invocatio
     Tenant *tenant = context->tenant;
     job->context = context;
     job->invocation = invocation;
-    TRY(merge_options(&job->options, function, request));
-    job->repeat = max_size(job->options.repeat, 1);
-    if (!function || function->loss != NO_VALUE)
-        TRY(status_at(training_open(&job->training, tenant, &job->options, invocation->is_flush),
-                      function ? function->loss_origin : NULL));
+    job->repeat = max_size(repeat_of(function, request), 1);
+    TRY(trainings_open(&job->trainings, tenant, function, &request->options, invocation->is_flush));
     if (invocation->is_flush && request->input_count > 0)
         return fail(STATUS_BAD_REQUEST, "a flush takes no inputs");
     TRY(function ? binding_open(&job->binding, tenant, function, request)
                  : binding_open_for_step(&job->binding, tenant, request));
+    for (size_t i = 0; i < job->trainings.count; i++) {
+        Training *training = &job->trainings.items[i];
+        training->options.repeat = job->repeat;
+        if (function)
+            training->loss = binding_find_returned(&job->binding, function->minimizations[i].loss);
+    }
     return results_open(&job->results, context, &job->binding);
 }
 
@@ -39,7 +40,7 @@ Status job_open(Job *job, Context *context, const Invocation *invocation, size_t
 Status job_open_logged(Job *job, Context *context, const Entry *entry) {
     TRY(bind_names(job, context, entry->call));
     // It met its `expected_step` when it first ran.
-    job->training.has_run = true;
+    for (size_t i = 0; i < job->trainings.count; i++) job->trainings.items[i].has_run = true;
     return feeds_adopt(&job->feeds, context, &job->binding, entry->tensors, entry->tensor_count);
 }
 
@@ -49,7 +50,7 @@ Status job_write(Job *job, const char *bytes, size_t count) {
 
 static Status pause_between_runs(const Job *job) {
     const Claims *claims = &job->binding.claims;
-    if (job->training.optimizer) slot_yield(&job->training.optimizer->slot);
+    for (size_t i = 0; i < job->trainings.count; i++) slot_yield(job->trainings.slots[i]);
     for (size_t i = 0; i < claims->count; i++) slot_yield(&claims->items[i].resident->slot);
     return context_check_wanted(job->context);
 }
@@ -58,7 +59,7 @@ static Status run_all(Job *job) {
     TRY(feeds_finish(&job->feeds));
     const Entry entry = {ENTRY_CALL, .tensors = job->feeds.data,
                          .tensor_count = job->feeds.data ? job->feeds.count : 0,
-                         .call = job->invocation, .options = &job->options};
+                         .call = job->invocation};
     while (job->completed < job->repeat) {
         if (job->completed > 0) TRY(pause_between_runs(job));
         TRY(transact(job->context, &entry, job_run_some, job));
@@ -70,7 +71,9 @@ static void count_device_time(const Job *job) {
     const Context *context = job->context;
     context->tenant->device_time += job->device_time;
     if (context->session) context->session->device_time += job->device_time;
-    if (job->training.optimizer) job->training.optimizer->device_time += job->device_time;
+    for (size_t i = 0; i < job->trainings.count; i++)
+        job->trainings.items[i].optimizer->device_time +=
+            job->device_time / (Nanoseconds)job->trainings.count;
     if (job->invocation->program) job->invocation->program->device_time += job->device_time;
 }
 
@@ -86,9 +89,8 @@ void job_close(Job *job) {
     buffer_release(job->arena);
     buffer_release(job->update_scratch);
     plan_release(job->plan);
-    training_close(&job->training);
+    trainings_close(&job->trainings);
     binding_close(&job->binding);
-    step_options_free(&job->options);
     job->arena = job->update_scratch = NULL;
     job->plan = NULL;
 }

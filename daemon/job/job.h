@@ -12,16 +12,15 @@
 
 #include "daemon/job/feeds.h"
 #include "daemon/job/results.h"
-#include "daemon/job/training.h"
+#include "daemon/job/trainings.h"
 
 // Zero is a closed one.
 typedef struct {
     Context *context;
     const Invocation *invocation;
-    StepOptions options; // the function's, under the request's
     Binding binding;
     Feeds feeds;
-    Training training;
+    Trainings trainings;
     Results results;
     Plan *plan; // NULL for an optimizer step
 
@@ -47,5 +46,5 @@ void job_run(Job *job);
 void job_close(Job *job);
 
 static inline bool job_changes_state(const Job *job) {
-    return job->training.optimizer || job->binding.stored_count > 0;
+    return job->trainings.count > 0 || job->binding.stored_count > 0;
 }

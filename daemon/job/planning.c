@@ -4,9 +4,8 @@
 
 static Status acquire(Job *job) {
     Tenant *tenant = job->context->tenant;
-    Objective objective;
-    const PlanRequest request =
-        binding_plan_request(&job->binding, job->training.optimizer, &objective);
+    Objective objectives[MAX_OBJECTIVES];
+    const PlanRequest request = binding_plan_request(&job->binding, &job->trainings, objectives);
     return plan_acquire(&tenant->cache, &tenant->plans, &request, tenant->device->backend,
                         &job->plan);
 }
@@ -30,7 +29,7 @@ static Status hold_to_fed_types(Job *job) {
 
 static Status plan(Job *job, bool is_locked) {
     Binding *binding = &job->binding;
-    TRY(check_inputs(binding, job->training.optimizer, is_locked));
+    TRY(check_inputs(binding, &job->trainings, is_locked));
     if (!binding->function) return check_gradients(binding);
     TRY(acquire(job));
     if (is_locked) TRY(hold_to_fed_types(job));
@@ -45,14 +44,11 @@ static Status plan(Job *job, bool is_locked) {
 
 // An optimizer may go or change after it was found, so only its lock makes a refusal final.
 Status job_plan_ahead(Job *job) {
-    Optimizer *optimizer = job->training.optimizer;
-    const Function *function = job->binding.function;
     Status status = plan(job, false);
-    if (status == STATUS_OK || !optimizer) return status;
-    slot_lock(&optimizer->slot, ACCESS_READ);
-    status = status_at(optimizer_check_exists(optimizer), function ? function->loss_origin : NULL);
+    if (status == STATUS_OK || job->trainings.count == 0) return status;
+    status = trainings_lock(&job->trainings, ACCESS_READ);
     if (status == STATUS_OK) status = plan(job, false);
-    slot_unlock(&optimizer->slot);
+    trainings_unlock(&job->trainings);
     return status;
 }
 

@@ -6,10 +6,6 @@
 
 #include <string.h>
 
-// The update's position comes after every node's.
-_Static_assert((size_t)MAX_NODES <= (size_t)MAX_FAULT_POSITION,
-               "a fault word must hold any position");
-
 typedef struct {
     Job *job;
     Transaction *transaction;
@@ -70,7 +66,7 @@ static Status provide_params(const Run *run) {
         else if (param->exported)
             TRY(buffer_create(job->context->tenant, bytes, &result->buffer));
         else
-            result->buffer = buffer_retain(training_moved_buffer(&job->training, param));
+            result->buffer = buffer_retain(training_moved_buffer(job->trainings.items, param));
     }
     return results_expect_staged(&job->results, staged);
 }
@@ -79,32 +75,10 @@ static Status provide_params(const Run *run) {
 static Status hold_moving_gradients(const Job *job) {
     for (size_t i = 0; i < job->binding.input_count; i++) {
         Input *input = &job->binding.inputs[i];
-        if (input->resident && input->resident->optimizer == job->training.optimizer)
+        if (input->resident && input->resident->optimizer == job->trainings.items->optimizer)
             TRY(resident_snapshot(input->resident, &input->snapshot));
     }
     return STATUS_OK;
-}
-
-// The plan's gradients are its last outputs.
-static size_t gradient_output(const Plan *plan, size_t index) {
-    return plan->output_count - plan->trained_count + index;
-}
-
-static Status add_update(const Run *run) {
-    Job *job = run->job;
-    const Plan *plan = job->plan;
-    const Input *inputs = job->binding.inputs;
-    const size_t count = plan ? plan->trained_count : job->binding.input_count;
-    if (!plan) TRY(hold_moving_gradients(job));
-    TRY(training_begin(&job->training, run->transaction, count, !plan && job->results.count > 0));
-    for (size_t i = 0; i < count; i++) {
-        const ValueType *type =
-            plan ? plan_output_type(plan, gradient_output(plan, i)) : &inputs[i].type;
-        TRY(training_add_gradient(&job->training, run->transaction,
-                                  plan ? inputs[plan->trained[i]].resident : inputs[i].param,
-                                  type->datatype));
-    }
-    return training_end(&job->training, run->transaction);
 }
 
 // From the workspace if it fits, and otherwise in a buffer that later runs can use again.
@@ -126,10 +100,11 @@ static Status prepare(Run *run) {
         TRY(provide_outputs(run));
         TRY(provide(job, job->plan->layout.arena_bytes, &used, &run->arena_offset, &job->arena));
     }
-    if (!job->training.optimizer) return STATUS_OK;
-    TRY(add_update(run));
+    if (job->trainings.count == 0) return STATUS_OK;
+    if (!job->plan) TRY(hold_moving_gradients(job));
+    TRY(trainings_add(&job->trainings, run->transaction, &job->binding, job->plan));
     if (!job->plan) TRY(provide_params(run));
-    return provide(job, training_scratch_bytes(&job->training), &used, &run->scratch_offset,
+    return provide(job, trainings_scratch_bytes(&job->trainings), &used, &run->scratch_offset,
                    &job->update_scratch);
 }
 
@@ -153,15 +128,14 @@ static void set_bases(const Run *run) {
         inputs[binding->fed[i]] = feed_address(&job->feeds.items[i], run->workspace.memory);
 }
 
-static Status finish(const Run *run, const UpdatePass *pass) {
+static Status finish(const Run *run) {
     const Job *job = run->job;
     Lane *lane = run->workspace.lane;
     TRY(lane->backend->finish(lane));
     if (lane->fault == NO_FAULT) return STATUS_OK;
     const Fault fault = fault_from_word(lane->fault);
     if (fault.kind != FAULT_BAD_GRADIENT) return plan_explain_fault(job->plan, fault);
-    return status_at(training_explain_fault(pass, fault),
-                     job->plan ? job->binding.function->loss_origin : NULL);
+    return trainings_explain_fault(&job->trainings, fault);
 }
 
 static void queue_params(const Run *run) {
@@ -169,44 +143,26 @@ static void queue_params(const Run *run) {
     Lane *lane = run->workspace.lane;
     for (const Result *each = job->results.items; each < job->results.items + job->results.count;
          each++) {
-        const Buffer *from = training_moved_buffer(&job->training, each->returned->param);
+        const Buffer *from = training_moved_buffer(job->trainings.items, each->returned->param);
         char *to = each->buffer ? each->buffer->data : staged_outputs(lane) + each->staged_offset;
         if (to != from->data && from->bytes > 0)
             lane->backend->copy(lane, to, from->data, from->bytes);
     }
 }
 
-// It stays outside the plan's recordings, so rates and step counts never get into one.
-static Status queue_update(const Run *run) {
-    Job *job = run->job;
-    const Plan *plan = job->plan;
-    Training *training = &job->training;
+static void queue_updates(const Run *run) {
+    const Job *job = run->job;
     Lane *lane = run->workspace.lane;
-    char *const *bases = job->binding.bases;
-    for (size_t i = 0; i < (plan ? plan->trained_count : job->binding.input_count); i++)
-        training_set_gradient(training, i,
-                              plan ? plan_output(plan, bases, gradient_output(plan, i)).data
-                                   : bases[FIRST_INPUT_BASE + i]);
-    Update *sum = &training->sum.update;
-    Update *step = &training->step.update;
-    sum->scratch = step->scratch = address_of(run, run->scratch_offset, job->update_scratch);
-    // The inputs have left the staging by the time that this is written.
-    step->grad_norm = (double *)staged_inputs(lane);
-    lane->position = MAX_NODES;
-    if (sum->chunk_count > 0) {
-        lane->backend->update(lane, sum);
-        // An update's tables stay in the lane's staging until it is finished.
-        TRY(finish(run, &training->sum));
-    }
-    if (step->chunk_count > 0) lane->backend->update(lane, step);
-    if (!plan) queue_params(run);
-    return STATUS_OK;
+    // The inputs have left the staging by the time that the norms are written.
+    trainings_queue(&job->trainings, lane, &job->binding, job->plan,
+                    address_of(run, run->scratch_offset, job->update_scratch),
+                    (double *)staged_inputs(lane));
+    if (!job->plan) queue_params(run);
 }
 
 static Status launch(const Run *run) {
     Job *job = run->job;
     const Feeds *feeds = &job->feeds;
-    Training *training = &job->training;
     Lane *lane = run->workspace.lane;
     set_bases(run);
     if (feeds->packed_bytes > 0) {
@@ -215,26 +171,26 @@ static Status launch(const Run *run) {
     }
     if (job->plan && plan_queue(job->plan, lane, job->binding.bases))
         atomic_fetch_add_explicit(&job->context->tenant->plans.replays, 1, memory_order_relaxed);
-    if (training->optimizer) TRY(queue_update(run));
-    TRY(finish(run, &training->step));
+    if (job->trainings.count > 0) queue_updates(run);
+    TRY(finish(run));
     memcpy(job->results.staged, staged_outputs(lane), job->results.staged_bytes);
-    const Update *step = &training->step.update;
-    if (step->chunk_count > 0 && step->max_grad_norm > 0)
-        training->outcome.grad_norm = *step->grad_norm;
+    trainings_note_norms(&job->trainings);
     return STATUS_OK;
 }
 
 static Status commit(const Run *run) {
     Job *job = run->job;
-    Submission *submission = &job->training.submission;
-    const Result *loss =
-        job->binding.loss == SIZE_MAX ? NULL : &job->results.items[job->binding.loss];
-    submission->has_loss = loss && loss->bytes;
-    if (submission->has_loss) submission->loss = load_double(loss->bytes, loss->type.datatype, 0);
+    const Trainings *trainings = &job->trainings;
+    for (size_t i = 0; job->plan && i < trainings->count; i++) {
+        Submission *submission = &trainings->items[i].submission;
+        const Result *loss = &job->results.items[trainings->items[i].loss];
+        submission->has_loss = loss->bytes != NULL;
+        if (loss->bytes) submission->loss = load_double(loss->bytes, loss->type.datatype, 0);
+    }
     Transaction *transaction = run->transaction;
     TRY(transaction_may_go_on(transaction) ? transaction_go_on(transaction)
                                            : transaction_commit(transaction));
-    if (job->training.optimizer) training_note_outcome(&job->training);
+    for (size_t i = 0; i < trainings->count; i++) training_note_outcome(&trainings->items[i]);
     return STATUS_OK;
 }
 
@@ -267,19 +223,12 @@ static void release_memory(const Job *job) {
     }
 }
 
-static Status about_training(const Job *job, Status status) {
-    const Function *function = job->binding.function;
-    return function ? status_at(status, function->loss_origin) : status;
-}
-
 static Status run_once(Job *job, Transaction *transaction, Nanoseconds start) {
-    Training *training = &job->training;
     results_clear(&job->results);
-    Status status =
-        training->optimizer ? about_training(job, training_open_run(training)) : STATUS_OK;
+    Status status = trainings_open_run(&job->trainings);
     if (status == STATUS_OK) status = run_locked(&(Run){job, transaction}, start);
     release_memory(job);
-    if (training->optimizer) training_close_run(training);
+    trainings_close_run(&job->trainings);
     return status;
 }
 
@@ -297,18 +246,17 @@ static Status run_while_unopposed(Job *job, Transaction *transaction, Nanosecond
 
 Status job_run_some(Transaction *transaction, void *context) {
     Job *job = context;
-    Optimizer *optimizer = job->training.optimizer;
+    const Trainings *trainings = &job->trainings;
     Claims *claims = &job->binding.claims;
     const Nanoseconds start = clock_now();
-    Status status =
-        optimizer ? about_training(job, training_lock(&job->training, claims)) : STATUS_OK;
+    Status status = trainings_lock(trainings, ACCESS_WRITE);
+    if (status == STATUS_OK) status = trainings_claim(trainings, &job->binding);
     if (status == STATUS_OK) {
-        if (optimizer) transaction->slot = &optimizer->slot;
-        if (job->binding.function && optimizer) claims_write_parameters(claims, optimizer);
+        transaction->stepped = (Slots){trainings->slots, trainings->count};
         transaction_lock(transaction, claims);
         status = run_while_unopposed(job, transaction, start);
         claims_unlock(claims);
     }
-    if (optimizer) slot_unlock(&optimizer->slot);
+    trainings_unlock(trainings);
     return status;
 }

@@ -1,14 +1,12 @@
 #include "daemon/job/signature.h"
 
 #include "daemon/job/check.h"
-#include "daemon/job/training.h"
 #include "protocol/array.h"
 
 typedef struct {
     StoredProgram *program;
     Inference request; // the definition, as a call that gives each declared input
-    StepOptions options;
-    Training training;
+    Trainings trainings;
     Binding binding;
     Symbols symbols;
     Plan *plan;
@@ -31,12 +29,13 @@ static Status list_inputs(Inference *request, const Inference *defaults) {
     return status;
 }
 
-static Status open_training(Trial *trial) {
-    const Function *function = trial->program->function;
-    TRY(step_options_merge(&trial->options, &function->options));
-    TRY(step_options_merge(&trial->options, &function->signature.defaults.options));
-    TRY(training_open(&trial->training, trial->program->tenant, &trial->options, false));
-    return training_check_options(&trial->training);
+static Status open_trainings(Trial *trial) {
+    Trainings *trainings = &trial->trainings;
+    TRY(trainings_open(trainings, trial->program->tenant, trial->program->function,
+                       &(StepOptions){0}, false));
+    for (size_t i = 0; i < trainings->count; i++)
+        TRY(status_at(training_check_options(&trainings->items[i]), trainings->items[i].origin));
+    return STATUS_OK;
 }
 
 // A missing tensor is left for the check, which knows the step that names it.
@@ -73,8 +72,8 @@ static Status plan_once(Trial *trial) {
     }
     if (!may_fit || symbols->has_fraction)
         return fail(STATUS_SHAPE_MISMATCH, "no whole lengths of the free dimensions fit all steps");
-    Objective objective;
-    PlanRequest request = binding_plan_request(binding, trial->training.optimizer, &objective);
+    Objective objectives[MAX_OBJECTIVES];
+    PlanRequest request = binding_plan_request(binding, &trial->trainings, objectives);
     request.symbols = symbols;
     plan_destroy(trial->plan);
     const Status status = plan_create(&request, NULL, &trial->plan);
@@ -98,10 +97,10 @@ static Status declare_outputs(Trial *trial) {
 static Status examine(Trial *trial) {
     const Function *function = trial->program->function;
     TRY(list_inputs(&trial->request, &function->signature.defaults));
-    if (function->loss != NO_VALUE) TRY(status_at(open_training(trial), function->loss_origin));
+    TRY(open_trainings(trial));
     TRY(binding_open(&trial->binding, trial->program->tenant, function, &trial->request));
     if (!function->is_stored) TRY(hold_tensors(trial));
-    TRY(check_inputs(&trial->binding, trial->training.optimizer, false));
+    TRY(check_inputs(&trial->binding, &trial->trainings, false));
     // A later step may settle a length that an earlier one had to let pass.
     TRY(plan_once(trial));
     if (trial->symbols.count > 0) TRY(plan_once(trial));
@@ -118,8 +117,7 @@ Status signature_infer(StoredProgram *program) {
     plan_destroy(trial.plan);
     symbols_free(&trial.symbols);
     binding_close(&trial.binding);
-    training_close(&trial.training);
-    step_options_free(&trial.options);
+    trainings_close(&trial.trainings);
     free(trial.request.inputs);
     return status;
 }

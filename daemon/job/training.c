@@ -6,13 +6,14 @@
 // Subtracting -1 times the gradient adds it, for any number of tensors in one launch.
 static const UpdateSettings adding = {.algorithm = ALGORITHM_SGD, .lr = -1};
 
-Status training_open(Training *training, Tenant *tenant, const StepOptions *options,
-                     bool is_flush) {
+Status training_open(Training *training) {
+    Tenant *tenant = training->tenant;
+    const StepOptions *options = &training->options;
     if (!options->optimizer)
         return fail(STATUS_BAD_PARAMETER, "parameter \"optimizer\" must name an optimizer");
     Slot *slot = NULL;
     TRY(registry_pin(&tenant->optimizers, options->optimizer, &slot));
-    *training = (Training){(Optimizer *)slot, tenant, options, is_flush};
+    training->optimizer = (Optimizer *)slot;
     registry_lock(&tenant->optimizers);
     const Status status = optimizer_check_exists(training->optimizer);
     registry_unlock(&tenant->optimizers);
@@ -22,6 +23,7 @@ Status training_open(Training *training, Tenant *tenant, const StepOptions *opti
 void training_close(Training *training) {
     if (training->optimizer) slot_unpin(&training->optimizer->slot);
     training->optimizer = NULL;
+    step_options_free(&training->options);
 }
 
 Status training_check_options(const Training *training) {
@@ -30,7 +32,7 @@ Status training_check_options(const Training *training) {
     Status status = optimizer_check_exists(training->optimizer);
     if (status == STATUS_OK)
         status = step_settings_resolve(&settings, &training->optimizer->definition, NULL,
-                                       training->options);
+                                       &training->options);
     registry_unlock(&training->tenant->optimizers);
     step_settings_free(&settings);
     return status;
@@ -52,7 +54,7 @@ static bool takes_step(const Training *training) {
 
 static Status check_turn(const Training *training) {
     const Optimizer *optimizer = training->optimizer;
-    const StepOptions *options = training->options;
+    const StepOptions *options = &training->options;
     if (!training->has_run && options->has_expected_step &&
         options->expected_step != optimizer->step)
         return fail(STATUS_STEP_MISMATCH,
@@ -67,19 +69,17 @@ static Status check_turn(const Training *training) {
 // A round's sums stay at the scale of its first submission, unless a flush says another.
 static double round_scale(const Training *training) {
     const Round *round = training->optimizer->round;
-    const bool is_own = !round || (training->is_flush && training->options->grad_scale > 0);
-    return step_options_grad_scale(is_own ? training->options : &round->options);
+    const bool is_own = !round || (training->is_flush && training->options.grad_scale > 0);
+    return step_options_grad_scale(is_own ? &training->options : &round->options);
 }
 
 // A later run may take the step, by when nothing more can be claimed.
-Status training_lock(Training *training, Claims *claims) {
-    Optimizer *optimizer = training->optimizer;
+Status training_claim_round(const Training *training, Claims *claims) {
+    const Optimizer *optimizer = training->optimizer;
     const Definition *definition = &optimizer->definition;
-    slot_lock(&optimizer->slot, ACCESS_WRITE);
-    TRY(optimizer_check_exists(optimizer));
     for (size_t i = 0; optimizer->round && i < definition->param_count; i++)
         if (definition->params[i].in_round &&
-            (training->options->repeat > 1 || takes_step(training)))
+            (training->options.repeat > 1 || takes_step(training)))
             TRY(claims_add(claims, definition->params[i].tensor->slot.name, ACCESS_WRITE, NULL));
     return STATUS_OK;
 }
@@ -90,7 +90,7 @@ Status training_open_run(Training *training) {
     const Round *round = optimizer->round;
     TRY(step_settings_resolve(&training->settings, &optimizer->definition,
                               training->is_flush && round ? &round->options : NULL,
-                              training->options));
+                              &training->options));
     TRY(check_turn(training));
     training->round_scale = round_scale(training);
     training->submission =
@@ -199,7 +199,7 @@ Status training_begin(Training *training, Transaction *transaction, size_t gradi
     if (shared_setting(training, SETTING_ACCUMULATE) > 1 && submissions(training) > 0) {
         TRY(open_sums(training, transaction));
         TRY(pass_open(training, &training->sum, gradient_count,
-                      step_options_grad_scale(training->options) / training->round_scale));
+                      step_options_grad_scale(&training->options) / training->round_scale));
     }
     return training->submission.takes_step ? open_step(training, transaction, gradient_count)
                                            : STATUS_OK;
@@ -225,7 +225,7 @@ static Round *round_of(const Training *training) {
 
 static Status join_round(Training *training) {
     Submission *submission = &training->submission;
-    const char *worker = training->options->worker;
+    const char *worker = training->options.worker;
     submission->options.grad_scale = training->round_scale;
     TRY(step_settings_list(&training->settings, &submission->options));
     TRY(round_make_room(round_of(training), 1, &submission->options));
@@ -241,11 +241,6 @@ Status training_end(Training *training, Transaction *transaction) {
     submission->params = pass->params;
     submission->param_count = pass->update.tensor_count;
     return transaction_add(transaction, (Change){CHANGE_SUBMISSION, .submission = submission});
-}
-
-// One lane runs its launches in turn, so the two passes share it.
-size_t training_scratch_bytes(const Training *training) {
-    return max_size(update_scratch(&training->sum.update), update_scratch(&training->step.update));
 }
 
 void training_set_gradient(Training *training, size_t index, const void *data) {
@@ -278,11 +273,4 @@ void training_close_run(Training *training) {
     step_settings_free(&training->settings);
     free((void *)training->moved);
     training->moved = NULL;
-}
-
-Status training_explain_fault(const UpdatePass *pass, Fault fault) {
-    return fail(STATUS_BAD_GRADIENT,
-                "the gradient of \"%s\" holds NaN, an infinity or a value too large to square; "
-                "nothing was changed",
-                pass->params[fault.index]->tensor->slot.name);
 }

@@ -1,4 +1,4 @@
-// The update that may end a job: one submission of gradients to an optimizer.
+// An update that ends a job: one submission of gradients to an optimizer.
 //
 // It takes up to two passes over them. With `accumulate`, `sum` adds them to the round's sums; when
 // the round is complete, or there is none, `step` moves the parameters.
@@ -24,9 +24,11 @@ typedef struct {
 
 // Zero is a closed one.
 typedef struct {
-    Optimizer *optimizer; // pinned; NULL if the job trains nothing
+    Optimizer *optimizer; // pinned
     Tenant *tenant;
-    const StepOptions *options;
+    const char *origin;  // of its `minimize`, if it has one
+    size_t loss;         // if so, among the job's results
+    StepOptions options; // the function's, under the request's
     bool is_flush;
     bool has_run; // so `expected_step` has been checked
     TrainingOutcome outcome;
@@ -41,14 +43,14 @@ typedef struct {
     Buffer **moved; // by parameter, where its new value will be; only if the caller asks
 } Training;
 
-// Close the training whatever the result.
-Status training_open(Training *training, Tenant *tenant, const StepOptions *options, bool is_flush);
+// Once it has its tenant and options, pins their optimizer. Close it whatever the result.
+Status training_open(Training *training);
 void training_close(Training *training);
 // Reads the options as a run would, with no lock held.
 Status training_check_options(const Training *training);
 
-// Locks the optimizer whatever the result, and claims what else the update will write.
-Status training_lock(Training *training, Claims *claims);
+// With the optimizer locked: claims the parameters that earlier submissions have gradients for.
+Status training_claim_round(const Training *training, Claims *claims);
 
 // Around each run. Close it whatever the result.
 Status training_open_run(Training *training);
@@ -62,13 +64,9 @@ Status training_add_gradient(Training *training, Transaction *transaction, const
                              Datatype datatype);
 Status training_end(Training *training, Transaction *transaction);
 
-// The scratch that it needs on the lane.
-size_t training_scratch_bytes(const Training *training);
 void training_set_gradient(Training *training, size_t index, const void *data);
 // Where a parameter's value will be once the update has run.
 Buffer *training_moved_buffer(const Training *training, const Resident *param);
 
 // After a commit, and before the next.
 void training_note_outcome(Training *training);
-
-Status training_explain_fault(const UpdatePass *pass, Fault fault);

@@ -16,13 +16,14 @@ static Status specialize(Graph *graph, const PlanRequest *request) {
     return status;
 }
 
-static Status differentiate(Plan *plan, const Objective *objective) {
+static Status differentiate(Plan *plan, const PlanRequest *request) {
     Graph forward = plan->graph;
     plan->graph = (Graph){0};
     ValueId *gradients = calloc(forward.input_count + 1, sizeof *gradients);
     plan->trained = calloc(forward.input_count + 1, sizeof *plan->trained);
     const Status status = gradients && plan->trained
-                              ? graph_differentiate(&plan->graph, &forward, objective, gradients)
+                              ? graph_differentiate(&plan->graph, &forward, request->objectives,
+                                                    request->objective_count, gradients)
                               : fail_out_of_host_memory();
     for (size_t i = 0; status == STATUS_OK && i < forward.input_count; i++) {
         if (gradients[i] == NO_VALUE) continue;
@@ -44,7 +45,7 @@ Status plan_create(const PlanRequest *request, Backend *backend, Plan **created)
         plan->outputs[plan->output_count] = request->outputs[plan->output_count];
 
     TRY(specialize(&plan->graph, request));
-    if (request->objective) TRY(differentiate(plan, request->objective));
+    if (request->objective_count > 0) TRY(differentiate(plan, request));
     if (request->symbols) return STATUS_OK;
 
     const Graph *graph = &plan->graph;

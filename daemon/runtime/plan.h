@@ -19,8 +19,9 @@ typedef struct {
     size_t input_count;
     const Output *outputs;
     size_t output_count;
-    const Objective *objective; // NULL: nothing is differentiated
-    Symbols *symbols;           // of the inputs' dimensions. A plan that has any only tells types
+    const Objective *objectives; // their losses are the same for each plan of a graph
+    size_t objective_count;
+    Symbols *symbols; // of the inputs' dimensions. A plan that has any only tells types
 } PlanRequest;
 
 typedef struct Replay Replay;

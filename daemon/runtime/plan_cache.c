@@ -8,7 +8,8 @@ static uint64_t *describe_input(uint64_t *word, const InputSpec *input) {
     const Shape *shape = &input->type.shape;
     *word++ = (uint64_t)input->type.datatype | (uint64_t)shape->rank << 8 |
               (uint64_t)input->numbers << 16 | (uint64_t)input->is_absent << 24 |
-              (uint64_t)input->is_trained << 25 | (uint64_t)input->is_unshaped << 26;
+              (uint64_t)input->is_trained << 25 | (uint64_t)input->is_unshaped << 26 |
+              (uint64_t)input->objective << 32;
     *word++ = input->same_as;
     if (input->is_unshaped) *word++ = input->bytes;
     for (int i = 0; i < shape->rank; i++) *word++ = shape->dims[i];
@@ -20,7 +21,7 @@ static CacheKey describe(uint64_t *words, const PlanRequest *request) {
     uint64_t *word = words;
     *word++ = 0;
     *word++ = request->serial;
-    *word++ = request->objective ? request->objective->loss : NO_VALUE;
+    *word++ = request->objective_count;
     *word++ = request->input_count;
     for (size_t i = 0; i < request->input_count; i++)
         word = describe_input(word, &request->inputs[i]);

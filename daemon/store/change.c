@@ -138,7 +138,11 @@ static void apply(const Context *context, Change *change) {
     }
 }
 
-void changes_apply(const Context *context, Change *changes, size_t count, Optimizer *shown) {
+static void show_progress(Optimizer *optimizer) {
+    optimizer->shown = (Progress){optimizer->step, optimizer_pending(optimizer), optimizer->losses};
+}
+
+void changes_apply(const Context *context, Change *changes, size_t count, Slots shown) {
     Tenant *tenant = context->tenant;
     enum { OPTIMIZERS = 1, TENSORS = 2, PROGRAMS = 4, SESSIONS = 8 };
     static const unsigned tables_of[] = {[CHANGE_TENSOR] = TENSORS,
@@ -150,15 +154,15 @@ void changes_apply(const Context *context, Change *changes, size_t count, Optimi
                                          [CHANGE_SESSION] = SESSIONS};
     Registry *const tables[] = {&tenant->optimizers, &tenant->tensors, &tenant->programs,
                                 &tenant->sessions};
-    unsigned needed = shown ? OPTIMIZERS : 0;
+    unsigned needed = shown.count > 0 ? OPTIMIZERS : 0;
     for (size_t i = 0; i < count; i++) needed |= tables_of[changes[i].kind];
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         if (needed >> i & 1) registry_lock(tables[i]);
     for (size_t i = 0; i < count; i++) apply(context, &changes[i]);
-    if (shown) shown->shown = (Progress){shown->step, optimizer_pending(shown), shown->losses};
+    for (size_t i = 0; i < shown.count; i++) show_progress((Optimizer *)shown.items[i]);
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         if (needed >> i & 1) registry_unlock(tables[i]);
-    if (shown) pthread_cond_broadcast(&tenant->optimizer_changed);
+    if (shown.count > 0) pthread_cond_broadcast(&tenant->optimizer_changed);
 }
 
 void change_release(Change *change) {

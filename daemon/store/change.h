@@ -89,6 +89,6 @@ typedef struct {
 
 // The one function that alters the state, and only transactions call it. It cannot fail,
 // and whoever holds a table's mutex sees all of the changes or none.
-// `shown` may be NULL: it is an optimizer whose progress is now for all to see.
-void changes_apply(const Context *context, Change *changes, size_t count, Optimizer *shown);
+// `shown` are optimizers whose progress is now for all to see.
+void changes_apply(const Context *context, Change *changes, size_t count, Slots shown);
 void change_release(Change *change);

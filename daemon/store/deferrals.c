@@ -24,7 +24,10 @@ bool deferrals_underlie(const Transaction *transaction) {
     if (call && call->program && call->program->deferred > deferrals->saved) return true;
     for (size_t i = 0; claims && i < claims->count; i++)
         if (is_unsaved(deferrals, &claims->items[i].resident->slot)) return true;
-    return transaction->slot && is_unsaved(deferrals, transaction->slot);
+    const Slots slots = transaction_slots(transaction);
+    for (size_t i = 0; i < slots.count; i++)
+        if (is_unsaved(deferrals, slots.items[i])) return true;
+    return false;
 }
 
 static size_t bytes_of(const Buffer *buffer) {
@@ -90,5 +93,7 @@ void deferrals_end(const Transaction *transaction) {
     for (size_t i = 0; claims && i < claims->count; i++)
         if (claims->items[i].access == ACCESS_WRITE)
             mark_slot(deferrals, &claims->items[i].resident->slot, transaction->number);
-    if (transaction->slot) mark_slot(deferrals, transaction->slot, transaction->number);
+    const Slots slots = transaction_slots(transaction);
+    for (size_t i = 0; i < slots.count; i++)
+        mark_slot(deferrals, slots.items[i], transaction->number);
 }

@@ -64,5 +64,4 @@ typedef struct {
     size_t tensor_count;
     const char **metadata; // NULL, or keys and values in turn and then NULL
     const Invocation *call;
-    const StepOptions *options; // the call's own and its function's together
 } Entry;

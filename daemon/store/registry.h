@@ -38,6 +38,11 @@ struct Slot {
     Slot *next_owned;
 };
 
+typedef struct {
+    Slot *const *items;
+    size_t count;
+} Slots;
+
 struct Registry {
     pthread_mutex_t mutex;
     Tenant *tenant; // pays for the slots

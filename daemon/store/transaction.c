@@ -244,9 +244,10 @@ static void leave_gate(Transaction *transaction) {
     transaction->writes_in_place = false;
 }
 
-static Optimizer *optimizer_of(const Transaction *transaction) {
-    Slot *slot = transaction->slot;
-    return slot && slot->registry == &tenant_of(transaction)->optimizers ? (Optimizer *)slot : NULL;
+static Slots optimizers_of(const Transaction *transaction) {
+    const Slots slots = transaction_slots(transaction);
+    const Registry *optimizers = &tenant_of(transaction)->optimizers;
+    return slots.count > 0 && slots.items[0]->registry == optimizers ? slots : (Slots){0};
 }
 
 static void apply(Transaction *transaction, bool is_shown) {
@@ -254,7 +255,7 @@ static void apply(Transaction *transaction, bool is_shown) {
     tenant->last_commit = transaction->number = ++committed;
     if (transaction->is_deferred) deferrals_begin(transaction);
     changes_apply(transaction->context, transaction->changes, transaction->change_count,
-                  is_shown ? optimizer_of(transaction) : NULL);
+                  is_shown ? optimizers_of(transaction) : (Slots){0});
     settle_counts(transaction, true);
 }
 
@@ -264,7 +265,8 @@ static void cast_doubt(const Transaction *transaction) {
     for (size_t i = 0; claims && i < claims->count; i++)
         if (claims->items[i].access == ACCESS_WRITE)
             claims->items[i].resident->slot.is_in_doubt = true;
-    if (transaction->slot) transaction->slot->is_in_doubt = true;
+    const Slots slots = transaction_slots(transaction);
+    for (size_t i = 0; i < slots.count; i++) slots.items[i]->is_in_doubt = true;
 }
 
 static Status log_and_apply(Transaction *transaction, uint64_t runs) {
@@ -317,8 +319,10 @@ static bool is_awaited(const Transaction *transaction) {
     const Claims *claims = transaction->claims;
     for (size_t i = 0; claims && i < claims->count; i++)
         if (claims->items[i].resident->slot.waiting > 0) return true;
-    return (transaction->slot && transaction->slot->waiting > 0) ||
-           !gate_is_open(&tenant_of(transaction)->gate);
+    const Slots slots = transaction_slots(transaction);
+    for (size_t i = 0; i < slots.count; i++)
+        if (slots.items[i]->waiting > 0) return true;
+    return !gate_is_open(&tenant_of(transaction)->gate);
 }
 
 bool transaction_may_go_on(const Transaction *transaction) {

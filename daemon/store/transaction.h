@@ -22,9 +22,10 @@
 struct Transaction {
     Context *context;
     const Entry *entry;
-    // All that it uses, set before any change is added. It writes the slot.
+    // All that it uses, set before any change is added. It writes the slots.
     const Claims *claims;
     Slot *slot;
+    Slots stepped; // a call's optimizers; it has no other slot
 
     Change *changes;
     size_t change_count;
@@ -42,6 +43,10 @@ struct Transaction {
     ptrdiff_t new_programs;
     bool met_checkpoint;
 };
+
+static inline Slots transaction_slots(const Transaction *transaction) {
+    return transaction->slot ? (Slots){&transaction->slot, 1} : transaction->stepped;
+}
 
 // Runs `body` with a new transaction, and releases what that leaves. `body` starts and ends with
 // no lock. It runs again while it fails with STATUS_BUSY, for as long as that is likely to pass.

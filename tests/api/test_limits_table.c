@@ -291,6 +291,23 @@ static const char *summing(size_t inputs) {
     return scratch.data;
 }
 
+static const char *minimizing(size_t count) {
+    return numbered("{'steps':[",
+                    "{'op':'minimize','inputs':{'loss':'w#'},'parameters':{'optimizer':'o#'}}",
+                    count, "]}");
+}
+
+static void expect_most_minimize_steps(void) {
+    for (int i = 0; i < 64; i++) {
+        char definition[64];
+        snprintf(definition, sizeof definition, "{'params':['w%d'],'algorithm':'sgd','lr':1}", i);
+        expect(format("PUT /v2/tensors/w%d?shape=1&fill=0", i));
+        expect(format("PUT /v2/optimizers/o%d", i), definition);
+    }
+    expect(RUN, minimizing(64), "{'parameters':{'step.o0':1,'step.o63':1}}");
+    expect(RUN, minimizing(65), "413 too_large: 65 minimize steps");
+}
+
 TEST(program) {
     const char *small = "{'steps':[{'op':'relu','inputs':{'x':'n'}}]";
     start("");
@@ -303,7 +320,9 @@ TEST(program) {
     expect("PUT /v2/models/wide", summing(1025), "413 too_large: 1025 inputs");
     expect("PUT /v2/models/large", padded(small, ' ', MIB, "}"));
     expect("PUT /v2/models/large", padded(small, ' ', MIB + 1, "}"), "413 too_large: 1 MiB");
+    expect_most_minimize_steps();
     start("");
+    expect_tensor("w63", "[-1]");
     expect(INFER("long"), "{}", "{'outputs':[{'data':[4097]}]}");
     assert_int_equal(count_in(expect("GET /v2/models/wide"), "inputs"), 1024);
     expect(INFER("wide"), "{}", "{'outputs':[{'data':[1025]}]}");
@@ -519,7 +538,8 @@ static const struct {
     {"tensors in a request | 65,536 each of inputs, listed outputs and stores",
      api_test_alone(request_tensors)},
     {"an optimizer | 65,536 parameters, 4,096 groups", api_test_alone(optimizer)},
-    {"a program | 4,096 steps; if stored, 1,024 inputs and 1 MiB", api_test_alone(program)},
+    {"a program | 4,096 steps, 64 of them `minimize`; if stored, 1,024 inputs and 1 MiB",
+     api_test_alone(program)},
     {"a tenant's stored programs; shared regions | 4,096; 1,024",
      api_test_alone(programs_and_regions)},
     {"a tenant's idempotency keys | 16,384, for 24 hours; replies up to 64 KiB, and 16 MiB in all",

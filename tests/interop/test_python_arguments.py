@@ -10,12 +10,13 @@ from harness import Daemon, write_tenants
 import tensord
 
 
-def test_a_second_minimize_is_refused_and_the_first_stands(td):
+def test_a_second_minimize_with_one_optimizer_is_refused_and_the_first_stands(td):
     w, v = td.full("twice.w", 1, 1), td.full("twice.v", 1, 1)
+    optimizer = td.sgd("twice", [w, v], lr=0.25)
     p = td.program()
-    p.minimize(p.mse_loss(w, [0]), td.sgd("twice.w", w, lr=0.25))
-    with pytest.raises(ValueError, match="one optimizer step"):
-        p.minimize(p.mse_loss(v, [0]), td.sgd("twice.v", v, lr=0.25))
+    p.minimize(p.mse_loss(w, [0]), optimizer)
+    with pytest.raises(ValueError, match="minimize the sum"):
+        p.minimize(p.mse_loss(v, [0]), "twice")
     assert p.run() == 1
     assert (w.numpy(), v.numpy()) == (0.5, 1)
 

@@ -49,8 +49,8 @@ size_t count_nodes(const Graph *graph, const char *op) {
 Plan *make_plan(const Graph *graph, InputSpec *inputs, const Output *outputs, size_t output_count,
                 const Objective *objective) {
     for (size_t i = 0; i < graph->input_count; i++) inputs[i].same_as = i;
-    const PlanRequest request = {graph,        1,        inputs, graph->input_count, outputs,
-                                 output_count, objective};
+    const PlanRequest request = {
+        graph, 1, inputs, graph->input_count, outputs, output_count, objective, objective != NULL};
     Plan *plan = NULL;
     assert_ok(plan_create(&request, device.backend, &plan));
     assert_ok(plan_load_literals(plan));

@@ -50,7 +50,7 @@ TEST(a_gradient_that_meets_no_rule_is_an_error) {
     const ValueId w = add_input(&graph, "w");
     const ValueId loss = add_unary(&graph, "mean", add_unary(&graph, "quantile_boundaries", w));
     const InputSpec input = {"w", FLOATS(8), .is_trained = true};
-    const PlanRequest request = {&graph, 1, &input, 1, NULL, 0, &(Objective){loss, NULL, "opt"}};
+    const PlanRequest request = {&graph, 1, &input, 1, NULL, 0, &(Objective){loss, NULL, "opt"}, 1};
     Plan *plan = NULL;
     assert_int_equal(plan_create(&request, device.backend, &plan), STATUS_BAD_PROGRAM);
     assert_non_null(strstr(status_message(), "quantile_boundaries: input \"x\""));

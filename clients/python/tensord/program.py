@@ -78,7 +78,7 @@ class Program:
         self._steps: list[_Step] = []
         self._outputs: list[Value] = []
         self._stores: dict[Value, str] = {}
-        self._minimize: _Step | None = None
+        self._minimizations: list[_Step] = []
         self._residents: set[str] = set()
         self._defined: _Definition | None = None  # until the next change
         self._checker = Checker(client)
@@ -209,7 +209,7 @@ class Program:
         return value.name in self._inputs or value.name in self._residents
 
     def output(self, /, **values: Value | Tensor) -> None:
-        """Names what a run returns. By default that is the loss, or what no step reads."""
+        """Names what a run returns. By default that is the losses, or what no step reads."""
         for name, given in values.items():
             value = self._value(given)
             if self._is_read(value) or not value.name.startswith("%"):
@@ -226,17 +226,19 @@ class Program:
         self._defined = None
 
     def minimize(self, loss: Value, optimizer: Optimizer | str, **parameters: object) -> None:
-        """Ends each run with a step of the optimizer, which no op of that run sees."""
-        if self._minimize:
-            raise ValueError(
-                "a program takes one optimizer step: minimize the sum of the losses, "
-                "or make a program for each"
-            )
+        """Ends each run with a step of the optimizer, which no op of that run sees.
+
+        Several optimizers may each minimize a loss: all of them step, or none does.
+        """
         if not isinstance(optimizer, str):
             self._client._check_shares_names(optimizer.client, optimizer)
             optimizer = optimizer.name
+        if any(step.parameters["optimizer"] == optimizer for step in self._minimizations):
+            raise ValueError(
+                f"a run steps optimizer {optimizer!r} once: minimize the sum of its losses"
+            )
         own = _as_it_is_now({"optimizer": optimizer, **parameters})
-        self._minimize = _Step("minimize", {"loss": self._value(loss)}, {}, own)
+        self._minimizations.append(_Step("minimize", {"loss": self._value(loss)}, {}, own))
         self._defined = None
 
     def _check_names(self) -> None:
@@ -247,9 +249,9 @@ class Program:
 
     def _define(self) -> _Definition:
         self._check_names()
-        last = [self._minimize] if self._minimize else []
-        steps = self._steps + last
-        outputs = self._outputs or [value for step in last for value in _values_read(step)]
+        steps = self._steps + self._minimizations
+        losses = [value for step in self._minimizations for value in _values_read(step)]
+        outputs = self._outputs or list({value.name: value for value in losses}.values())
         members = {
             "steps": [step.definition() for step in steps],
             "outputs": [value.name for value in outputs],

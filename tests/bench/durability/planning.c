@@ -38,7 +38,8 @@ static Status time_planning(Graph *graph, size_t nodes, Nanoseconds *best) {
     Objective objective = {.optimizer = "none"};
     TRY(cpu_backend_open(&(CpuOptions){.threads = 1}, &backend));
     TRY(build(graph, inputs, nodes, &objective.loss));
-    const PlanRequest request = {graph, 1, inputs, COUNT_OF(inputs), .objective = &objective};
+    const PlanRequest request = {
+        graph, 1, inputs, COUNT_OF(inputs), .objectives = &objective, .objective_count = 1};
     for (int i = 0; i < TRIES; i++) {
         Plan *plan = NULL;
         const Nanoseconds start = clock_now();
