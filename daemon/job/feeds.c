@@ -23,11 +23,19 @@ static Status check_binary_size(const Feeds *feeds, size_t binary_bytes) {
                 described, binary_bytes);
 }
 
-static Status check_source(const Context *context, Feed *feed) {
+// A step's gradients lie in few regions, and neighbours mostly in the same.
+static Status find_region(const Context *context, Feed *feed, const Feed *previous) {
+    const SharedRange *range = &feed->input->given->shared;
+    if (!previous || !previous->region || previous->input->given->shared.region != range->region)
+        return region_find_range(context, range, &feed->region);
+    feed->region = region_retain(previous->region);
+    return region_check(feed->region, range->offset, range->bytes);
+}
+
+static Status check_source(const Context *context, Feed *feed, const Feed *previous) {
     const RequestInput *given = feed->input->given;
     const ValueType *type = &feed->input->type;
-    if (given->source == SOURCE_SHARED)
-        TRY(region_find_range(context, &given->shared, &feed->region));
+    if (given->source == SOURCE_SHARED) TRY(find_region(context, feed, previous));
     if (given->source == SOURCE_NUMBERS) return STATUS_OK;
     return shape_check_bytes(&type->shape, type->datatype, request_input_bytes(given));
 }
@@ -61,12 +69,17 @@ static Status open_upload(Feeds *feeds, const Feed *feed) {
                        feed_address(feed, feeds->packed), bytes_of(feed));
 }
 
-static Status read_now(Feeds *feeds, const Feed *feed) {
+// Its file may have shrunk while the body arrived.
+static Status read_region(const Feeds *feeds, const Feed *feed) {
+    const size_t offset = feed->input->given->shared.offset;
+    TRY(region_check(feed->region, offset, bytes_of(feed)));
+    return region_read(feed->region, offset, feed_address(feed, feeds->packed), bytes_of(feed),
+                       !feed->is_packed);
+}
+
+static Status read_numbers(Feeds *feeds, const Feed *feed) {
     const RequestInput *given = feed->input->given;
     const ValueType *type = &feed->input->type;
-    if (feed->region)
-        return region_read(feed->region, given->shared.offset, feed_address(feed, feeds->packed),
-                           bytes_of(feed), !feed->is_packed);
     TRY(open_upload(feeds, feed));
     TRY(given->numbers.read(&given->numbers, type->datatype, shape_count(&type->shape),
                             upload_sink(&feeds->upload)));
@@ -109,7 +122,7 @@ Status feeds_open(Feeds *feeds, const Context *context, const Binding *binding,
         Feed *feed = &feeds->items[i];
         feed->input = &binding->inputs[binding->fed[i]];
         feeds->count = i + 1;
-        TRY(about(check_source(context, feed), feed));
+        TRY(about(check_source(context, feed, i > 0 ? feed - 1 : NULL), feed));
     }
     TRY(check_binary_size(feeds, binary_bytes));
     Feed *const end = feeds->items + feeds->count;
@@ -118,8 +131,8 @@ Status feeds_open(Feeds *feeds, const Context *context, const Binding *binding,
     feeds->packed = malloc(max_size(feeds->packed_bytes, 1));
     if (!feeds->packed) return fail_out_of_host_memory();
     for (const Feed *feed = feeds->items; feed < end; feed++)
-        if (!is_read_in_place(feeds, feed) && !is_binary(feed))
-            TRY(about(read_now(feeds, feed), feed));
+        if (feed->input->given->source == SOURCE_NUMBERS)
+            TRY(about(read_numbers(feeds, feed), feed));
     if (feeds->may_be_logged) TRY(list_data(feeds));
     return await_binary_data(feeds);
 }
@@ -158,9 +171,16 @@ Status feeds_write(Feeds *feeds, const char *bytes, size_t count) {
     return STATUS_OK;
 }
 
+// Shared memory is read no sooner, so that a client can send a request before its data is ready.
 Status feeds_finish(Feeds *feeds) {
-    if (feeds->filling == feeds->count) return STATUS_OK;
-    return about(upload_finish(&feeds->upload), &feeds->items[feeds->filling]);
+    if (feeds->filling < feeds->count)
+        TRY(about(upload_finish(&feeds->upload), &feeds->items[feeds->filling]));
+    for (size_t i = 0; i < feeds->count; i++) {
+        const Feed *feed = &feeds->items[i];
+        if (feed->region && !is_read_in_place(feeds, feed))
+            TRY(about(read_region(feeds, feed), feed));
+    }
+    return STATUS_OK;
 }
 
 void feeds_close(Feeds *feeds) {

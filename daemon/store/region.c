@@ -44,6 +44,11 @@ static void unpin(const Region *region) {
     munmap(region->data - lead, lead + region->bytes);
 }
 
+Region *region_retain(Region *region) {
+    atomic_fetch_add(&region->references, 1);
+    return region;
+}
+
 void region_release(Region *region) {
     if (!region || atomic_fetch_sub(&region->references, 1) > 1) return;
     Backend *backend = backend_of(region);
@@ -188,7 +193,7 @@ Status region_find(Tenant *tenant, const char *name, Region **region) {
     Slot *slot = NULL;
     TRY(registry_open(&tenant->regions, name, ACCESS_READ, &slot));
     *region = ((RegionSlot *)slot)->region;
-    if (*region) atomic_fetch_add(&(*region)->references, 1);
+    if (*region) region_retain(*region);
     if (*region && (*region)->ttl > 0) (*region)->last_used = clock_now();
     slot_close(slot);
     return *region ? STATUS_OK : fail_unknown_region(name);

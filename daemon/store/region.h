@@ -37,6 +37,7 @@ typedef struct {
 Status region_open_system(Tenant *tenant, const char *key, size_t offset, size_t bytes,
                           Region **region);
 Status region_open_cuda(Tenant *tenant, const IpcHandle *handle, size_t bytes, Region **region);
+Region *region_retain(Region *region);
 // Takes NULL.
 void region_release(Region *region);
 
