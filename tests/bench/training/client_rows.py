@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 import torch
-from clock import seconds_after, seconds_each
+from clock import device_seconds_after, seconds_after, seconds_each
 from table import Line, compared, microseconds
 
 import tensord.torch
 
 PARAMETERS = 100_000_000
 TENSORS = 100
+LARGE_BATCH = 8192  # so that the GPU, and not Python, sets the pace of a backward pass
 MINILM = {
     "num_hidden_layers": 6,
     "hidden_size": 384,
@@ -28,9 +29,9 @@ def torch_adam(daemon, options):
         layers = [torch.nn.Linear(width, width, False, options.device) for _ in range(TENSORS)]
         optimizer = make([layer.weight for layer in layers])
 
-        def backward():
+        def backward(batch=x):
             optimizer.zero_grad()
-            sum(layer(x).square().mean() for layer in layers).backward()
+            sum(layer(batch).square().mean() for layer in layers).backward()
 
         backward()
         return optimizer, backward
@@ -49,7 +50,6 @@ def torch_adam(daemon, options):
     after_backward, theirs_after_backward = seconds_after(
         options.seconds, (backward, optimizer.step), (fused_backward, fused.step)
     )
-    optimizer.close()
     size = f"{TENSORS * width**2:,} parameters in {TENSORS} tensors"
     for label, seconds in (
         (f"`tensord.torch.Adam`, {size}, gradients in place", alone),
@@ -59,6 +59,16 @@ def torch_adam(daemon, options):
         yield compared(label, seconds, "fused Adam", theirs, 0.67)
     label = "the same, beside a baseline that also starts on an idle device"
     yield compared(label, after_backward, "fused Adam", theirs_after_backward, 0.67)
+    if x.is_cuda:
+        large = torch.randn(LARGE_BATCH, width, device=options.device)
+        added, theirs_added = device_seconds_after(
+            options.seconds,
+            (partial(backward, large), optimizer.step),
+            (partial(fused_backward, large), fused.step),
+        )
+        label = "the GPU's time that it adds to a backward pass which is still running"
+        yield compared(label, added, "fused Adam", theirs_added, 0.67)
+    optimizer.close()
 
 
 def minilm_step(daemon, options):

@@ -28,6 +28,22 @@ def seconds_after(seconds: float, *pairs: tuple[Callable[[], object], ...]) -> l
     return [median(taken[1:]) for taken in times]
 
 
+def device_seconds_after(seconds: float, *pairs: tuple[Callable[[], object], ...]) -> list[float]:
+    """As seconds_after(), by the GPU's clock, and with no wait between preparation and work."""
+    times: list[list[float]] = [[] for _ in pairs]
+    before, after = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    end = time.perf_counter() + seconds * len(pairs)
+    while len(times[0]) <= ROUNDS or time.perf_counter() < end:
+        for (prepare, work), taken in zip(pairs, times, strict=True):
+            prepare()
+            before.record()
+            work()
+            after.record()
+            wait_for_device()
+            taken.append(before.elapsed_time(after) / 1e3)
+    return [median(taken[1:]) for taken in times]
+
+
 def wait_for_device() -> None:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
