@@ -5,6 +5,8 @@
 #include <stdio.h>
 
 static const Parameter repeat = INTEGER_PARAMETER("repeat", 1, 1, LARGEST_INTEGER);
+// As in PyTorch, a schedule may go below zero, though an optimizer cannot start there.
+static const Parameter step_lr = REAL_PARAMETER("lr", 0);
 static const Parameter grad_scale = RANGE_PARAMETER("grad_scale", 1, ABOVE_ZERO, DBL_MAX);
 static const Parameter expected_step = INTEGER_PARAMETER("expected_step", 0, 0, LARGEST_INTEGER);
 
@@ -56,7 +58,8 @@ static Status read_override(StepOptions *options, const JsonDocument *document, 
         (dot && (number_parse_uint64(dot + 1, end, &group) != end || group == ALL_GROUPS)))
         return fail_unknown_option(key);
     Override override = {group, (Setting)setting};
-    TRY(parameter_read(&setting_parameters[setting], "parameter", document, node, &override.value));
+    const Parameter *parameter = setting == SETTING_LR ? &step_lr : &setting_parameters[setting];
+    TRY(parameter_read(parameter, "parameter", document, node, &override.value));
     return step_options_add_override(options, override);
 }
 

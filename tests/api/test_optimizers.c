@@ -144,6 +144,8 @@ TEST(a_steps_parameters_last_for_that_step) {
     expect_tensor("b", "[-3.5]");
     step_with("'weight_decay':1");
     expect_tensor("w", "[-1,1]");
+    step_with("'lr':-0.5");
+    expect_tensor("w", "[-0.5,0.5]");
 }
 
 TEST(adamw_decays_by_default) {

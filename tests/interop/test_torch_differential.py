@@ -128,6 +128,9 @@ class User:
         name = self.random.choice(sorted(self.settings))
         self.some_group()[name] = self.random.choice(self.settings[name])
 
+    def does_overshoot_a_schedule(self):
+        self.some_group()["lr"] = -0.01
+
     def does_use_a_tensor_as_lr(self):
         group = self.some_group()
         if isinstance(group["lr"], torch.Tensor):

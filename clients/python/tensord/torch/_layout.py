@@ -36,7 +36,8 @@ class Layout:
                 self._outside.append(param)
             first.discard(param)
         self._is_defined = [bool(slots) for slots in members]
-        self._defined_rates = self._rates = self._rates_of(groups)
+        self._defined_rates = list(map(rule.defined_rates, compress(groups, self._is_defined)))
+        self._rates = self._defined_rates
         self._overrides = b""
         self._selection: Selection | None = None
 
@@ -74,12 +75,9 @@ class Layout:
     def with_moments(self, selection: Selection) -> set[Slot]:
         return self._with_moments.intersection(selection.slots)
 
-    def _rates_of(self, groups: Groups) -> list[tuple[float, ...]]:
-        return list(map(self._rule.rates, compress(groups, self._is_defined)))
-
     def overrides(self, groups: Groups) -> bytes:
         """The rates that differ from the definition's, as JSON members with a comma after each."""
-        rates = self._rates_of(groups)
+        rates = list(map(self._rule.rates, compress(groups, self._is_defined)))
         if rates != self._rates:
             changed = {
                 f"{name}.{index}": value

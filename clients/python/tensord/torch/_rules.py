@@ -15,7 +15,7 @@ Group = Mapping[str, Any]
 
 
 class Rule(ABC):
-    rate_names: tuple[str, ...]  # the settings that a step's request can carry
+    rate_names: tuple[str, ...]  # the settings that a step's request can carry, `lr` first
     switch_names: tuple[str, ...]  # those that change the definition
     moment_names: tuple[str, ...]  # the state that has the parameter's shape
     state_names: tuple[str, ...]
@@ -37,8 +37,13 @@ class Rule(ABC):
     def _count_of(self, entry: Mapping[str, Any]) -> int:
         """The steps that an entry with some state stands for."""
 
+    def defined_rates(self, group: Group) -> tuple[float, ...]:
+        """A schedule may take `lr` below zero, which only a step's request can say."""
+        lr, *others = self.rates(group)
+        return max(lr, 0.0), *others
+
     def settings(self, group: Group) -> dict[str, Any]:
-        values = (*self.rates(group), *self.switches(group))
+        values = (*self.defined_rates(group), *self.switches(group))
         return dict(zip(self.rate_names + self.switch_names, values, strict=True))
 
     def check(self, entry: Mapping[str, Any], slot: Slot) -> list[str]:
