@@ -59,7 +59,7 @@ class SimulatedGpu:
         self._epoch = None
         self._current = None
         monkeypatch.setattr(tensord.torch._cuda, "gpu_of", lambda device: self)
-        monkeypatch.setattr(tensord.torch._gradients, "GRANULE", GRANULE)
+        monkeypatch.setattr(tensord.torch._segments, "GRANULE", GRANULE)
 
         def send(transport, request):
             return self._send(transport, request)
@@ -115,6 +115,8 @@ class SimulatedGpu:
 
     def _send(self, transport, request):
         method, path, _ = request.head.decode().split(" ", 2)
+        if transport not in self._inner and path.startswith("/v2/cudasharedmemory"):
+            return self._region(method, path.replace("cuda", "system", 1), request)
         if transport in self._inner or not transport.checks_epoch:
             return REAL_SEND(transport, request)
         if not self._inner:
@@ -126,8 +128,6 @@ class SimulatedGpu:
             return self._export(method, *path.split("/")[2:4])
         if method == "DELETE" and unquote(path.removeprefix("/v2/tensors/")) in self.exported:
             raise tensord.TensordError("it is exported", "conflict", 409)
-        if path.startswith("/v2/cudasharedmemory"):
-            return self._region(method, path.replace("cuda", "system", 1), request)
         if path.endswith("/step"):
             self._fill_regions()
         response = REAL_SEND(transport, request)
@@ -201,6 +201,6 @@ class SimulatedGpu:
         return reply_of({})
 
     def _fill_regions(self):
-        for allocation, identity, file in self.regions.values():
+        for allocation, identity, file in list(self.regions.values()):
             if allocation.identity == identity:  # otherwise the daemon sees the former memory
                 os.pwrite(file.fileno(), bytes_of(allocation.memory), 0)

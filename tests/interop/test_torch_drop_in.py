@@ -3,16 +3,19 @@
 import copy
 import gc
 import io
+import itertools
 import os
 import pickle
 import sys
 import threading
+import time
 import warnings
 from collections import defaultdict
 
 import pytest
 import torch
-from harness import DEVICE
+from harness import DEVICE, Daemon
+from simulated_gpu import GRANULE
 from torch_links import parameter, take_steps
 
 import tensord.torch
@@ -244,6 +247,23 @@ def test_master_weights_are_state(td, link, algorithm):
     assert p.item() == 0.98046875
 
 
+@pytest.mark.parametrize("algorithm", ["Adam", "AdamW", "SGD"])
+def test_a_schedule_takes_the_rate_below_zero(td, link, algorithm):
+    def train(make, **settings):
+        optimizer = make([p := parameter()], lr=0.1, weight_decay=0.5, **settings)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step)
+        for step in range(5):
+            if step == 3:  # the daemon's optimizer is defined anew
+                optimizer.param_groups[0]["params"].append(parameter())
+            take_steps(optimizer)
+            schedule.step()
+        return p.item()
+
+    theirs = train(getattr(torch.optim, algorithm))
+    assert train(getattr(tensord.torch, algorithm), client=td) == near(theirs)
+    assert theirs > 1
+
+
 def test_a_group_decouples_its_decay(adam):
     p, q = parameter(), parameter()
     optimizer = adam(
@@ -454,6 +474,97 @@ def test_other_memory_at_a_gradients_address_is_noticed(adam, link):
     torch.testing.assert_close(p, torch.ones_like(p))
 
 
+@pytest.mark.parametrize("link", ["sharing"], indirect=True)
+def test_gradients_may_move_at_every_step(td, link, requests):
+    params = [parameter(0) for _ in range(4)]
+    optimizer = tensord.torch.SGD(params, lr=1, client=td)
+    size = GRANULE // 4 if link.simulation else 8 << 20  # a segment each
+    gradients = [link.place(torch.full((size,), value))[-1:] for value in (1.0, 10.0, 100.0)]
+    expected = torch.zeros(4)
+    for order in itertools.permutations(gradients):
+        for index, gradient in zip((0, 2, 3), order, strict=True):
+            params[index].grad = gradient
+            expected[index] -= gradient.item()
+        requests.clear()
+        optimizer.step()
+        assert [param.item() for param in params] == expected.tolist()
+    assert len(requests) == 1
+
+
+@pytest.mark.parametrize("link", ["sharing"], indirect=True)
+def test_the_daemon_lets_go_of_a_freed_segment_with_no_further_step(adam, link, td, monkeypatch):
+    def regions():
+        return len(td.request("GET", "/v2/cudasharedmemory/status"))
+
+    monkeypatch.setattr(tensord.torch._segments, "IDLE_SECONDS", 3600)
+    size = 1 if link.simulation else 8 << 20
+    link.empty_cache()
+    optimizer = adam([p := torch.ones(size, device=DEVICE, requires_grad=True)])
+    before = regions()
+    p.grad = link.place(torch.ones(size))
+    optimizer.step()
+    time.sleep(3 * tensord.torch._segments.WATCH_SECONDS)
+    assert regions() == before + 1
+    optimizer.zero_grad()
+    link.empty_cache()
+    deadline = time.monotonic() + 30
+    while regions() > before:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    take_steps(optimizer)
+    torch.testing.assert_close(p, torch.full_like(p, 0.8))
+
+
+@pytest.mark.parametrize("link", ["sharing"], indirect=True)
+@pytest.mark.parametrize("seconds", [0.1, 2.5], ids=["brief", "past the body's timeout"])
+def test_a_step_that_is_sent_early_waits_for_the_backward_pass(link, monkeypatch, seconds):
+    with Daemon("--allow-shared-memory", "--body-timeout", "1") as daemon:
+        optimizer = tensord.torch.SGD([p := parameter()], lr=1, client=tensord.connect(daemon.url))
+        p.grad = link.place(torch.ones(2))[1:]  # out of line, so that the daemon may copy it
+        optimizer.step()
+        gpu = optimizer._stepper._residence.link._gpu
+        wait = gpu.wait_for_stream
+
+        def end_the_backward_pass():
+            time.sleep(seconds)
+            p.grad.fill_(4)
+            wait()
+
+        monkeypatch.setattr(gpu, "wait_for_stream", end_the_backward_pass)
+        optimizer.step()
+        assert p.item() == 1 - 1 - 4
+        optimizer.close()
+
+
+@pytest.mark.parametrize("link", ["sharing"], indirect=True)
+def test_a_step_that_was_sent_early_is_withdrawn(td, link):
+    """Each gradient has the address of the last, and is not what the early request took it for."""
+    optimizer = tensord.torch.SGD(
+        [p := torch.zeros(2, 2, device=DEVICE, requires_grad=True)], lr=1, client=td
+    )
+    p.grad = gradient = link.place(torch.tensor([[0.0, 1], [0, 0]]))
+    optimizer.step()
+    gradient.data = gradient.view(4)
+    with pytest.raises(RuntimeError, match="its gradient has"):
+        optimizer.step()
+    p.grad = gradient.view(2, 2).T
+    optimizer.step()
+    assert p.tolist() == [[0, -1], [-1, 0]]
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="it needs a GPU")
+def test_a_step_waits_for_the_current_stream(td, link):
+    optimizer = tensord.torch.SGD([p := parameter(0)], lr=1, client=td)
+    take_steps(optimizer)
+    for stream in torch.cuda.Stream(), torch.cuda.default_stream():
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(100_000_000)
+            p.grad.mul_(10)
+            optimizer.step()
+    assert p.item() == -111
+
+
 class Interrupter:
     """Runs a signal's handler at the client's line number `count`, counted as they run."""
 
@@ -464,7 +575,7 @@ class Interrupter:
     def __call__(self, frame, event, _):
         if not frame.f_globals["__name__"].startswith("tensord.torch"):
             return None
-        if event == "line" and frame.f_code.co_name != "_outside_autograd":
+        if event == "line" and frame.f_code.co_name != "_outside_inference":
             self.left -= 1
             if self.left == 0:
                 self.handler()

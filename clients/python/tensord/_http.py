@@ -1,5 +1,6 @@
 """One HTTP/1.1 connection. The standard library's parser alone takes longer than a small call."""
 
+import contextlib
 import os
 import select
 import socket
@@ -98,6 +99,7 @@ class Request:
     timeout: float | None
     into: memoryview | None = None  # takes the body of a success, if it has that size
     spins: float = 0  # seconds for which to await the reply without sleeping
+    begun_on: "Connection | None" = None  # has had all but the body's last piece
 
 
 @dataclass(slots=True)
@@ -123,6 +125,7 @@ class Connection:
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
         self.is_reusable = True
+        self._is_begun = False
         self._unread = b""
         self._timeout: float | None = -1
 
@@ -139,11 +142,28 @@ class Connection:
         for option in socket.SO_RCVTIMEO, socket.SO_SNDTIMEO:
             self.socket.setsockopt(socket.SOL_SOCKET, option, limit)
 
+    def begin(self, request: Request) -> None:
+        """Sends all but the body's last piece. exchange() or withdraw() must follow."""
+        if request.timeout != self._timeout:
+            self._set_timeout(request.timeout)
+        self._is_begun = True
+        self.socket.sendall(b"".join([request.head, *request.body[:-1]]))
+
+    def withdraw(self) -> None:
+        """Closes it, and waits for the daemon to let go of what the request named."""
+        with self.socket, contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
+            while self.socket.recv(LARGEST_HEAD):
+                pass
+
     def exchange(self, request: Request) -> Response:
         if request.timeout != self._timeout:
             self._set_timeout(request.timeout)
         try:
-            if request.body_size <= LARGEST_JOINED:
+            if self._is_begun:
+                self._is_begun = False
+                self.socket.sendall(request.body[-1])
+            elif request.body_size <= LARGEST_JOINED:
                 self.socket.sendall(request.head + b"".join(request.body))
             else:
                 self._send_in_pieces([request.head, *request.body])

@@ -10,6 +10,7 @@ import ssl
 import time
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -20,6 +21,7 @@ from .errors import EpochChangedError, NoReplyError, SessionEndedError, TensordE
 
 FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 3.2
+LAST_CHUNK = b"0\r\n\r\n"
 ABOUT_MISSING = "not_found", "bad_program", "missing_input"
 NO_SESSION = "there is no session"
 WHY_SESSIONS_END = "it was closed, its process was out of reach for too long, or a restart lost it"
@@ -178,13 +180,40 @@ class Transport:
     def post(self, path: str, body: Sequence[Bytes], lines: str = "", spins: float = 0) -> Response:
         """As request(), in fewer steps for calls in a loop. `lines` are further headers."""
         size = sum(map(len, body))
+        head = self._post_head(path, f"{lines}Content-Length: {size}\r\n")
+        return self._send(Request(head, body, size, True, self.timeout, None, spins))
+
+    def _post_head(self, path: str, lines: str) -> bytes:
         if self.epoch:
             lines = f"{lines}Tensord-Epoch: {self.epoch}\r\n"
-        head = (
+        return (
             f"POST {self.address.prefix}{path} HTTP/1.1\r\n{self._header_lines}{lines}"
-            f"Content-Length: {size}\r\nIdempotency-Key: {self.unique_id()}\r\n\r\n"
-        )
-        return self._send(Request(head.encode(), body, size, True, self.timeout, None, spins))
+            f"Idempotency-Key: {self.unique_id()}\r\n\r\n"
+        ).encode()
+
+    def begin_inference(self, path: str, text: bytes, spins: float = 0) -> Request:
+        """Lets the daemon parse and bind this JSON. It runs at finish(), or never after withdraw().
+
+        The body goes in chunks, of which the empty last one is held back.
+        """
+        lines = f"Transfer-Encoding: chunked\r\nInference-Header-Content-Length: {len(text)}\r\n"
+        body = b"%x\r\n%b\r\n" % (len(text), text), LAST_CHUNK
+        size = len(body[0]) + len(LAST_CHUNK)
+        request = Request(self._post_head(path, lines), body, size, True, self.timeout, None, spins)
+        try:
+            request.begun_on = self._idle.pop()
+            request.begun_on.begin(request)
+        except (IndexError, OSError):
+            self.withdraw(request)  # finish() then sends it whole
+        return request
+
+    def finish(self, request: Request) -> Response:
+        return self._send(request)
+
+    def withdraw(self, request: Request) -> None:
+        connection, request.begun_on = request.begun_on, None
+        if connection:
+            connection.withdraw()
 
     def _send(self, request: Request) -> Response:
         attempt = 1
@@ -206,6 +235,8 @@ class Transport:
         try:
             # A kept connection may have been closed meanwhile, which is no failure.
             try:
+                if request.begun_on:
+                    return self._exchange_begun(request.begun_on, request)
                 return self._exchange(self._idle.pop(), request)
             except (IndexError, ConnectionError, ssl.SSLEOFError):
                 fresh = Connection(self.address.connect(self._tls))
@@ -218,6 +249,13 @@ class Transport:
             raise NoReplyError(f"no reply from {self.url}: {error}", "no_reply") from error
         except ValueError as error:
             raise NoReplyError(f"{self.url} does not speak HTTP", "bad_reply") from error
+
+    def _exchange_begun(self, connection: Connection, request: Request) -> Response:
+        request.begun_on = None
+        response = self._exchange(connection, request)
+        if response.status == HTTPStatus.REQUEST_TIMEOUT:
+            raise ConnectionError("the daemon would wait no longer for the body's end")
+        return response
 
     def _exchange(self, connection: Connection, request: Request) -> Response:
         try:

@@ -35,9 +35,15 @@ class Gpu:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._driver = ctypes.CDLL("libcuda.so.1")
+        # It is brief and called in long rows, so it keeps the interpreter's lock.
+        self._get_attribute = ctypes.PyDLL("libcuda.so.1").cuPointerGetAttribute
+        self._stream = torch.cuda.current_stream(device)
 
     def wait_for_stream(self) -> None:
-        torch.cuda.current_stream(self.device).synchronize()
+        # current_stream() takes many times as long as this look.
+        if torch._C._cuda_getCurrentRawStream(self.device.index) != self._stream.cuda_stream:
+            self._stream = torch.cuda.current_stream(self.device)
+        self._stream.synchronize()
 
     def wait_for_all(self) -> None:
         torch.cuda.synchronize(self.device)
@@ -82,9 +88,7 @@ class Gpu:
     def identity(self, address: int) -> int | None:
         """It tells an allocation from a later one at the same address. None if it is freed."""
         found = c_uint64()
-        error = self._driver.cuPointerGetAttribute(
-            byref(found), POINTER_ATTRIBUTE_BUFFER_ID, c_uint64(address)
-        )
+        error = self._get_attribute(byref(found), POINTER_ATTRIBUTE_BUFFER_ID, c_uint64(address))
         return None if error else found.value
 
     def handle(self, start: int) -> str | None:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
+from .._http import Request
 from ..errors import TensordError
 from ._cuda import Gpu
 from ._gradients import GradientRegions, Table
@@ -24,10 +25,15 @@ STEP_SPIN_SECONDS = 0.01
 REQUEST = b'{"inputs":%b,"parameters":{"gradients":%b,%b}}'
 
 
+def _request(table: Table, parameters: bytes) -> bytes:
+    return REQUEST % (table.inputs, table.parameter, parameters)
+
+
 class DeviceLink:
     def __init__(self, remote: Remote, gpu: Gpu) -> None:
         """OSError if the two processes cannot open each other's memory on that GPU."""
         self._remote = remote
+        self._transport = remote.client._transport
         self._gpu = gpu
         self._exported: dict[str, Tensor] = {}  # the bytes of tensors that have no view yet
         self._views: dict[Slot, Tensor] = {}
@@ -35,11 +41,12 @@ class DeviceLink:
         self._shared_views: list[Tensor] = []
         self._copied: dict[Slot, int] = {}  # with the parameter's version when it was last sent
         self._checked: Selection | None = None
+        self._begun: tuple[Table, Request] | None = None
         optimizer = remote.client.optimizer(remote.name)
         optimizer.release()  # a process that died may have left several blocks
         try:
             self._open(optimizer.export())
-            self._gradients = GradientRegions(remote.client, gpu)
+            self._gradients = GradientRegions(self._transport, gpu)
         except OSError:
             self._exported = {}
             optimizer.release()
@@ -111,6 +118,17 @@ class DeviceLink:
             for slot in filter(self._copied.__contains__, slots):
                 self._views[slot].copy_(slot.param)
 
+    def anticipate(self, selection: Selection, gradients: list[Tensor], parameters: bytes) -> None:
+        """The daemon reads the request while Python checks it and the backward pass ends."""
+        if table := self._gradients.guess(selection, gradients):
+            path, text = self._remote.step_path, _request(table, parameters)
+            self._begun = table, self._transport.begin_inference(path, text, STEP_SPIN_SECONDS)
+
+    def withdraw(self) -> None:
+        begun, self._begun = self._begun, None
+        if begun:
+            self._transport.withdraw(begun[1])
+
     def prepare(
         self, selection: Selection, gradients: list[Tensor], parameters: bytes, are_usual: bool
     ) -> Callable[[], None]:
@@ -119,26 +137,38 @@ class DeviceLink:
         if copied or selection is not self._checked:
             check_apart(selection.params)
             self._checked = selection
-        table = self._gradients.place(selection, gradients, are_usual)
+        if self._begun and are_usual and self._gradients.is_valid(self._begun[0]):
+            table = self._begun[0]
+        else:
+            self.withdraw()
+            table = self._gradients.place(selection, gradients, are_usual)
         torch.autograd.graph.increment_version(selection.params)
-        self._copied.update((slot, slot.param._version) for slot in copied)
+        for slot in copied:
+            self._copied[slot] = slot.param._version
 
         def step() -> None:
             try:
-                self._post(table, parameters)
+                self._post(table, gradients, parameters)
             except TensordError as error:
-                if error.code != "not_found" or not self._gradients.forget_ended():
+                if error.code != "not_found" or not self._gradients.segments.forget_ended():
                     raise
-                self._post(self._gradients.place(selection, gradients, are_usual), parameters)
+                self.withdraw()
+                afresh = self._gradients.place(selection, gradients, are_usual)
+                self._post(afresh, gradients, parameters)
             for slot in copied:
                 slot.param.copy_(self._views[slot])
 
         return step
 
-    def _post(self, table: Table, parameters: bytes) -> None:
-        body = REQUEST % (table.inputs, table.parameter, parameters)
+    def _post(self, table: Table, gradients: list[Tensor], parameters: bytes) -> None:
+        for index, staged in table.copied.items():
+            staged.copy_(gradients[index])
         self._gpu.wait_for_stream()
-        self._remote.client._transport.post(self._remote.step_path, [body], spins=STEP_SPIN_SECONDS)
+        if self._begun:
+            self._transport.finish(self._begun[1])
+        else:
+            text = _request(table, parameters)
+            self._transport.post(self._remote.step_path, [text], spins=STEP_SPIN_SECONDS)
 
     def catch_up(self, selection: Selection) -> None:
         for slot in selection.slots:
@@ -146,6 +176,8 @@ class DeviceLink:
                 slot.param.copy_(self._views[slot])
 
     def detach(self) -> None:
+        self.withdraw()
+        self._gradients.segments.stop_watching()
         self._shared_params, self._shared_views, self._copied = [], [], {}
         for slot in self._views:
             self._unshare(slot)
@@ -155,4 +187,4 @@ class DeviceLink:
     def release(self) -> None:
         with unless_absent():
             self._remote.client.optimizer(self._remote.name).release()
-        self._gradients.close()
+        self._gradients.segments.drop_all()

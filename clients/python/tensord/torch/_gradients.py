@@ -1,44 +1,26 @@
-"""Lets the daemon read gradients where PyTorch's allocator has put them.
+"""Tells the daemon where PyTorch's allocator has put each gradient: a region, and an offset."""
 
-That allocator carves tensors out of a few large allocations, its segments. Each segment that holds
-a gradient is registered once as a region, and a step gives each gradient's region and offset.
-"""
-
-from bisect import bisect_right, insort
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from operator import attrgetter
+from itertools import accumulate, count
+from operator import sub
 
 from torch import Tensor
 
 from .._arrays import datatype_of
 from .._inference import in_region
-from .._transport import encode_json, path_of
-from ..client import Client
-from ..errors import TensordError
+from .._transport import Transport, encode_json
+from . import _segments
 from ._cuda import Gpu
+from ._segments import Segment, Segments
 from ._slots import Selection
 
-# The driver packs smaller allocations together, and a handle would show their neighbours.
-GRANULE = 2 << 20
 ALIGNMENT = 256
-# A region keeps memory from the card even after PyTorch has freed it, so an idle one soon ends.
-IDLE_SECONDS = 10
 KEPT_TABLES = 16
-START = attrgetter("start")
 
 
 def rounded_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
-
-
-@dataclass(eq=False)
-class Segment:
-    start: int
-    size: int
-    identity: int | None
-    region: str | None  # None if the daemon cannot open it
 
 
 @dataclass
@@ -52,14 +34,14 @@ class Table:
 
 
 class GradientRegions:
-    def __init__(self, client: Client, gpu: Gpu) -> None:
+    def __init__(self, transport: Transport, gpu: Gpu) -> None:
         """OSError if the daemon cannot open this process's memory."""
-        self._client = client
         self._gpu = gpu
-        self._segments: list[Segment] = []  # in order of address
-        self._selection: Selection | None = None
+        self.segments = Segments(transport, gpu)
+        self._selection: Selection | None = None  # the last step's, if its gradients were usual
+        self._template = b""
         self._tables: dict[tuple[int, ...], Table] = {}  # by the gradients' addresses
-        self._set_staging(GRANULE)
+        self._set_staging(_segments.GRANULE)
 
     def _set_staging(self, size: int) -> None:
         self._tables.clear()
@@ -67,28 +49,61 @@ class GradientRegions:
         self._staging_segment()
 
     def _staging_segment(self) -> Segment:
-        segment = self._segment_at(self._staging.data_ptr())
+        segment = self.segments.at(self._staging.data_ptr(), set())
         if not (segment and segment.region):
             raise OSError("the daemon cannot open this process's memory")
         return segment
 
-    def place(self, selection: Selection, gradients: list[Tensor], are_usual: bool) -> Table:
-        """`are_usual`: each is known to have its parameter's type."""
-        if selection is not self._selection or len(self._tables) > KEPT_TABLES or not are_usual:
-            self._tables.clear()
-            self._selection = selection
-        addresses = tuple(map(Tensor.data_ptr, gradients))
+    def guess(self, selection: Selection, gradients: list[Tensor]) -> Table | None:
+        """Quickly, from addresses alone. It is right if they are usual, and the table is valid."""
+        if selection is not self._selection:
+            return None
+        try:
+            addresses = tuple(map(Tensor.data_ptr, gradients))
+        except RuntimeError:  # a sparse one has none
+            return None
         table = self._tables.get(addresses)
-        if not (table and all(map(self._is_alive, table.segments))):
-            table = self._tabulate(selection, gradients)
-            if are_usual:
-                self._tables[addresses] = table
-        for index, staged in table.copied.items():
-            staged.copy_(gradients[index])
+        if not table and (table := self._table_in_known_regions(addresses)):
+            self._keep(addresses, table)
         return table
 
-    def _is_alive(self, segment: Segment) -> bool:
-        return self._gpu.identity(segment.start) == segment.identity
+    def is_valid(self, table: Table) -> bool:
+        return all(map(self.segments.is_alive, table.segments))
+
+    def _keep(self, addresses: tuple[int, ...], table: Table) -> None:
+        if len(self._tables) >= KEPT_TABLES:
+            self._tables.clear()
+        self._tables[addresses] = table
+
+    def _table_in_known_regions(self, addresses: tuple[int, ...]) -> Table | None:
+        """Gradients may move at every step, so this takes no Python loop over them."""
+        known = self.segments.known
+        places = known.places_of(addresses)
+        numbers = dict(zip(set(places), count()))
+        segments = [each for each in map(known.segment_in, numbers) if each and each.region]
+        if len(segments) < len(numbers):
+            return None
+        parameter = self._template % (
+            encode_json([each.region for each in segments]),
+            *map(numbers.__getitem__, places),
+            *map(sub, addresses, map(known.starts.__getitem__, places)),
+        )
+        return Table(b"{}", parameter, segments, {})
+
+    def place(self, selection: Selection, gradients: list[Tensor], are_usual: bool) -> Table:
+        """`are_usual`: each is known to have its parameter's type."""
+        if selection is not self._selection or not are_usual:
+            self._selection = None
+            self._tables.clear()
+        if not are_usual:
+            return self._tabulate(selection, gradients)
+        if not self._selection:
+            self._template, self._selection = _template_for(selection), selection
+        table = self.guess(selection, gradients)
+        if not (table and self.is_valid(table)):
+            table = self._tabulate(selection, gradients)
+            self._keep(tuple(map(Tensor.data_ptr, gradients)), table)
+        return table
 
     def _tabulate(self, selection: Selection, gradients: list[Tensor]) -> Table:
         checked: set[Segment] = set()
@@ -97,7 +112,7 @@ class GradientRegions:
         for index, gradient in enumerate(gradients):
             address = gradient.data_ptr()
             is_here = gradient.nbytes and gradient.device == self._gpu.device
-            segment = self._segment_at(address, checked) if is_here else None
+            segment = self.segments.at(address, checked) if is_here else None
             if segment and segment.region:
                 places[index] = segment, address - segment.start
             else:
@@ -114,67 +129,20 @@ class GradientRegions:
     def _stage(self, sizes: Sequence[int]) -> tuple[Segment, list[int]]:
         *offsets, end = accumulate((rounded_up(size, ALIGNMENT) for size in sizes), initial=0)
         if end > len(self._staging):
-            self._drop([self._staging_segment()])
-            self._set_staging(rounded_up(end, GRANULE))
+            self.segments.drop([self._staging_segment()])
+            self._set_staging(rounded_up(end, _segments.GRANULE))
         return self._staging_segment(), offsets
 
-    def _segment_at(self, address: int, checked: set[Segment] | None = None) -> Segment | None:
-        """`checked` are those that are known to be alive."""
-        checked = set() if checked is None else checked
-        if after := bisect_right(self._segments, address, key=START):
-            segment = self._segments[after - 1]
-            if address < segment.start + segment.size and (
-                segment in checked or self._is_alive(segment)
-            ):
-                checked.add(segment)
-                return segment
-        # The daemon cannot open memory at an address where it still has other memory open.
-        self._drop([segment for segment in self._segments if not self._is_alive(segment)])
-        allocation = self._gpu.allocation_at(address)
-        if not allocation:
-            return None
-        start, size = allocation
-        segment = Segment(start, size, self._gpu.identity(start), None)
-        if segment.identity is not None and size % GRANULE == 0:
-            segment.region = self._register(start, size)
-        insort(self._segments, segment, key=START)
-        return segment
 
-    def _register(self, start: int, size: int) -> str | None:
-        handle = self._gpu.handle(start)
-        if not handle:
-            return None
-        name = f"torch-{self._client._transport.unique_id()}"
-        region = {"raw_handle": {"b64": handle}, "byte_size": size, "ttl": IDLE_SECONDS}
-        try:
-            self._client.request("POST", _region_path(name, "/register"), region)
-        except TensordError as error:
-            if error.status not in (400, 507):
-                raise
-            return None
-        return name
-
-    def _drop(self, segments: Sequence[Segment]) -> None:
-        for segment in segments:
-            self._tables.clear()
-            self._segments.remove(segment)
-            if segment.region:
-                self._client.request("POST", _region_path(segment.region, "/unregister"))
-
-    def forget_ended(self) -> bool:
-        """Returns whether any region had ended."""
-        status = self._client.request("GET", "/v2/cudasharedmemory/status")
-        present = {None, *(region["name"] for region in status)}
-        ended = [segment for segment in self._segments if segment.region not in present]
-        self._drop(ended)
-        return bool(ended)
-
-    def close(self) -> None:
-        self._drop(list(self._segments))
-
-
-def _region_path(name: str, rest: str) -> str:
-    return path_of("cudasharedmemory/region", name, rest)
+def _template_for(selection: Selection) -> bytes:
+    """It takes the regions, each gradient's index among them, and then each one's offset."""
+    indices, offsets = [b"-1"] * selection.table_length, [b"0"] * selection.table_length
+    for position in selection.positions:
+        indices[position] = offsets[position] = b"%d"
+    return b'{"regions":%%b,"indices":[%b],"offsets":[%b]}' % (
+        b",".join(indices),
+        b",".join(offsets),
+    )
 
 
 def _table_of(

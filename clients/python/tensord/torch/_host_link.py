@@ -61,6 +61,12 @@ class HostLink:
                 self._remote.client.put(slot.name, slot.for_daemon(slot.param))
                 self._in_daemon[slot].copy_(slot.param)
 
+    def anticipate(self, selection: Selection, gradients: list[Tensor], parameters: bytes) -> None:
+        pass
+
+    def withdraw(self) -> None:
+        pass
+
     def prepare(
         self, selection: Selection, gradients: list[Tensor], parameters: bytes, are_usual: bool
     ) -> Callable[[], None]:

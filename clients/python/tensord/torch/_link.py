@@ -26,6 +26,15 @@ class Link(Protocol):
     def send_weights(self, slots: Sequence[Slot]) -> None:
         """Gives the daemon what the caller has written to these parameters."""
 
+    def anticipate(self, selection: Selection, gradients: list[Tensor], parameters: bytes) -> None:
+        """May give the daemon a head start on that step, before anything in it has been checked.
+
+        `prepare` for the same step may follow, and `withdraw` must.
+        """
+
+    def withdraw(self) -> None:
+        """Takes back the step that was anticipated, unless it has been sent."""
+
     def prepare(
         self, selection: Selection, gradients: list[Tensor], parameters: bytes, are_usual: bool
     ) -> Callable[[], None]:

@@ -16,6 +16,7 @@ from ..errors import StepsLostError, TensordError
 from ._device_link import DeviceLink
 from ._layout import Layout
 from ._lease import Lease
+from ._link import Link
 from ._names import Groups
 from ._remote import Remote
 from ._residence import Residence
@@ -25,6 +26,7 @@ from ._state import LiveState
 from ._unsaved import UnsavedNote
 
 Result = TypeVar("Result")
+Call = tuple[Selection, list[Tensor], bytes]  # with the gradients, and the request's parameters
 
 # After these the daemon may not be as we left it.
 SURPRISES = ("epoch_mismatch", "step_mismatch", "not_found")
@@ -60,8 +62,12 @@ class Pending:
         )
 
 
+def _outside_autograd() -> contextlib.AbstractContextManager[None]:
+    return _outside_inference() if torch.is_inference_mode_enabled() else torch.no_grad()
+
+
 @contextlib.contextmanager
-def _outside_autograd() -> Iterator[None]:
+def _outside_inference() -> Iterator[None]:
     """What is made under the caller's inference mode could not be written to later."""
     with torch.inference_mode(False), torch.no_grad():
         yield
@@ -206,17 +212,34 @@ class Stepper:
             self._step(groups, state)
 
     def _step(self, groups: Groups, state: LiveState) -> None:
+        if link := self._residence.link:
+            link.withdraw()  # Ctrl-C may have kept the last step from it
         self._settle()
         layout, link = self._layout, self._residence.link
-        if not (layout and layout.is_current(groups) and (not link or link.is_current())):
-            layout, link = self._follow(groups), self._residence.link
-            layout.check_all_are_stepped()
-        if not link:
-            return
-        selection, gradients = layout.select()
+        if layout and layout.is_current(groups):
+            if not link:
+                return
+            call = self._call_for(layout, groups)
+            try:
+                link.anticipate(*call)
+                if link.is_current():
+                    self._take(call, layout, link, state)
+                    return
+            finally:
+                link.withdraw()
+        layout, link = self._follow(groups), self._residence.link
+        layout.check_all_are_stepped()
+        if link:
+            self._take(self._call_for(layout, groups), layout, link, state)
+
+    def _call_for(self, layout: Layout, groups: Groups) -> Call:
+        parameters = b'%b"expected_step":%d' % (layout.overrides(groups), self._remote.step)
+        return *layout.select(), parameters
+
+    def _take(self, call: Call, layout: Layout, link: Link, state: LiveState) -> None:
+        selection, gradients, parameters = call
         are_usual = selection.are_plain(gradients)
         plain = gradients if are_usual else selection.made_plain(gradients)
-        parameters = b'%b"expected_step":%d' % (layout.overrides(groups), self._remote.step)
         if self._is_durable:
             self._note.delete()  # a run that was not durable may have left it
         elif self.is_named:

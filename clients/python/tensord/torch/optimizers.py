@@ -135,8 +135,12 @@ class _InDaemon(torch.optim.Optimizer):
             if group.get("differentiable"):
                 raise RuntimeError("a step in the daemon cannot be differentiable")
         stepper = self._stepper or self._start()
-        with self._live_state() as state:
-            stepper.step(self.param_groups, state)
+        if (state := self._own_state()) is not None:  # the usual case, by a shorter way
+            with state.lock:
+                stepper.step(self.param_groups, state)
+        else:
+            with self._live_state() as state:
+                stepper.step(self.param_groups, state)
         return loss
 
     def recover(self) -> None:
