@@ -24,8 +24,17 @@ enum {
 
 typedef enum {
     LANE_COMPUTE,
+    LANE_URGENT,   // its work goes ahead of the former's
     LANE_TRANSFER, // copies only
 } LaneKind;
+
+// How long work is paused or stopped. Only the lane's own thread calls these.
+typedef struct {
+    bool (*is_due)(void *context); // quick
+    // Once it is due: returns when the work may go on, or fails if it must not.
+    Status (*attend)(void *context);
+    void *context;
+} Interrupter;
 
 struct Lane {
     Backend *backend;
@@ -33,6 +42,8 @@ struct Lane {
     unsigned number;   // in its pool
     unsigned position; // where the caller is in its work; it is recorded with a fault
     uint64_t fault;    // set by finish(): NO_FAULT, or the first since the last finish()
+    // May be NULL. The CPU asks it within a product, and finish() reports a stop.
+    const Interrupter *interrupter;
 };
 
 // The whole device's, other processes included. NaN: not known.
@@ -59,6 +70,7 @@ struct Backend {
     char description[320];
     char kind[320]; // all about the device that the bits of a result may depend on
     size_t memory_bytes;
+    unsigned processors;    // threads, or multiprocessors
     bool is_host;           // the host can address its memory
     int device_id;          // CUDA's number for it
     const Sharing *sharing; // NULL if is_host

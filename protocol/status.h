@@ -26,6 +26,7 @@
     X(STATUS_PARTLY_APPLIED, "partly_applied", 409)                                                \
     X(STATUS_KEY_REUSED, "key_reused", 409)                                                        \
     X(STATUS_EPOCH_MISMATCH, "epoch_mismatch", 409)                                                \
+    X(STATUS_CANCELLED, "cancelled", 409)                                                          \
     X(STATUS_PRECONDITION_FAILED, "precondition_failed", 412)                                      \
     X(STATUS_TOO_LARGE, "too_large", 413)                                                          \
     X(STATUS_UNKNOWN_ENCODING, "unknown_encoding", 415)                                            \

@@ -46,6 +46,12 @@ typedef struct {
     const char *resident;
 } RequestStore;
 
+// Triton's parameters for scheduling. 0 gives none.
+typedef struct {
+    uint64_t priority; // 1 is the highest
+    uint64_t timeout;  // in microseconds
+} Urgency;
+
 // Zero is an empty one. It owns its arrays, and borrows its strings.
 typedef struct {
     RequestInput *inputs; // those bound by "input.X" too
@@ -56,6 +62,7 @@ typedef struct {
     size_t store_count;
     bool binary_outputs; // for outputs that are not listed, or listed by name alone
     StepOptions options;
+    Urgency urgency;
 } Inference;
 
 // `kind` is what they are, as in "outputs".

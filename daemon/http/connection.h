@@ -43,6 +43,7 @@ struct Connection {
     atomic_bool is_overdue;
     bool has_silence_limit;
     Silence silence;
+    Flow flow;
     struct Credentials *credentials;            // NULL without TLS
     Session *sessions[MAX_CONNECTION_SESSIONS]; // those that it has named, the latest first
     Connection *prev, *next;

@@ -21,12 +21,14 @@ Exchange *exchange_create(Service *service, Connection *connection, const char *
     Exchange *exchange = malloc(sizeof *exchange + strlen(path) + 1);
     if (!exchange) return NULL;
     Tenant *tenant = &service->accounts.anonymous->tenant;
+    const Nanoseconds now = clock_now();
     *exchange = (Exchange){.service = service,
                            .account = service->accounts.anonymous,
-                           .context = {tenant, .check_wanted = check_wanted, .client = exchange},
+                           .context = {tenant, .check_wanted = check_wanted, .client = exchange,
+                                       .flow = &connection->flow, .arrival = now},
                            .json.tenant = tenant,
                            .held.tenant = tenant,
-                           .start = clock_now(),
+                           .start = now,
                            .connection = connection,
                            .route = route_at(route_count() - 1)};
     memcpy(exchange->path, path, strlen(path) + 1);

@@ -112,6 +112,7 @@ Status infer_command_read(InferCommand *command, Exchange *exchange, bool is_raw
     invocation->request = &command->request.inference;
     invocation->is_flush = command->kind == CALL_FLUSH;
     invocation->program = command->model.stored;
+    if (command->model.statistics) invocation->tally = &command->model.statistics->tally;
     TRY(read_request(command, exchange, is_raw));
     invocation->id = command->request.id;
     TRY(read_parameters(command, exchange));

@@ -106,9 +106,10 @@ Status run_inference(Exchange *exchange) {
     TRY(outcome_report(&job->outcome));
     const Nanoseconds computed = clock_now();
     TRY(infer_reply_write(&exchange->reply, job));
-    const Nanoseconds phases[PHASE_COUNT] = {[PHASE_QUEUE] = job->queued,
+    const Nanoseconds phases[PHASE_COUNT] = {[PHASE_QUEUE] = job->ticket.queue_time,
                                              [PHASE_INPUT] = received - exchange->start,
-                                             [PHASE_INFER] = computed - received - job->queued,
+                                             [PHASE_INFER] =
+                                                 computed - received - job->ticket.queue_time,
                                              [PHASE_OUTPUT] = clock_now() - computed};
     if (command->model.statistics) statistics_add_success(command->model.statistics, phases);
     state->has_succeeded = true;

@@ -93,7 +93,7 @@ Status get_usage(Exchange *exchange) {
                 "\"used\":%zu,\"limit\":%zu",
                 (size_t)tenant->cache.bytes, used - report.itemised, used,
                 (size_t)tenant->memory_limit);
-    print_seconds(text, "device_seconds", tenant->device_time);
+    print_seconds(text, "device_seconds", tenant->queue.tally.device_time);
     text_append_string(text, "}");
     return STATUS_OK;
 }

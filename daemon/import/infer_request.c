@@ -150,10 +150,18 @@ static const char *after_prefix(const char *text, const char *prefix) {
 // Triton's and MLServer's clients may send these with any request.
 static bool is_reserved(const char *key) {
     static const char *const reserved[] = {"sequence_id", "sequence_start", "sequence_end",
-                                           "priority",    "timeout",        MLSERVER_KEYS};
+                                           MLSERVER_KEYS};
     for (size_t i = 0; i < COUNT_OF(reserved); i++)
         if (strcmp(key, reserved[i]) == 0) return true;
     return after_prefix(key, "triton_") != NULL;
+}
+
+static Status read_count(const InferRequest *request, const json_t *node, const char *name,
+                         uint64_t *count) {
+    if (json_is_null(node) ||
+        json_document_scalar(&request->document, node, DATATYPE_UINT64, count) == STATUS_OK)
+        return STATUS_OK;
+    return status_about(STATUS_BAD_PARAMETER, "parameter", name);
 }
 
 static Status sort_parameter(InferRequest *request, const char *key, json_t *node) {
@@ -171,6 +179,9 @@ static Status sort_parameter(InferRequest *request, const char *key, json_t *nod
     }
     if (strcmp(key, "binary_data_output") == 0)
         return read_flag(request, node, key, &request->inference.binary_outputs);
+    Urgency *urgency = &request->inference.urgency;
+    if (strcmp(key, "priority") == 0) return read_count(request, node, key, &urgency->priority);
+    if (strcmp(key, "timeout") == 0) return read_count(request, node, key, &urgency->timeout);
     if (is_reserved(key)) return STATUS_OK;
     if (!request->parameters) request->parameters = json_object();
     const bool kept = json_object_set_nocheck(request->parameters, key, node) == 0;

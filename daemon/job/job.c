@@ -2,6 +2,7 @@
 
 #include "daemon/job/planning.h"
 #include "daemon/job/run.h"
+#include "daemon/job/turn.h"
 
 // The request's wins over a step's, and that over a stored program's default.
 static uint64_t repeat_of(const Function *function, const Inference *request) {
@@ -15,6 +16,7 @@ static Status bind_names(Job *job, Context *context, const Invocation *invocatio
     Tenant *tenant = context->tenant;
     job->context = context;
     job->invocation = invocation;
+    job_open_ticket(job);
     job->repeat = max_size(repeat_of(function, request), 1);
     TRY(trainings_open(&job->trainings, tenant, function, &request->options, invocation->is_flush));
     if (invocation->is_flush && request->input_count > 0)
@@ -52,7 +54,7 @@ static Status pause_between_runs(const Job *job) {
     const Claims *claims = &job->binding.claims;
     for (size_t i = 0; i < job->trainings.count; i++) slot_yield(job->trainings.slots[i]);
     for (size_t i = 0; i < claims->count; i++) slot_yield(&claims->items[i].resident->slot);
-    return context_check_wanted(job->context);
+    return ticket_check(&job->ticket);
 }
 
 static Status run_all(Job *job) {
@@ -62,27 +64,29 @@ static Status run_all(Job *job) {
                          .call = job->invocation};
     while (job->completed < job->repeat) {
         if (job->completed > 0) TRY(pause_between_runs(job));
-        TRY(transact(job->context, &entry, job_run_some, job));
+        const Status status = transact(job->context, &entry, job_run_some, job);
+        TRY(job->was_turned_away ? STATUS_BUSY : status);
     }
     return results_deliver(&job->results);
 }
 
 static void count_device_time(const Job *job) {
     const Context *context = job->context;
-    context->tenant->device_time += job->device_time;
-    if (context->session) context->session->device_time += job->device_time;
+    const Nanoseconds time = job->ticket.device_time;
+    if (context->session) context->session->device_time += time;
     for (size_t i = 0; i < job->trainings.count; i++)
-        job->trainings.items[i].optimizer->device_time +=
-            job->device_time / (Nanoseconds)job->trainings.count;
-    if (job->invocation->program) job->invocation->program->device_time += job->device_time;
+        job->trainings.items[i].optimizer->device_time += time / (Nanoseconds)job->trainings.count;
+    if (job->invocation->program) job->invocation->program->device_time += time;
 }
 
 void job_run(Job *job) {
     outcome_capture(&job->outcome, run_all(job));
+    scheduler_forget(job_scheduler(job), &job->ticket);
     count_device_time(job);
 }
 
 void job_close(Job *job) {
+    if (job->context) scheduler_forget(job_scheduler(job), &job->ticket);
     if (job->context) context_drop_draft(job->context);
     feeds_close(&job->feeds);
     results_close(&job->results);

@@ -30,8 +30,10 @@ typedef struct {
 
     uint64_t repeat;
     uint64_t completed;
-    Nanoseconds queued;      // waiting for locks and a lane
-    Nanoseconds device_time; // holding a lane
+    Ticket ticket;         // ticket_check() says whether it is still wanted; it has its times too
+    Cost step_cost;        // if it has no plan
+    bool must_be_admitted; // before it locks again
+    bool was_turned_away;  // by a full queue
     Outcome outcome;
 } Job;
 

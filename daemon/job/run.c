@@ -1,6 +1,7 @@
 #include "daemon/job/run.h"
 
 #include "daemon/job/planning.h"
+#include "daemon/job/turn.h"
 #include "daemon/runtime/execute.h"
 #include "kernels/math/scalar.h"
 
@@ -9,6 +10,7 @@
 typedef struct {
     Job *job;
     Transaction *transaction;
+    bool may_unlock; // to wait for its turn
     Workspace workspace;
     // In the workspace, after the packed inputs; or SIZE_MAX, for the job's buffer.
     size_t arena_offset;
@@ -95,7 +97,6 @@ static Status provide(const Job *job, size_t bytes, size_t *used, size_t *offset
 static Status prepare(Run *run) {
     Job *job = run->job;
     size_t used = round_up(job->feeds.packed_bytes, DEVICE_ALIGNMENT);
-    TRY(job_plan_locked(job));
     if (job->plan) {
         TRY(provide_outputs(run));
         TRY(provide(job, job->plan->layout.arena_bytes, &used, &run->arena_offset, &job->arena));
@@ -160,6 +161,21 @@ static void queue_updates(const Run *run) {
     if (!job->plan) queue_params(run);
 }
 
+// A run is stopped, if at all, before its update begins.
+static Status queue_plan(const Run *run) {
+    Job *job = run->job;
+    Lane *lane = run->workspace.lane;
+    if (job->ticket.turn.track == TRACK_LONG && plan_has_segments(job->plan)) {
+        Watch watch;
+        watch_open(&watch, job, clock_now());
+        TRY(plan_run_segments(job->plan, lane, job->binding.bases, &watch.interrupter));
+        return job_changes_state(job) ? ticket_check(&job->ticket) : STATUS_OK;
+    }
+    if (plan_queue(job->plan, lane, job->binding.bases))
+        atomic_fetch_add_explicit(&job->context->tenant->plans.replays, 1, memory_order_relaxed);
+    return STATUS_OK;
+}
+
 static Status launch(const Run *run) {
     Job *job = run->job;
     const Feeds *feeds = &job->feeds;
@@ -169,8 +185,7 @@ static Status launch(const Run *run) {
         memcpy(staged_inputs(lane), feeds->packed, feeds->packed_bytes);
         lane->backend->copy(lane, run->workspace.memory, staged_inputs(lane), feeds->packed_bytes);
     }
-    if (job->plan && plan_queue(job->plan, lane, job->binding.bases))
-        atomic_fetch_add_explicit(&job->context->tenant->plans.replays, 1, memory_order_relaxed);
+    if (job->plan) TRY(queue_plan(run));
     if (job->trainings.count > 0) queue_updates(run);
     TRY(finish(run));
     memcpy(job->results.staged, staged_outputs(lane), job->results.staged_bytes);
@@ -194,20 +209,41 @@ static Status commit(const Run *run) {
     return STATUS_OK;
 }
 
-static Status run_locked(Run *run, Nanoseconds start) {
+// transact() would take STATUS_BUSY as a reason to try again.
+static Status unless_turned_away(Job *job, Status status) {
+    job->was_turned_away = status == STATUS_BUSY;
+    return job->was_turned_away ? STATUS_UNAVAILABLE : status;
+}
+
+static Status run_on_device(Run *run, Cost *cost) {
     Job *job = run->job;
-    Device *device = job->context->tenant->device;
+    Ticket *ticket = &job->ticket;
+    Scheduler *scheduler = job_scheduler(job);
+    TRY(unless_turned_away(job, scheduler_enter(scheduler, ticket, cost, clock_now())));
+    run->workspace = job->context->tenant->device->workspaces[ticket->turn.lane];
+    const Status status = launch(run);
+    const Nanoseconds now = clock_now();
+    scheduler_leave(scheduler, ticket, status == STATUS_OK ? cost : NULL, now,
+                    job->completed + 1 == job->repeat);
+    return status != STATUS_OK || job->trainings.count > 0 ? status
+                                                           : ticket_check_quickly(ticket, now);
+}
+
+// Only a plan tells how long the run will be, and only the locks make a plan certain. So it is
+// planned under them, and if it then has long to wait, it lets them go first.
+static Status run_locked(Run *run) {
+    Job *job = run->job;
     const bool changes = job_changes_state(job);
+    TRY(job_plan_locked(job));
+    Cost *cost = job_cost(job);
+    job->must_be_admitted = run->may_unlock && track_of(cost_time(cost)) == TRACK_LONG &&
+                            !scheduler_try_admit(job_scheduler(job), &job->ticket, cost);
+    if (job->must_be_admitted) return fail(STATUS_BUSY, "the device is in use");
     TRY(prepare(run));
     run->transaction->has_sequel = job->completed + 1 < job->repeat;
     if (changes) TRY(transaction_prepare(run->transaction));
-    run->workspace = device_lease(device);
-    const Nanoseconds launched = clock_now();
-    job->queued += launched - start;
-    const Status status = launch(run);
-    job->device_time += clock_now() - launched;
-    device_return(device, run->workspace);
-    return status == STATUS_OK && changes ? commit(run) : status;
+    TRY(run_on_device(run, cost));
+    return changes ? commit(run) : STATUS_OK;
 }
 
 // The results and the transaction have references of their own.
@@ -223,20 +259,19 @@ static void release_memory(const Job *job) {
     }
 }
 
-static Status run_once(Job *job, Transaction *transaction, Nanoseconds start) {
+static Status run_once(Job *job, Transaction *transaction, bool may_unlock) {
     results_clear(&job->results);
     Status status = trainings_open_run(&job->trainings);
-    if (status == STATUS_OK) status = run_locked(&(Run){job, transaction}, start);
+    if (status == STATUS_OK) status = run_locked(&(Run){job, transaction, may_unlock});
     release_memory(job);
     trainings_close_run(&job->trainings);
     return status;
 }
 
-static Status run_while_unopposed(Job *job, Transaction *transaction, Nanoseconds start) {
-    const uint64_t before = job->completed;
+static Status run_while_unopposed(Job *job, Transaction *transaction, bool may_unlock) {
     Status status = STATUS_OK;
     do {
-        status = run_once(job, transaction, job->completed > before ? clock_now() : start);
+        status = run_once(job, transaction, may_unlock && transaction->runs == 0);
         job->completed += status == STATUS_OK;
     } while (status == STATUS_OK && transaction->runs > 0);
     const Status committed = transaction_commit_earlier_runs(transaction);
@@ -244,19 +279,28 @@ static Status run_while_unopposed(Job *job, Transaction *transaction, Nanosecond
     return committed == STATUS_OK ? status : committed;
 }
 
+static Status lock_and_run(Job *job, Transaction *transaction, bool may_unlock) {
+    job->must_be_admitted = false;
+    TRY(job_lock(job));
+    transaction->stepped = (Slots){job->trainings.slots, job->trainings.count};
+    transaction->claims = &job->binding.claims;
+    const Status status = run_while_unopposed(job, transaction, may_unlock);
+    job_unlock(job);
+    return status;
+}
+
+// If it loses its turn to a wait for a lock, it keeps the locks next time, or it might never run.
 Status job_run_some(Transaction *transaction, void *context) {
     Job *job = context;
-    const Trainings *trainings = &job->trainings;
-    Claims *claims = &job->binding.claims;
-    const Nanoseconds start = clock_now();
-    Status status = trainings_lock(trainings, ACCESS_WRITE);
-    if (status == STATUS_OK) status = trainings_claim(trainings, &job->binding);
-    if (status == STATUS_OK) {
-        transaction->stepped = (Slots){trainings->slots, trainings->count};
-        transaction_lock(transaction, claims);
-        status = run_while_unopposed(job, transaction, start);
-        claims_unlock(claims);
+    Scheduler *scheduler = job_scheduler(job);
+    Status status = lock_and_run(job, transaction, true);
+    if (job->must_be_admitted) {
+        TRY(unless_turned_away(job, scheduler_admit(scheduler, &job->ticket, job_cost(job))));
+        status = lock_and_run(job, transaction, false);
     }
-    trainings_unlock(trainings);
+    if (status != STATUS_BUSY) return status;
+    // It will be tried again once a reader or a checkpoint is out of the way.
+    scheduler_stand_by(scheduler, &job->ticket);
+    TRY(ticket_check_quickly(&job->ticket, clock_now()));
     return status;
 }

@@ -68,6 +68,10 @@ void trainings_close(Trainings *trainings) {
 
 Status trainings_lock(const Trainings *trainings, Access access) {
     for (size_t i = 0; i < trainings->count; i++) slot_lock(trainings->slots[i], access);
+    return trainings_check_exist(trainings);
+}
+
+Status trainings_check_exist(const Trainings *trainings) {
     for (size_t i = 0; i < trainings->count; i++)
         TRY(status_at(optimizer_check_exists(trainings->items[i].optimizer),
                       trainings->items[i].origin));

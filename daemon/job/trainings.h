@@ -23,7 +23,9 @@ size_t trainings_find(const Trainings *trainings, const Optimizer *optimizer);
 // Locks the optimizers whatever the result.
 Status trainings_lock(const Trainings *trainings, Access access);
 void trainings_unlock(const Trainings *trainings);
-// With them locked: claims all that the updates will write.
+// With them locked, as the next needs too.
+Status trainings_check_exist(const Trainings *trainings);
+// Claims all that the updates will write.
 Status trainings_claim(const Trainings *trainings, Binding *binding);
 
 // Around each run. Close it whatever the result.

@@ -1,6 +1,10 @@
 #include "daemon/runtime/execute.h"
 
+#include "daemon/runtime/guess.h"
 #include "daemon/runtime/replay.h"
+#include "daemon/scheduler/policy.h"
+
+#include <math.h>
 
 typedef struct {
     const Plan *plan;
@@ -16,31 +20,90 @@ static void queue_copies(const Run *run, const Launch *launch) {
     }
 }
 
+static Launch launch_of(const Run *run, Lane *lane) {
+    return (Launch){lane, &run->plan->graph, run->plan->layout.locations, run->bases};
+}
+
+static void queue_node(const Run *run, Launch *launch, unsigned index) {
+    const Node *node = &launch->graph->nodes[index];
+    launch->lane->position = index;
+    launch->scratch = run->bases[BASE_ARENA] + run->plan->layout.scratch_offsets[index];
+    node->op->launch(launch, node);
+}
+
 static void queue_all(Lane *lane, void *context) {
     const Run *run = context;
     const Graph *graph = &run->plan->graph;
-    const Layout *layout = &run->plan->layout;
-    Launch launch = {lane, graph, layout->locations, run->bases};
-    for (unsigned i = 0; i < graph->node_count; i++) {
-        const Node *node = &graph->nodes[i];
-        if (node_is_view(graph, node)) continue;
-        lane->position = i;
-        launch.scratch = run->bases[BASE_ARENA] + layout->scratch_offsets[i];
-        node->op->launch(&launch, node);
-    }
+    Launch launch = launch_of(run, lane);
+    for (unsigned i = 0; i < graph->node_count; i++)
+        if (!node_is_view(graph, &graph->nodes[i])) queue_node(run, &launch, i);
     queue_copies(run, &launch);
+}
+
+static void queue_literals(const Plan *plan, Lane *lane, char *const *bases) {
+    if (plan->literals)
+        lane->backend->copy(lane, bases[BASE_ARENA], plan->literals, plan->layout.literal_bytes);
 }
 
 bool plan_queue(Plan *plan, Lane *lane, char *const *bases) {
     Run run = {plan, bases};
-    if (plan->literals)
-        lane->backend->copy(lane, bases[BASE_ARENA], plan->literals, plan->layout.literal_bytes);
+    queue_literals(plan, lane, bases);
     Recording *recording = replay_find(plan, lane, bases, (Work){queue_all, &run});
     if (recording)
         lane->backend->replay(lane, recording);
     else
         queue_all(lane, &run);
     return recording != NULL;
+}
+
+// Many tiny launches may take a little longer, since they need their recording.
+bool plan_has_segments(const Plan *plan) {
+    const Nanoseconds time = cost_time(&plan->cost);
+    return time > SLICE &&
+           (time > 5 * SLICE || time / (8 * MICROSECOND) > (Nanoseconds)plan->launch_count);
+}
+
+static Status end_segment(const Plan *plan, Lane *lane) {
+    TRY(lane->backend->finish(lane));
+    return lane->fault == NO_FAULT ? STATUS_OK
+                                   : plan_explain_fault(plan, fault_from_word(lane->fault));
+}
+
+// On the CPU each node is a segment, since it is done once it has been queued.
+static Status run_segments(const Run *run, Lane *lane) {
+    const Plan *plan = run->plan;
+    const Graph *graph = &plan->graph;
+    const Interrupter *interrupter = lane->interrupter;
+    Launch launch = launch_of(run, lane);
+    double slowness = fmax((double)cost_time(&plan->cost) / fmax(plan->guessed_time, 1), 0.1);
+    double guessed = 0;
+    Nanoseconds start = clock_now();
+    for (unsigned i = 0; i < graph->node_count; i++) {
+        const Node *node = &graph->nodes[i];
+        if (node_is_view(graph, node)) continue;
+        const double more = guess_node(graph, node, plan->backend).time;
+        if (guessed > 0 && (plan->backend->is_host || (guessed + more) * slowness > 2.0 * SLICE)) {
+            TRY(end_segment(plan, lane));
+            slowness = (slowness + (double)(clock_now() - start) / guessed) / 2;
+            if (interrupter->is_due(interrupter->context))
+                TRY(interrupter->attend(interrupter->context));
+            guessed = 0;
+            start = clock_now();
+        }
+        queue_node(run, &launch, i);
+        guessed += more;
+    }
+    queue_copies(run, &launch);
+    return end_segment(plan, lane);
+}
+
+Status plan_run_segments(const Plan *plan, Lane *lane, char *const *bases,
+                         const Interrupter *interrupter) {
+    queue_literals(plan, lane, bases);
+    lane->interrupter = interrupter;
+    const Status status = run_segments(&(Run){plan, bases}, lane);
+    lane->interrupter = NULL;
+    return status;
 }
 
 Status plan_explain_fault(const Plan *plan, Fault fault) {

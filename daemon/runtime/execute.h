@@ -7,6 +7,13 @@
 // that the layout asks for. Returns whether a recording stood in for them.
 bool plan_queue(Plan *plan, Lane *lane, char *const *bases);
 
+// Whether it is too long to queue at once.
+bool plan_has_segments(const Plan *plan);
+// Runs it a few milliseconds at a time, and heeds the interrupter in between. Whatever the result,
+// the lane is left with no work. A failure may be a node's fault, or the interrupter's.
+Status plan_run_segments(const Plan *plan, Lane *lane, char *const *bases,
+                         const Interrupter *interrupter);
+
 // The error for a fault that one of the plan's nodes recorded.
 Status plan_explain_fault(const Plan *plan, Fault fault);
 

@@ -9,6 +9,7 @@
 #include "daemon/graph/specialize.h"
 #include "daemon/runtime/cache.h"
 #include "daemon/runtime/layout.h"
+#include "daemon/scheduler/cost.h"
 #include "kernels/lane_pool.h"
 
 // All that a plan depends on.
@@ -36,6 +37,8 @@ typedef struct {
     Layout layout;
     char *literals; // as they lie in the arena
     size_t launch_count;
+    double guessed_time; // of its nodes together
+    Cost cost;           // of a run, with its update
 
     Backend *backend;
     CacheEntry *entry;               // NULL if it is not a cache's

@@ -1,5 +1,7 @@
 #include "daemon/runtime/plan_cache.h"
 
+#include "daemon/runtime/guess.h"
+
 #include <stdlib.h>
 
 enum { WORDS_PER_INPUT = 3 + MAX_RANK, HEAD_WORDS = 4, SMALL_KEY_WORDS = 256 };
@@ -50,6 +52,7 @@ static Status make(Cache *cache, CacheKey key, const PlanRequest *request, Backe
         plan_destroy(plan);
         return status;
     }
+    plan_guess_cost(plan);
     const CacheItem item = {plan, destroy_plan, plan_bytes(plan), request->serial};
     TRY(cache_add(cache, key, item, &plan->entry));
     *made = plan;

@@ -70,6 +70,18 @@ void claims_lock(Claims *claims) {
         slot_lock(&claims->items[i].resident->slot, claims->items[i].access);
 }
 
+Status claims_lock_patiently(Claims *claims, const Patience *patience) {
+    if (claims->count > 1) sort_and_merge(claims);
+    for (size_t i = 0; i < claims->count; i++) {
+        const Claim *claim = &claims->items[i];
+        const Status status = slot_lock_patiently(&claim->resident->slot, claim->access, patience);
+        if (status == STATUS_OK) continue;
+        while (i > 0) slot_unlock(&claims->items[--i].resident->slot);
+        return status;
+    }
+    return STATUS_OK;
+}
+
 void claims_unlock(Claims *claims) {
     for (size_t i = 0; i < claims->count; i++) {
         resident_touch(claims->items[i].resident);

@@ -26,5 +26,7 @@ Status claims_add_prefixed(Claims *claims, const char *prefix);
 void claims_write_parameters(Claims *claims, const Optimizer *optimizer);
 
 void claims_lock(Claims *claims);
+// A failure leaves none locked.
+Status claims_lock_patiently(Claims *claims, const Patience *patience);
 void claims_unlock(Claims *claims);
 void claims_free(Claims *claims);

@@ -10,6 +10,8 @@ struct Context {
     // Fails once nobody wants the answer. It may be NULL, and is asked under a table's mutex too.
     Status (*check_wanted)(void *client);
     void *client;
+    Flow *flow;            // its connection's; may be NULL
+    Nanoseconds arrival;   // of its request
     Session *session;      // owns what it creates; may be NULL
     const Session *reaped; // if there is one, it may change only what that owns
     bool defers;           // its changes may wait for the next checkpoint

@@ -9,60 +9,53 @@ Status device_open(Device *device, Backend *backend) {
                        .host_limit = SIZE_MAX,
                        .footprint.mutex = PTHREAD_MUTEX_INITIALIZER,
                        .tenants_mutex = PTHREAD_MUTEX_INITIALIZER};
-    TRY(lane_pool_open(&device->compute, backend, LANE_COMPUTE, COMPUTE_LANES));
-    TRY(lane_pool_open(&device->transfer, backend, LANE_TRANSFER,
-                       backend->is_host ? 0 : TRANSFER_LANES));
-    for (size_t i = 0; i < COMPUTE_LANES; i++) {
-        void *memory = NULL;
-        TRY(backend->allocate(backend, WORKSPACE_BYTES, &memory));
-        device->workspaces[i] = (Workspace){device->compute.idle[i], memory};
+    scheduler_init(&device->scheduler);
+    for (unsigned i = 0; i < SCHEDULED_LANES; i++) {
+        Workspace *workspace = &device->workspaces[i];
+        TRY(backend->open_lane(backend, i < SHORT_LANES ? LANE_URGENT : LANE_COMPUTE,
+                               &workspace->lane));
+        workspace->lane->number = i;
+        TRY(backend->allocate(backend, WORKSPACE_BYTES, (void **)&workspace->memory));
     }
-    return STATUS_OK;
+    TRY(lane_pool_open(&device->utility, backend, LANE_URGENT, UTILITY_LANES));
+    return lane_pool_open(&device->transfer, backend, LANE_TRANSFER,
+                          backend->is_host ? 0 : TRANSFER_LANES);
 }
 
 void device_close(Device *device) {
-    for (size_t i = 0; i < COMPUTE_LANES && device->workspaces[i].memory; i++)
-        device->backend->release(device->backend, device->workspaces[i].memory);
     lane_pool_close(&device->transfer);
-    lane_pool_close(&device->compute);
+    lane_pool_close(&device->utility);
+    for (size_t i = 0; i < SCHEDULED_LANES && device->workspaces[i].lane; i++) {
+        device->backend->release(device->backend, device->workspaces[i].memory);
+        device->backend->close_lane(device->workspaces[i].lane);
+    }
 }
 
-Workspace device_lease(Device *device) {
-    const Lane *lane = lane_pool_lease(&device->compute);
-    const Workspace *workspace = device->workspaces;
-    while (workspace->lane != lane) workspace++;
-    return *workspace;
-}
-
-void device_return(Device *device, Workspace workspace) {
-    lane_pool_return(&device->compute, workspace.lane);
-}
-
-static Status finish_and_return(Device *device, Workspace workspace) {
-    const Status status = device->backend->finish(workspace.lane);
-    device_return(device, workspace);
+static Status finish_and_return(Device *device, Lane *lane) {
+    const Status status = device->backend->finish(lane);
+    lane_pool_return(&device->utility, lane);
     return status;
 }
 
 Status device_copy(Device *device, void *to, const void *from, size_t bytes) {
     if (bytes == 0) return STATUS_OK;
-    const Workspace workspace = device_lease(device);
-    device->backend->copy(workspace.lane, to, from, bytes);
-    return finish_and_return(device, workspace);
+    Lane *lane = lane_pool_lease(&device->utility);
+    device->backend->copy(lane, to, from, bytes);
+    return finish_and_return(device, lane);
 }
 
 Status device_fill(Device *device, const Tensor *tensor, const void *element) {
     if (tensor_count(tensor) == 0) return STATUS_OK;
-    const Workspace workspace = device_lease(device);
-    device->backend->fill(workspace.lane, tensor, element);
-    return finish_and_return(device, workspace);
+    Lane *lane = lane_pool_lease(&device->utility);
+    device->backend->fill(lane, tensor, element);
+    return finish_and_return(device, lane);
 }
 
 Status device_convert(Device *device, const Tensor *to, const Tensor *from) {
-    const Workspace workspace = device_lease(device);
-    device->backend->tasks(workspace.lane,
+    Lane *lane = lane_pool_lease(&device->utility);
+    device->backend->tasks(lane,
                            &(Tasks){TASKS_CONVERT, tensor_count(to), .x = *from, .result = *to});
-    return finish_and_return(device, workspace);
+    return finish_and_return(device, lane);
 }
 
 Status device_zero(Device *device, void *memory, size_t bytes) {

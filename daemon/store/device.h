@@ -2,15 +2,17 @@
 // never keeps it while it waits on a socket.
 #pragma once
 
+#include "daemon/scheduler/scheduler.h"
 #include "daemon/store/deferrals.h"
 #include "daemon/system/footprint.h"
 #include "kernels/lane_pool.h"
 
 #include <stdatomic.h>
 
-enum { COMPUTE_LANES = 16, TRANSFER_LANES = 32, WORKSPACE_BYTES = 1 << 20 };
+enum { UTILITY_LANES = 8, TRANSFER_LANES = 32, WORKSPACE_BYTES = 1 << 20 };
 
-// A compute lane, with device memory of its own so that a small request allocates nothing.
+// One of the scheduler's lanes, with device memory of its own so that a small request allocates
+// nothing.
 typedef struct {
     Lane *lane;
     char *memory;
@@ -21,10 +23,11 @@ typedef struct Journal Journal;
 typedef struct {
     Backend *backend;
     Journal *journal; // NULL with no state directory, and until that has been read
+    Scheduler scheduler;
     DeferredTotals unsaved;
-    LanePool compute;
+    LanePool utility; // for copies and fills, which are not scheduled
     LanePool transfer;
-    Workspace workspaces[COMPUTE_LANES];
+    Workspace workspaces[SCHEDULED_LANES];
     size_t memory_limit; // for all tenants together
     atomic_size_t memory_used;
     size_t host_limit; // likewise
@@ -43,11 +46,7 @@ typedef struct {
 Status device_open(Device *device, Backend *backend);
 void device_close(Device *device);
 
-Workspace device_lease(Device *device);
-// The lane's work must be finished.
-void device_return(Device *device, Workspace workspace);
-
-// Each leases a compute lane and waits for the work.
+// Each leases a utility lane and waits for the work.
 Status device_copy(Device *device, void *to, const void *from, size_t bytes);
 Status device_fill(Device *device, const Tensor *tensor, const void *element);
 Status device_convert(Device *device, const Tensor *to, const Tensor *from);

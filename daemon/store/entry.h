@@ -49,6 +49,8 @@ typedef struct {
     // For the reply.
     const char *model;
     const char *id;
+
+    Tally *tally; // its model's; may be NULL
 } Invocation;
 
 // It borrows all that it points to. What a transaction's changes say is not repeated here: the

@@ -118,6 +118,35 @@ void slot_lock(Slot *slot, Access access) {
     slot->waiting--;
 }
 
+// A writer that wakes to check has lost its place, so readers leave the lock to it.
+static bool lock_briefly(Slot *slot, bool writes) {
+    const struct timespec until = clock_timespec(clock_now() + 20 * MILLISECOND);
+    if (writes) return pthread_rwlock_clockwrlock(&slot->lock, CLOCK_MONOTONIC, &until) == 0;
+    if (pthread_rwlock_clockrdlock(&slot->lock, CLOCK_MONOTONIC, &until) != 0) return false;
+    if (slot->overdue_writers == 0) return true;
+    slot_unlock(slot);
+    clock_sleep(MILLISECOND / 20);
+    return false;
+}
+
+Status slot_lock_patiently(Slot *slot, Access access, const Patience *patience) {
+    const bool writes = access == ACCESS_WRITE;
+    if (writes ? slot_try_lock(slot)
+               : slot->overdue_writers == 0 && pthread_rwlock_tryrdlock(&slot->lock) == 0)
+        return STATUS_OK;
+    Status status = patience->before_waiting(patience->context);
+    slot->waiting++;
+    bool is_overdue = false;
+    while (status == STATUS_OK && !lock_briefly(slot, writes)) {
+        if (writes && !is_overdue) slot->overdue_writers++;
+        is_overdue = writes;
+        status = patience->check(patience->context);
+    }
+    if (is_overdue) slot->overdue_writers--;
+    slot->waiting--;
+    return status;
+}
+
 bool slot_try_lock(Slot *slot) {
     return pthread_rwlock_trywrlock(&slot->lock) == 0;
 }

@@ -16,6 +16,13 @@
 
 typedef enum { ACCESS_READ, ACCESS_WRITE } Access;
 
+// Each ends a wait for a lock by failing.
+typedef struct {
+    Status (*before_waiting)(void *context);
+    Status (*check)(void *context); // every few milliseconds
+    void *context;
+} Patience;
+
 typedef struct Registry Registry;
 typedef struct Tenant Tenant;
 typedef struct Session Session;
@@ -27,9 +34,10 @@ struct Slot {
     Registry *registry;
     const char *name;
     pthread_rwlock_t lock;
-    atomic_uint waiting;       // for the lock
-    size_t pins;               // under the mutex
-    _Atomic uint64_t deferred; // see deferrals.h
+    atomic_uint waiting;         // for the lock
+    atomic_uint overdue_writers; // patient ones that have had to try again
+    size_t pins;                 // under the mutex
+    _Atomic uint64_t deferred;   // see deferrals.h
     bool exists;
     atomic_bool is_in_doubt;  // it was written in place, and then the log failed
     Nanoseconds created;      // or restored
@@ -70,6 +78,8 @@ void slot_unpin_locked(Slot *slot);
 
 // Writers go first. A thread locks a slot once at most.
 void slot_lock(Slot *slot, Access access);
+// The same, but the wait may be given up.
+Status slot_lock_patiently(Slot *slot, Access access, const Patience *patience);
 // For writing, if that needs no wait.
 bool slot_try_lock(Slot *slot);
 void slot_unlock(Slot *slot);

@@ -1,7 +1,7 @@
 // A model's figures, as Triton's statistics extension has them.
 #pragma once
 
-#include "daemon/system/clock.h"
+#include "daemon/scheduler/ticket.h"
 
 #include <stdatomic.h>
 
@@ -13,6 +13,7 @@ typedef struct {
     _Atomic int64_t failures;
     _Atomic Nanoseconds failed_time;
     _Atomic int64_t last_inference; // in milliseconds since 1970
+    Tally tally;
 } ModelStatistics;
 
 void statistics_add_success(ModelStatistics *statistics, const Nanoseconds phases[PHASE_COUNT]);

@@ -28,6 +28,7 @@ void tenant_init(Tenant *tenant, const char *name, Device *device) {
     registry_init(&tenant->programs, tenant, sizeof(ProgramSlot));
     registry_init(&tenant->sessions, tenant, sizeof(Session));
     registry_init(&tenant->regions, tenant, sizeof(RegionSlot));
+    queue_init(&tenant->queue);
     gate_init(&tenant->gate);
     cache_init(&tenant->cache, (Payer){tenant, charge_for_cache, refund_for_cache});
     pthread_mutex_lock(&device->tenants_mutex);

@@ -46,7 +46,7 @@ struct Tenant {
     atomic_size_t program_places;
 
     Registry sessions;
-    _Atomic Nanoseconds device_time; // for which its calls have held a lane
+    Queue queue;
 
     Registry regions;
     atomic_size_t region_count;

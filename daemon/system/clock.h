@@ -5,7 +5,8 @@
 
 typedef int64_t Nanoseconds;
 
-#define MILLISECOND ((Nanoseconds)1000000)
+#define MICROSECOND ((Nanoseconds)1000)
+#define MILLISECOND (1000 * MICROSECOND)
 #define SECOND (1000 * MILLISECOND)
 #define NEVER INT64_MAX
 

@@ -85,7 +85,6 @@ static void trim(Backend *backend) {
 }
 
 static Status open_lane(Backend *backend, LaneKind kind, Lane **lane) {
-    (void)kind;
     CpuLane *own = malloc(sizeof *own);
     char *staging = aligned_alloc(DEVICE_ALIGNMENT, LANE_STAGING_BYTES);
     if (!own || !staging) {
@@ -93,7 +92,8 @@ static Status open_lane(Backend *backend, LaneKind kind, Lane **lane) {
         free(staging);
         return fail_out_of_host_memory();
     }
-    *own = (CpuLane){{.backend = backend, .staging = staging, .fault = NO_FAULT}, NO_FAULT};
+    *own = (CpuLane){
+        {.backend = backend, .staging = staging, .fault = NO_FAULT}, NO_FAULT, kind == LANE_URGENT};
     *lane = &own->base;
     return STATUS_OK;
 }
@@ -105,7 +105,9 @@ static void close_lane(Lane *lane) {
 
 static Status finish(Lane *lane) {
     lane->fault = atomic_exchange(&((CpuLane *)lane)->fault, NO_FAULT);
-    return STATUS_OK;
+    const Status status = ((CpuLane *)lane)->status;
+    ((CpuLane *)lane)->status = STATUS_OK;
+    return status;
 }
 
 void cpu_record_fault(Lane *lane, uint64_t word) {
@@ -207,6 +209,7 @@ Status cpu_backend_open(const CpuOptions *options, Backend **backend) {
     CpuBackend opened = {.base = functions};
     TRY(choose_target(options->instructions, &opened.target));
     const unsigned threads = options->threads ? options->threads : usable_cores("");
+    opened.base.processors = threads;
     opened.base.memory_bytes = usable_memory("");
     snprintf(opened.base.description, sizeof opened.base.description, "%s, %u threads",
              target_names[opened.target], threads);

@@ -18,6 +18,8 @@ typedef struct {
 typedef struct {
     Lane base;
     _Atomic uint64_t fault;
+    bool is_urgent;
+    Status status; // of the interrupter, since the last finish()
 } CpuLane;
 
 enum {
@@ -64,7 +66,8 @@ static inline const CpuBackend *cpu_of(const Lane *lane) {
 }
 
 static inline void cpu_run(Lane *lane, Task *task, void *context, const Split *split) {
-    workers_run(cpu_of(lane)->workers, task, context, split->tasks);
+    workers_run(cpu_of(lane)->workers,
+                &(TaskSet){task, context, split->tasks, ((CpuLane *)lane)->is_urgent});
 }
 
 void cpu_record_fault(Lane *lane, uint64_t word);

@@ -12,6 +12,8 @@
 #define LIBRARY "libopenblas.so.0"
 
 enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112, TILE = 512 };
+// The most that one call of OpenBLAS does, since work can only be stopped between two.
+enum { MULTIPLY_ADDS_AT_ONCE = 1 << 29 };
 
 // cblas_sgemm and cblas_dgemm.
 #define GEMM(name, number)                                                                         \
@@ -84,32 +86,41 @@ Status cpu_prepare_product(const Backend *backend, const Product *product, size_
     return STATUS_OK;
 }
 
-static void multiply_tile(const Product *p, size_t tile) {
+// The terms [start, start + depth) of each of a product's sums.
+typedef struct {
+    Product product;
+    size_t start;
+    size_t depth;
+} Terms;
+
+static void multiply_tile(const Product *p, size_t tile, size_t start, size_t depth) {
     const size_t size = datatype_size(p->datatype);
     const size_t row = tile / divide_up(p->columns, TILE) * TILE;
     const size_t column = tile % divide_up(p->columns, TILE) * TILE;
     const size_t rows = min_size(TILE, p->rows - row);
     const size_t columns = min_size(TILE, p->columns - column);
     char *result = (char *)p->result + (row * p->columns + column) * size;
-    for (size_t i = 0; p->bias && i < rows; i++)
+    for (size_t i = 0; p->bias && start == 0 && i < rows; i++)
         memcpy(result + i * p->columns * size, (const char *)p->bias + column * size,
                columns * size);
 
-    const char *left = (const char *)p->left + row * (p->left_transposed ? 1 : p->depth) * size;
-    const char *right =
-        (const char *)p->right + column * (p->right_transposed ? p->depth : 1) * size;
+    const size_t left_at = p->left_transposed ? start * p->rows + row : row * p->depth + start;
+    const size_t right_at =
+        p->right_transposed ? column * p->depth + start : start * p->columns + column;
+    const char *left = (const char *)p->left + left_at * size;
+    const char *right = (const char *)p->right + right_at * size;
+    const bool adds = p->bias || start > 0;
     const int left_stride = (int)max_size(p->left_transposed ? p->rows : p->depth, 1);
     const int right_stride = (int)max_size(p->right_transposed ? p->depth : p->columns, 1);
     const int left_form = p->left_transposed ? TRANSPOSED : AS_STORED;
     const int right_form = p->right_transposed ? TRANSPOSED : AS_STORED;
     while (sem_wait(&blas.places) != 0) continue; // a signal
     if (p->datatype == DATATYPE_FP64)
-        blas.wide(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)p->depth, 1, left,
-                  left_stride, right, right_stride, p->bias ? 1 : 0, result, (int)p->columns);
+        blas.wide(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)depth, 1, left,
+                  left_stride, right, right_stride, adds ? 1 : 0, result, (int)p->columns);
     else
-        blas.single(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)p->depth, 1,
-                    left, left_stride, right, right_stride, p->bias ? 1 : 0, result,
-                    (int)p->columns);
+        blas.single(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)depth, 1, left,
+                    left_stride, right, right_stride, adds ? 1 : 0, result, (int)p->columns);
     sem_post(&blas.places);
 }
 
@@ -118,13 +129,27 @@ static size_t tile_count(const Product *product) {
 }
 
 static void multiply_task(void *context, size_t task) {
-    const Product one = product_batches(context, task / tile_count(context), 1);
-    multiply_tile(&one, task % tile_count(context));
+    const Terms *terms = context;
+    const size_t tiles = tile_count(&terms->product);
+    const Product one = product_batches(&terms->product, task / tiles, 1);
+    multiply_tile(&one, task % tiles, terms->start, terms->depth);
 }
 
 static void multiply(Lane *lane, Product product) {
-    workers_run(cpu_of(lane)->workers, multiply_task, &product,
-                product.batches * tile_count(&product));
+    CpuLane *own = (CpuLane *)lane;
+    // A thin tile takes as long as one of this width, since memory limits it.
+    enum { THIN = 16 };
+    const size_t at_once = MULTIPLY_ADDS_AT_ONCE / min_size(max_size(product.rows, THIN), TILE) /
+                           min_size(max_size(product.columns, THIN), TILE);
+    Terms terms = {product};
+    const TaskSet set = {multiply_task, &terms, product.batches * tile_count(&product),
+                         own->is_urgent, lane->interrupter};
+    while (own->status == STATUS_OK) {
+        terms.depth = min_size(at_once, product.depth - terms.start);
+        own->status = workers_run(cpu_of(lane)->workers, &set);
+        terms.start += terms.depth;
+        if (terms.start == product.depth) return;
+    }
 }
 
 static void convert(Lane *lane, Tensor from, Tensor to, size_t count) {

@@ -11,10 +11,9 @@
 enum { SPIN_NANOSECONDS = 50000 };
 
 typedef struct Job {
-    Task *task;
-    void *context;
-    size_t count;
+    TaskSet set;
     atomic_size_t claimed;
+    atomic_bool is_paused;
     atomic_uint helpers; // changed under the mutex
     struct Job *prev, *next;
 } Job;
@@ -25,6 +24,7 @@ struct Workers {
     pthread_cond_t helper_left;
     Job *jobs;
     atomic_uint post_count;
+    atomic_uint urgent_post_count;
     bool stopping;
     unsigned thread_count;
     pthread_t threads[];
@@ -46,14 +46,15 @@ static void spin(const atomic_uint *counter, unsigned value, bool wanted) {
     }
 }
 
-static void work_on(Job *job) {
-    for (size_t index; (index = atomic_fetch_add(&job->claimed, 1)) < job->count;)
-        job->task(job->context, index);
+static bool do_next_task(Job *job) {
+    const size_t index = atomic_fetch_add(&job->claimed, 1);
+    if (index < job->set.count) job->set.task(job->set.context, index);
+    return index < job->set.count;
 }
 
 static Job *unfinished_job(const Workers *workers) {
     Job *job = workers->jobs;
-    while (job && atomic_load(&job->claimed) >= job->count) job = job->next;
+    while (job && (job->claimed >= job->set.count || job->is_paused)) job = job->next;
     return job;
 }
 
@@ -77,8 +78,11 @@ static void *help(void *argument) {
             continue;
         }
         job->helpers++;
+        const unsigned seen = workers->urgent_post_count;
         pthread_mutex_unlock(&workers->mutex);
-        work_on(job);
+        while (do_next_task(job) && !job->is_paused &&
+               (job->set.is_urgent || workers->urgent_post_count == seen))
+            continue;
         pthread_mutex_lock(&workers->mutex);
         if (--job->helpers == 0) pthread_cond_broadcast(&workers->helper_left);
     }
@@ -112,29 +116,58 @@ void workers_stop(Workers *workers) {
     free(workers);
 }
 
-static void post(Workers *workers, Job *job) {
-    pthread_mutex_lock(&workers->mutex);
-    DL_APPEND(workers->jobs, job);
+// Called with the mutex held, which it releases.
+static void announce(Workers *workers, const Job *job) {
     workers->post_count++;
+    if (job->set.is_urgent) workers->urgent_post_count++;
     pthread_mutex_unlock(&workers->mutex);
-    if (job->count > workers->thread_count)
+    if (job->set.count > workers->thread_count)
         pthread_cond_broadcast(&workers->posted);
     else
-        for (size_t i = 1; i < job->count; i++) pthread_cond_signal(&workers->posted);
+        for (size_t i = 1; i < job->set.count; i++) pthread_cond_signal(&workers->posted);
 }
 
-void workers_run(Workers *workers, Task *task, void *context, size_t count) {
-    Job job = {.task = task, .context = context, .count = count};
-    if (count <= 1 || workers->thread_count == 0) {
-        work_on(&job);
-        return;
-    }
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): utlist's macros
+static void post(Workers *workers, Job *job) {
+    pthread_mutex_lock(&workers->mutex);
+    if (job->set.is_urgent)
+        DL_PREPEND(workers->jobs, job);
+    else
+        DL_APPEND(workers->jobs, job);
+    announce(workers, job);
+}
+
+// Helpers go to other jobs meanwhile, and do not come back to one that was stopped.
+static Status attend(Workers *workers, Job *job) {
+    const Interrupter *interrupter = job->set.interrupter;
+    job->is_paused = true;
+    TRY(interrupter->attend(interrupter->context));
+    pthread_mutex_lock(&workers->mutex);
+    job->is_paused = false;
+    announce(workers, job);
+    return STATUS_OK;
+}
+
+static Status work_on(Workers *workers, Job *job) {
+    const Interrupter *interrupter = job->set.interrupter;
+    do {
+        if (interrupter && job->claimed < job->set.count &&
+            interrupter->is_due(interrupter->context))
+            TRY(attend(workers, job));
+    } while (do_next_task(job));
+    return STATUS_OK;
+}
+
+Status workers_run(Workers *workers, const TaskSet *set) {
+    Job job = {*set};
+    if (set->count <= 1 || workers->thread_count == 0) return work_on(workers, &job);
     post(workers, &job);
-    work_on(&job);
+    const Status status = work_on(workers, &job);
     spin(&job.helpers, 0, true);
 
     pthread_mutex_lock(&workers->mutex);
     DL_DELETE(workers->jobs, &job);
     while (job.helpers > 0) pthread_cond_wait(&workers->helper_left, &workers->mutex);
     pthread_mutex_unlock(&workers->mutex);
+    return status;
 }

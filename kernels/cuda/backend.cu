@@ -145,7 +145,7 @@ static Status describe(CudaBackend *cuda) {
     snprintf(backend->kind, sizeof backend->kind, "%s (%d multiprocessors, CUDA %d.%d)",
              device.name, device.multiProcessorCount, driver / 1000, driver % 1000 / 10);
     backend->memory_bytes = device.totalGlobalMem;
-    cuda->multiprocessors = static_cast<unsigned>(device.multiProcessorCount);
+    backend->processors = cuda->multiprocessors = static_cast<unsigned>(device.multiProcessorCount);
     cuda->shared_bytes = device.sharedMemPerBlockOptin - MAX_STATIC_SHARED_BYTES;
     cuda->has_clusters = device.clusterLaunch && code.ptxVersion >= 90;
     cuda->overlaps_launches = code.ptxVersion >= 90;

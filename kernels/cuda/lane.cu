@@ -117,7 +117,11 @@ Status cuda_finish(Lane *lane) {
 
 static Status open_parts(CudaLane *own, LaneKind kind) {
     Lane *lane = &own->base;
-    cuda_note(lane, cudaStreamCreateWithFlags(&own->stream, cudaStreamNonBlocking));
+    int usual = 0;
+    int highest = 0;
+    cuda_note(lane, cudaDeviceGetStreamPriorityRange(&usual, &highest));
+    cuda_note(lane, cudaStreamCreateWithPriority(&own->stream, cudaStreamNonBlocking,
+                                                 kind == LANE_URGENT ? highest : usual));
     cuda_note(lane, cudaEventCreateWithFlags(&own->event,
                                              cudaEventBlockingSync | cudaEventDisableTiming));
     cuda_note(lane, cudaHostAlloc(&lane->staging, LANE_STAGING_BYTES + sizeof(LaneSignals),

@@ -1,0 +1,313 @@
+#include "daemon/scheduler/policy.h"
+
+#include <utlist.h>
+
+// How much work a track takes once the device is full.
+static const Nanoseconds most_backlog[TRACK_COUNT] = {2 * MILLISECOND, 4 * MILLISECOND};
+
+#define SLACK (2.0 * MILLISECOND) // a lesser lead is none
+// Whoever is back this soon has been busy all along, and keeps up to so much of its lag.
+#define BRIEF_ABSENCE (10 * MILLISECOND)
+#define LONGEST_LAG (250.0 * MILLISECOND)
+#define LONGEST_EXPECTATION (5 * MILLISECOND)
+#define LONGEST_GRANT (20 * MILLISECOND)
+#define ALLOWANCE_RATE (1.0 / 16)
+
+enum {
+    EXPECTATION_PARTS = 4, // a client is waited for this much less than its turn took
+    MOST_OUTRANKED = 8,
+    MUCH_SHORTER = 4,
+    // Long lanes that work of many slices leaves to other tenants, and to work of one slice.
+    LANES_FOR_OTHERS = 4,
+    LANES_FOR_ONE_SLICE = 1,
+};
+
+static double larger(double a, double b) {
+    return a > b ? a : b;
+}
+
+static Nanoseconds least(Nanoseconds a, Nanoseconds b) {
+    return a < b ? a : b;
+}
+
+static uint64_t rank_of(const Turn *turn) {
+    return turn->priority - 1;
+}
+
+static Nanoseconds backlog_of(const Turn *turn) {
+    return turn->cost / WHOLE_DEVICE * turn->load;
+}
+
+void policy_init(Policy *policy) {
+    *policy = (Policy){0};
+    for (int lane = SCHEDULED_LANES - 1; lane >= 0; lane--) {
+        TrackState *track = &policy->tracks[lane < SHORT_LANES ? TRACK_SHORT : TRACK_LONG];
+        track->free_lanes[track->free_count++] = lane;
+    }
+}
+
+void policy_set_weight(Policy *policy, Share *share, double weight) {
+    if (share->turns > 0) policy->active_weight += weight - share->weight;
+    share->weight = weight;
+}
+
+// The clocks move as each would if all had even parts, so that newcomers pass nobody for ever.
+static void charge(Policy *policy, Turn *turn, Nanoseconds time) {
+    Share *share = turn->share;
+    const double amount = (double)time * turn->load / WHOLE_DEVICE;
+    turn->ran += time;
+    turn->progress = policy->progress;
+    turn->flow->used += amount;
+    share->used += amount / share->weight;
+    share->clock += amount / (double)share->turns;
+    policy->clock += amount / policy->active_weight;
+    if (turn->track == TRACK_SHORT) share->allowance = larger(share->allowance - amount, -SLACK);
+}
+
+static Nanoseconds uncharged(const Policy *policy, const Turn *turn) {
+    return (Nanoseconds)(policy->progress - turn->progress);
+}
+
+// Threads read the time before they take the lock, so it may seem to go back.
+static void advance(Policy *policy, Nanoseconds now) {
+    if (now <= policy->now) return;
+    const unsigned load = policy->running_load;
+    const double speed = load > WHOLE_DEVICE ? (double)WHOLE_DEVICE / load : 1;
+    policy->progress = load == 0 ? 0 : policy->progress + (double)(now - policy->now) * speed;
+    policy->now = now;
+    for (Turn *turn = policy->granted; turn; turn = turn->next)
+        if (turn->state == TURN_RUNNING) charge(policy, turn, uncharged(policy, turn));
+}
+
+// NOLINTBEGIN(readability-function-cognitive-complexity): utlist's macros
+static void enqueue(Policy *policy, Turn *turn) {
+    Turn **queue = &turn->share->queues[turn->track];
+    turn->place = turn->flow->used;
+    Turn *before = *queue ? (*queue)->prev : NULL;
+    while (before && (rank_of(before) == rank_of(turn) ? before->place > turn->place
+                                                       : rank_of(before) > rank_of(turn)))
+        before = before == *queue ? NULL : before->prev;
+    DL_APPEND_ELEM(*queue, before, turn);
+    if (turn->lane != NO_LANE) DL_APPEND2(turn->share->paused, turn, previous_paused, next_paused);
+    turn->state = TURN_WAITING;
+    turn->since = policy->now;
+    turn->share->waiting++;
+    turn->share->waiting_time += turn->cost;
+    policy->tracks[turn->track].waiting++;
+}
+
+static void dequeue(Policy *policy, Turn *turn) {
+    DL_DELETE(turn->share->queues[turn->track], turn);
+    if (turn->lane != NO_LANE) DL_DELETE2(turn->share->paused, turn, previous_paused, next_paused);
+    if (policy->held == turn) policy->held = NULL;
+    turn->share->waiting--;
+    turn->share->waiting_time -= turn->cost;
+    policy->tracks[turn->track].waiting--;
+}
+
+static void take_room(Policy *policy, Turn *turn) {
+    TrackState *track = &policy->tracks[turn->track];
+    if (turn->lane == NO_LANE) {
+        turn->lane = track->free_lanes[--track->free_count];
+        turn->share->long_lanes += turn->track == TRACK_LONG;
+    }
+    track->load += turn->load;
+    track->backlog += backlog_of(turn);
+    turn->share->load += turn->load;
+    turn->state = TURN_GRANTED;
+    turn->since = policy->now;
+    if (turn->track == TRACK_LONG) DL_APPEND(policy->granted, turn);
+}
+
+static void leave_room(Policy *policy, Turn *turn) {
+    TrackState *track = &policy->tracks[turn->track];
+    track->load -= turn->load;
+    track->backlog -= backlog_of(turn);
+    turn->share->load -= turn->load;
+    if (turn->state == TURN_RUNNING) policy->running_load -= turn->load;
+    if (turn->track == TRACK_LONG) DL_DELETE(policy->granted, turn);
+}
+
+static void join(Policy *policy, Share *share) {
+    const bool was_busy = share->turns > 0 || policy->now - share->last_end < BRIEF_ABSENCE;
+    share->used = larger(share->used, policy->clock - (was_busy ? LONGEST_LAG / share->weight : 0));
+    if (share->turns++ > 0) return;
+    DL_APPEND(policy->active, share);
+    policy->active_weight += share->weight;
+}
+
+static void part(Policy *policy, Share *share) {
+    share->last_end = policy->now;
+    if (--share->turns > 0) return;
+    DL_DELETE(policy->active, share);
+    policy->active_weight = policy->active ? policy->active_weight - share->weight : 0;
+}
+// NOLINTEND(readability-function-cognitive-complexity)
+
+void policy_ask(Policy *policy, Turn *turn, Nanoseconds now) {
+    Share *share = turn->share;
+    Flow *flow = turn->flow;
+    advance(policy, now);
+    join(policy, share);
+    flow->absence = flow->share == share ? policy->now - flow->last_end : NEVER;
+    flow->used = larger(flow->share == share ? flow->used : 0,
+                        share->clock - (flow->absence < BRIEF_ABSENCE ? LONGEST_LAG : 0));
+    flow->share = share;
+    if (policy->expected.flow == flow) policy->expected.until = 0;
+    turn->track = track_of(turn->cost);
+    turn->lane = NO_LANE;
+    turn->ran = 0;
+    enqueue(policy, turn);
+}
+
+// Work that has begun holds memory and locks, so its own tenant's passes it only for a reason.
+static bool may_begin(const Policy *policy, const Turn *turn) {
+    const Share *share = turn->share;
+    unsigned spared = 0;
+    if (turn->cost > SLICE) spared = share->long_lanes > 0 ? LANES_FOR_OTHERS : LANES_FOR_ONE_SLICE;
+    if (policy->tracks[turn->track].free_count <= spared) return false;
+    if (turn->track == TRACK_SHORT || turn->cost <= SLICE) return true;
+    for (const Turn *begun = share->paused; begun; begun = begun->next_paused)
+        if (rank_of(begun) <= rank_of(turn) && begun->cost / MUCH_SHORTER < turn->cost)
+            return false;
+    return true;
+}
+
+// The first in order, or now and then the oldest, so that no priority starves.
+static Turn *first_of(const Policy *policy, const Share *share, Track track) {
+    const bool by_age = share->outranked[track] >= MOST_OUTRANKED;
+    Turn *first = NULL;
+    for (Turn *turn = share->queues[track]; turn && (by_age || !first); turn = turn->next)
+        if ((!first || turn->since < first->since) &&
+            (turn->lane != NO_LANE || may_begin(policy, turn)))
+            first = turn;
+    return first;
+}
+
+static const Expected *expected_of(const Policy *policy) {
+    return policy->now < policy->expected.until ? &policy->expected : NULL;
+}
+
+static bool is_ahead(const Share *share, const Share *other) {
+    return (share->used - other->used) * share->weight > SLACK;
+}
+
+// Whether the device is full, and the turn would take it from those who are owed it.
+static bool is_held_back(const Policy *policy, const Turn *turn) {
+    const Share *share = turn->share;
+    const Expected *expected = expected_of(policy);
+    const unsigned load = policy->tracks[TRACK_SHORT].load + policy->tracks[TRACK_LONG].load;
+    if (load + (expected ? expected->load : 0) < WHOLE_DEVICE) return false;
+    if (expected && expected->share == share && turn->track == TRACK_LONG &&
+        turn->place > expected->flow_used + SLACK)
+        return true;
+    unsigned wanted = expected && is_ahead(share, expected->share) ? expected->load : 0;
+    // One that waits counts only while others fill the device, or two could wait for each other.
+    for (const Share *other = policy->active; other; other = other->next)
+        if (is_ahead(share, other))
+            wanted += other->load + (other->waiting > 0 && load >= WHOLE_DEVICE ? WHOLE_DEVICE : 0);
+    return wanted >= WHOLE_DEVICE / 2;
+}
+
+static bool has_allowance(const Policy *policy, Share *share) {
+    share->allowance += (double)(policy->now - share->allowance_at) * ALLOWANCE_RATE;
+    share->allowance_at = policy->now;
+    if (share->allowance > LONGEST_SHORT) share->allowance = LONGEST_SHORT;
+    return share->allowance > 0;
+}
+
+static Turn *first_of_all(const Policy *policy, Track track, bool needs_allowance) {
+    Turn *first = NULL;
+    for (Share *share = policy->active; share; share = share->next) {
+        if (!share->queues[track] || (first && first->share->used <= share->used)) continue;
+        if (needs_allowance && !has_allowance(policy, share)) continue;
+        Turn *own = first_of(policy, share, track);
+        if (own) first = own;
+    }
+    return first;
+}
+
+static Turn *choose(Policy *policy, Track track) {
+    const TrackState *state = &policy->tracks[track];
+    if (state->waiting == 0 || (track == TRACK_SHORT && state->free_count == 0)) return NULL;
+    if (state->load >= WHOLE_DEVICE && state->backlog >= most_backlog[track]) return NULL;
+    Turn *first = first_of_all(policy, track, false);
+    if (!first || !is_held_back(policy, first)) return first;
+    policy->held = first;
+    return track == TRACK_SHORT ? first_of_all(policy, track, true) : NULL;
+}
+
+Turn *policy_grant(Policy *policy, Nanoseconds now) {
+    advance(policy, now);
+    policy->held = NULL;
+    Turn *turn = choose(policy, TRACK_SHORT);
+    if (!turn) turn = choose(policy, TRACK_LONG);
+    if (!turn) return NULL;
+    Share *share = turn->share;
+    unsigned *outranked = &share->outranked[turn->track];
+    const bool outranks = rank_of(share->queues[turn->track]->prev) > rank_of(turn);
+    *outranked = outranks && *outranked < MOST_OUTRANKED ? *outranked + 1 : 0;
+    dequeue(policy, turn);
+    take_room(policy, turn);
+    policy->clock = larger(policy->clock, share->used);
+    share->clock = larger(share->clock, turn->place);
+    return turn;
+}
+
+void policy_start(Policy *policy, Turn *turn, Nanoseconds now) {
+    advance(policy, now);
+    turn->state = TURN_RUNNING;
+    turn->progress = policy->progress;
+    turn->was_hindered = turn->track == TRACK_SHORT && policy->granted;
+    policy->running_load += turn->load;
+}
+
+void policy_offer(Policy *policy, Turn *turn, Nanoseconds now) {
+    advance(policy, now);
+    leave_room(policy, turn);
+    if (turn->cost < turn->ran) turn->cost = turn->ran;
+    enqueue(policy, turn);
+}
+
+static void finish(Policy *policy, Turn *turn, Nanoseconds elapsed) {
+    if (turn->track == TRACK_SHORT) {
+        turn->was_hindered |= policy->granted != NULL;
+        const Nanoseconds time = least(uncharged(policy, turn), elapsed);
+        has_allowance(policy, turn->share);
+        const bool is_mostly_waiting = turn->was_hindered && time <= BEYOND_NOISE;
+        charge(policy, turn, is_mostly_waiting ? least(time, turn->cost) : time);
+    }
+    turn->ran = least(turn->ran, elapsed);
+    const Nanoseconds patience = least(turn->ran / EXPECTATION_PARTS, LONGEST_EXPECTATION);
+    if (turn->flow->absence <= patience)
+        policy->expected = (Expected){turn->share, turn->flow, turn->flow->used, turn->load,
+                                      policy->now + patience};
+}
+
+void policy_withdraw(Policy *policy, Turn *turn) {
+    if (turn->state == TURN_WAITING)
+        dequeue(policy, turn);
+    else
+        leave_room(policy, turn);
+    if (turn->lane != NO_LANE) {
+        TrackState *track = &policy->tracks[turn->track];
+        track->free_lanes[track->free_count++] = turn->lane;
+        turn->share->long_lanes -= turn->track == TRACK_LONG;
+    }
+    part(policy, turn->share);
+    turn->state = TURN_NONE;
+}
+
+void policy_end(Policy *policy, Turn *turn, Nanoseconds now, Nanoseconds elapsed) {
+    if (turn->state == TURN_NONE) return;
+    advance(policy, now);
+    if (turn->state == TURN_RUNNING) finish(policy, turn, elapsed);
+    if (turn->ran > 0) turn->flow->last_end = policy->now;
+    policy_withdraw(policy, turn);
+}
+
+Turn *policy_find_stalled(const Policy *policy, Nanoseconds now) {
+    for (Turn *turn = policy->granted; turn; turn = turn->next)
+        if (turn->state == TURN_GRANTED && now - turn->since > LONGEST_GRANT) return turn;
+    return NULL;
+}
