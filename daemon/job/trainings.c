@@ -28,11 +28,12 @@ static Status open_next(Trainings *trainings, Tenant *tenant, const Function *fu
     TRY(step_options_merge(&training->options, requested));
     TRY(training_open(training));
     trainings->slots[index] = &training->optimizer->slot;
-    const size_t first = trainings_find(trainings, training->optimizer);
-    if (first == index) return STATUS_OK;
-    return fail(STATUS_BAD_PROGRAM,
-                "%s already steps optimizer \"%s\": minimize the sum of the two losses",
-                trainings->items[first].origin, training->optimizer->slot.name);
+    for (const Training *earlier = trainings->items; earlier < training; earlier++)
+        if (earlier->optimizer == training->optimizer)
+            return fail(STATUS_BAD_PROGRAM,
+                        "%s already steps optimizer \"%s\": minimize the sum of the two losses",
+                        earlier->origin, training->optimizer->slot.name);
+    return STATUS_OK;
 }
 
 static int compare_addresses(const void *left, const void *right) {
