@@ -1,5 +1,8 @@
 """A program's values beside NumPy's arrays, on the same expressions."""
 
+import linecache
+import math
+import re
 import traceback
 
 import numpy as np
@@ -110,6 +113,11 @@ def test_shapes_follow_from_declarations_and_tensors(td):
         (lambda x: x[::-1], ValueError, "positive"),
         (lambda x: x & x, TypeError, "take BOOL"),
         (lambda x: x.sum(axis=0, dim=1), TypeError, "twice"),
+        (lambda x: x.gather(1, x), TypeError, "constant for 'dim'.* x, index, dim, in that order"),
+        (lambda x: x.relu(1), TypeError, "too many arguments"),
+        (lambda x: x.transpose(0, 1), ValueError, "swapaxes"),
+        (lambda x: x.flatten(2), IndexError, "out of range"),
+        (lambda x: x @ tensord.Tensor(None, "w").T, AttributeError, r"p\.value"),
         (lambda x: x.summ(), AttributeError, "no op"),
         (np.asarray, TypeError, "not computed"),
     ],
@@ -124,6 +132,65 @@ def test_a_mistake_raises_where_it_is_made_and_leaves_the_program_whole(
     assert traceback.extract_tb(caught.tb)[0].line == "mistake(x)"
     p.output(total=x.sum())
     assert p.run(np.ones((2, 3), "f4")) == 6
+
+
+def test_a_programs_functions_take_what_a_values_methods_do(td):
+    p = td.program()
+    x = p.input("x", "f4", X.shape)
+    joined = p.concat([p.sum(x, 1), p.sum(x, axis=1)], axis=1)
+    p.output(y=p.cast(p.stack(joined, x.flatten(1)[:, :8], axis=-1), dtype="f8"))
+    wanted = np.stack([np.hstack([X.sum(1)] * 2), X.reshape(2, -1)[:, :8]], -1).astype("f8")
+    np.testing.assert_allclose(p.run(X), wanted, rtol=1e-5, strict=True)
+
+
+def with_lengths(x):
+    n = x.shape[0]
+    rows = x.reshape(n, -1, 2).reshape(n, 12).sum(1) / n + x[n - 1].clip(None, n).sum() * n
+    return rows + n * rows - 1.0 / n + 0.5 * n + (n - 1) * n**2 + -n + n**0.5 + math.prod(x.shape)
+
+
+def test_a_free_length_in_a_formula_is_each_runs(td):
+    p = td.program()
+    x = p.input("x", "f4", (-1, 3, 4))
+    assert x.flatten(1).shape == (-1, 12)
+    p.output(y=with_lengths(x), slope=p.gradients(x.sum() / x.shape[0], x))
+    for call in p.run, p.save("lengths"):
+        for rows in X, np.vstack([X, X, X[:1]]):
+            y, slope = call(rows)
+            np.testing.assert_allclose(y, with_lengths(rows), rtol=1e-5)
+            np.testing.assert_allclose(slope, 1 / len(rows))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, n: x[:n],
+        lambda x, n: range(n),
+        lambda x, n: x[: n // 2],
+        lambda x, n: x / float(n),
+        lambda x, n: x.program.arange(n),
+        lambda x, n: x.scale(n),
+        lambda x, n: x.reshape(n, -1),
+    ],
+)
+def test_elsewhere_a_free_length_is_not_taken_for_minus_one(td, use):
+    x = td.program().input("x", "f4", (-1, -1))
+    with pytest.raises(TypeError, match="dimension 0 of x is free"):
+        use(x, x.shape[0])
+
+
+def test_an_error_of_the_run_says_where_its_steps_were_written(td):
+    p = td.program()
+    x = p.input("x", "f4", (2,))
+    kinked = x.relu()
+    slope = p.gradients((kinked * x).sum(), x)
+    p.output(y=p.gradients(slope.sum(), x))
+    for attempt in lambda: p.run([1, 2]), lambda: p.save("kinked"):
+        with pytest.raises(tensord.TensordError, match="no second derivative") as caught:
+            attempt()
+        places = [re.search(r'"(.*)", line (\d+)', note) for note in caught.value.__notes__]
+        lines = [linecache.getline(place[1], int(place[2])).strip() for place in places]
+        assert lines == ["p.output(y=p.gradients(slope.sum(), x))", "kinked = x.relu()"]
 
 
 @pytest.mark.parametrize("position", [2, -3])

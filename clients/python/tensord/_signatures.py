@@ -8,6 +8,15 @@ from typing import Any
 
 from ._arrays import datatype_of
 
+NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "ddof": "correction", "dtype": "datatype"}
+
+
+def with_daemon_names(named: Mapping[str, Any]) -> dict[str, Any]:
+    renamed = {NUMPY_NAMES.get(name, name): value for name, value in named.items()}
+    if len(renamed) < len(named):
+        raise TypeError("a parameter is given twice, by NumPy's name and by PyTorch's")
+    return renamed
+
 
 def add_once(given: dict[str, object], key: str, value: object) -> None:
     if key in given:
@@ -47,6 +56,21 @@ class Signature:
                 is_escaped = key.endswith("_") and iskeyword(key[:-1])  # as lambda_ is
                 add_once(parameters, key[:-1] if is_escaped else key, value)
         return inputs, parameters
+
+    def bind_step(
+        self, positional: Sequence[object], named: Mapping[str, object]
+    ) -> tuple[dict[str, object], dict[str, object]]:
+        """In a program, parameters may also follow the inputs, and have NumPy's names."""
+        count = len(self.inputs)
+        if len(positional) > count + len(self.parameters):
+            raise TypeError(f"{self.name}() is given too many arguments: {self.order()}")
+        given = with_daemon_names(named)
+        for name, value in zip(self.parameters, positional[count:], strict=False):
+            add_once(given, name, value)
+        return self.bind(positional[:count], given)
+
+    def order(self) -> str:
+        return f"it takes {', '.join(dict.fromkeys(self.inputs + self.parameters))}, in that order"
 
 
 def names_in(ports: Iterable[Mapping[str, Any]], key: str = "name") -> tuple[str, ...]:

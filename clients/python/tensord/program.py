@@ -1,16 +1,19 @@
 """Programs, written as the calls that they make."""
 
 import contextlib
+import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from . import _calls, _inference
 from ._arrays import datatype_of, to_raw
 from ._base_client import BaseClient
 from ._checking import Checker, ValueType
-from ._signatures import Signature, add_once
+from ._lengths import FreeLength, as_declared
+from ._signatures import Signature, add_once, with_daemon_names
 from ._transport import decode_json, encode_json, path_of
 from ._unnamed import UNNAMED
 from .errors import TensordError
@@ -21,12 +24,20 @@ from .tensor import Tensor, name_of
 from .value import Value
 
 
+def _calling_line() -> str:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return f'"{frame.f_code.co_filename}", line {frame.f_lineno}'
+
+
 @dataclass(frozen=True)
 class _Step:
     op: str
     inputs: Mapping[str, object]  # Values, the names of resident tensors, and constants
     outputs: Mapping[str, Value]
     parameters: Mapping[str, object]
+    line: str = field(default_factory=_calling_line)
 
     def definition(self) -> dict[str, object]:
         definition = {
@@ -89,7 +100,7 @@ class Program:
         """
         stated = {
             "datatype": None if dtype is None else datatype_of(dtype),
-            "shape": None if shape is None else _as_it_is_now(list(shape)),
+            "shape": None if shape is None else _as_it_is_now(as_declared(list(shape))),
         }
         declared = dict(self._inputs.get(name, {}))
         for key, value in stated.items():
@@ -112,7 +123,12 @@ class Program:
         signature = self._client._signature(op)
 
         def record(*positional: object, **named: object) -> Any:
-            inputs, parameters = signature.bind(positional, named)
+            inputs, parameters = signature.bind_step(positional, named)
+            for name, given in parameters.items():
+                if isinstance(given, Value | Tensor):
+                    raise TypeError(
+                        f"{op}() needs a constant for {name!r}, not a tensor: {signature.order()}"
+                    )
             return one_or_all(self._record(op, inputs, signature.outputs, parameters))
 
         return record
@@ -129,15 +145,16 @@ class Program:
         result: Value = self.__getattr__("arange")(**named)
         return result
 
-    def concat(self, *pieces: Any, dim: int = 0) -> Value:
-        """Takes any number of pieces, or one list of them."""
+    def concat(self, *pieces: Any, **named: int) -> Value:
+        """Takes any number of pieces, or one list of them, and `dim`, which is 0 by default."""
         inputs = _numbered(_spread(pieces))
-        return self._record("concat", inputs, ["y"], {"dim": dim})["y"]
+        return self._record("concat", inputs, ["y"], {"dim": 0, **with_daemon_names(named)})["y"]
 
-    def stack(self, *pieces: Any, dim: int = 0) -> Value:
+    def stack(self, *pieces: Any, **named: int) -> Value:
         """As `concat`, along a new dimension."""
         with self._whole_or_not_at_all():
-            return self.concat([self.unsqueeze(each, dim=dim) for each in _spread(pieces)], dim=dim)
+            dim = {"dim": 0, **with_daemon_names(named)}
+            return self.concat([self.unsqueeze(each, **dim) for each in _spread(pieces)], **dim)
 
     def gradients(self, loss: Value, *variables: Any) -> Any:
         """The gradient of a scalar by a Value or a Tensor, or a list of those by several.
@@ -158,7 +175,10 @@ class Program:
         parameters: Mapping[str, object],
     ) -> dict[str, Value]:
         operands = {port: self._operand(each) for port, each in inputs.items()}
-        parameters = _as_it_is_now(parameters)
+        for name, given in parameters.items():
+            if isinstance(given, FreeLength):
+                given.refuse(f"the parameter {name!r} of {op}()")
+        parameters = _as_it_is_now({name: as_declared(each) for name, each in parameters.items()})
         known = {port: self._known_of(each) for port, each in operands.items()}
         if op == "gradients":
             types = _gradient_types(known)
@@ -187,6 +207,7 @@ class Program:
             raise
 
     def _operand(self, given: object) -> object:
+        given = given.value() if isinstance(given, FreeLength) else given
         if isinstance(given, Value):
             if given.program is not self:
                 raise ValueError(f"{given.name} belongs to another program")
@@ -286,7 +307,19 @@ class Program:
             add_once(parameters, key, tensor)
         ending = b"%b,%b" % (defined.members, _inference.ending_of(parameters))
         created = defined.may_create(parameters) if parameters else ()
-        return one_or_all(_calls.infer(self._client, "/v2/run", given, ending, created).arrays())
+        try:
+            reply = _calls.infer(self._client, "/v2/run", given, ending, created)
+        except TensordError as error:
+            self._note_lines(error)
+            raise
+        return one_or_all(reply.arrays())
+
+    def _note_lines(self, error: TensordError) -> None:
+        """A traceback then shows where the steps that the daemon names were written."""
+        steps = self._steps + self._minimizations
+        numbers = dict.fromkeys(map(int, re.findall(r"\bstep (\d+) \(", error.message)))
+        if notes := [f"step {i} is from {steps[i].line}" for i in numbers if i < len(steps)]:
+            error.__notes__ = notes
 
     def save(self, name: str, **defaults: object) -> Model:
         """Stores it in the daemon, where any client can call it as a model."""
@@ -303,7 +336,11 @@ class Program:
             )
         rest = encode_json({"inputs": inputs, "parameters": defaults})
         path = path_of("models", name)
-        self._client.request("PUT", path, b"{%b,%b" % (defined.members, rest[1:]))
+        try:
+            self._client.request("PUT", path, b"{%b,%b" % (defined.members, rest[1:]))
+        except TensordError as error:
+            self._note_lines(error)
+            raise
         return Model._described_by(self._client, self._client.request("GET", path))
 
 

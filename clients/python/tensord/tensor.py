@@ -1,6 +1,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,6 +27,13 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r})"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(
+                f"a Tensor has no {name!r}; to compute with it in a program, use p.value(tensor)"
+            )
 
     def numpy(self) -> Array:
         return self.client._transfers.get(self.name).numpy()

@@ -1,5 +1,7 @@
 """A program's values, which read like NumPy's arrays."""
 
+import functools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Protocol
@@ -9,11 +11,12 @@ import numpy as np
 from . import _indexing
 from ._arrays import DTYPES
 from ._checking import ValueType
+from ._lengths import FreeLength
+from ._signatures import with_daemon_names
 
 Operator = Callable[["Value", Any], "Value"]
 
 FLOAT_TYPES = ("FP16", "BF16", "FP32", "FP64")
-NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "ddof": "correction"}
 
 
 class Recorder(Protocol):
@@ -36,13 +39,6 @@ def _reflected(op: str) -> Operator:
         return self._combine(op, other, is_reflected=True)
 
     return apply
-
-
-def _with_pytorch_names(named: dict[str, Any]) -> dict[str, Any]:
-    renamed = {NUMPY_NAMES.get(name, name): value for name, value in named.items()}
-    if len(renamed) < len(named):
-        raise TypeError("a parameter is given twice, by NumPy's name and by PyTorch's")
-    return renamed
 
 
 def _listed(given: tuple[Any, ...]) -> list[Any]:
@@ -80,9 +76,10 @@ class Value:
         )
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """It has -1 where a length may vary."""
-        return self._fail_unknown("shape") if self._type.shape is None else self._type.shape
+    def shape(self) -> tuple[Any, ...]:
+        """It has -1 where a length may vary. In arithmetic, that is the length in each run."""
+        shape = self._fail_unknown("shape") if self._type.shape is None else self._type.shape
+        return tuple(n if n >= 0 else FreeLength(self, dim) for dim, n in enumerate(shape))
 
     @property
     def ndim(self) -> int:
@@ -100,7 +97,7 @@ class Value:
     def __len__(self) -> int:
         if not self.shape or self.shape[0] < 0:
             raise TypeError(f"{self.name} has the shape {self.shape}, and so no fixed length")
-        return self.shape[0]
+        return int(self.shape[0])
 
     def __iter__(self) -> Iterator["Value"]:
         return (self[i] for i in range(len(self)))
@@ -116,17 +113,7 @@ class Value:
     def __getattr__(self, op: str) -> Callable[..., Any]:
         if op.startswith("_"):
             raise AttributeError(op)
-        signature = self.program._client._signature(op)
-
-        def method(*positional: object, **named: object) -> Any:
-            """Parameters may follow the inputs."""
-            count = len(signature.inputs) - 1
-            if len(positional) > count + len(signature.parameters):
-                raise TypeError(f"{op}() is given too many arguments")
-            parameters = dict(zip(signature.parameters, positional[count:], strict=False))
-            return self._apply(op, *positional[:count], **parameters, **_with_pytorch_names(named))
-
-        return method
+        return functools.partial(getattr(self.program, op), self)
 
     def _beside(self, number: object) -> "Value":
         """The daemon reads 2.0 beside integers as 2, and NumPy does not."""
@@ -211,7 +198,7 @@ class Value:
 
     def _along(self, op: str, dim: int | None, named: dict[str, Any]) -> "Value":
         """With no dimension, it works on all elements in a row."""
-        named = _with_pytorch_names(named if dim is None else {"dim": dim, **named})
+        named = with_daemon_names(named if dim is None else {"dim": dim, **named})
         if named.get("dim") is not None:
             return self._apply(op, **named)
         result = self.flatten()._apply(op, **named | {"dim": 0})
@@ -235,24 +222,43 @@ class Value:
         return self._apply("cast", datatype=dtype)
 
     def reshape(self, *shape: Any) -> "Value":
-        return self._apply("reshape", shape=_listed(shape))
+        lengths = _listed(shape)
+        free = [each for each in lengths if isinstance(each, FreeLength)]
+        if len(free) == 1 and lengths.count(-1) == 2:
+            lengths = self._beside_free_length(lengths)
+        return self._apply("reshape", shape=lengths)
+
+    def _beside_free_length(self, lengths: list[Any]) -> list[Any]:
+        """Works out the -1 in `x.reshape(x.shape[0], -1)`, since a step can infer only one."""
+        (free,) = (each for each in lengths if isinstance(each, FreeLength))
+        own, given = (math.prod(n for n in each if n >= 0) for each in (self.shape, lengths))
+        if free.owner is not self or self.shape.count(-1) != 1 or given == 0 or own % given:
+            free.refuse("beside -1 in this shape")
+        return [own // given if n == -1 and n is not free else n for n in lengths]
 
     def expand(self, *shape: Any) -> "Value":
         return self._apply("expand", shape=_listed(shape))
 
-    def flatten(self) -> "Value":
-        return self.reshape(-1)
+    def flatten(self, start_dim: int = 0) -> "Value":
+        if start_dim and not -self.ndim <= start_dim < self.ndim:
+            raise IndexError(f"dimension {start_dim} is out of range for the shape {self.shape}")
+        return self.reshape(*self.shape[:start_dim], -1) if start_dim else self.reshape(-1)
 
     def transpose(self, *dims: Any) -> "Value":
         """As NumPy's: it takes the order of all dimensions, and by default reverses them."""
-        return self._apply("permute", dims=_listed(dims) if dims else [*range(self.ndim)][::-1])
+        if dims in ((0, 1), (-2, -1)):
+            raise ValueError(
+                f"transpose{dims} does nothing in NumPy, and swaps in PyTorch: use swapaxes"
+            )
+        return self.permute(*dims)
 
-    permute = transpose
+    def permute(self, *dims: Any) -> "Value":
+        return self._apply("permute", dims=_listed(dims) if dims else [*range(self.ndim)][::-1])
 
     def swapaxes(self, first: int, second: int) -> "Value":
         dims = [*range(self.ndim)]
         dims[first], dims[second] = dims[second], dims[first]
-        return self.transpose(dims)
+        return self.permute(dims)
 
     @property
     def T(self) -> "Value":
