@@ -1,146 +1,147 @@
-"""Solves Gymnasium's CartPole-v1 with four actor processes that share one policy in the daemon.
+"""Solves CartPole by trust region policy optimization, with four actor processes.
 
-An actor imports no deep-learning library. It asks the daemon for action probabilities, and hands it
-each batch ten times; `accumulate` makes one step of the four actors' gradients.
+The actors share one policy in the daemon, which also draws their actions. A whole TRPO update is
+one request: conjugate gradients on Fisher-vector products, and a line search that bounds the KL.
 """
 
 import argparse
-import itertools
 import multiprocessing
 import sys
-from multiprocessing.connection import Connection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
+from games import Batch, CartPole
 
 import tensord
+from tensord import Value
 
 ACTORS = 4
-GAMES = 4  # that each actor plays side by side
+GAMES = 8  # that each actor plays side by side
 MOVES = 128  # of each game in a batch
-EPOCHS = 10
-MOST_BATCHES = 200
+MOST_BATCHES = 100
 SOLVED = 475  # the mean return of the last 100 episodes
+HIDDEN = 32
+MAX_KL = 0.01
+DAMPING = 0.01
 REWARD_SCALE = 0.05
 
 
-def network(p: tensord.Program, x: tensord.Value, name: str) -> Any:
-    hidden = p.tanh(p.linear(x, f"cartpole.{name}.w1", f"cartpole.{name}.b1"))
-    return p.linear(hidden, f"cartpole.{name}.w2", f"cartpole.{name}.b2")
+def network(theta: Value, x: Value) -> Value:
+    """All its weights are one vector, which is what conjugate gradients work on."""
+    rows = theta.reshape(-1, HIDDEN)
+    hidden: Value = (x @ rows[:4] + rows[4]).tanh()
+    return hidden @ rows[5:].T
 
 
-def create_models(td: tensord.Client) -> None:
-    random = np.random.default_rng(0)
-    start = {}
-    for name, outputs in ("policy", 2), ("value", 1):
-        start[f"{name}.w1"], start[f"{name}.b1"] = random.normal(0, 0.5, (64, 4)), np.zeros(64)
-        start[f"{name}.w2"], start[f"{name}.b2"] = (
-            random.normal(0, 0.01, (outputs, 64)),
-            np.zeros(outputs),
+def starting_weights(outputs: int) -> Any:
+    spreads = np.repeat([0.5] * 4 + [0] + [0.01] * outputs, HIDDEN)
+    return np.random.default_rng(outputs).normal(0, spreads).astype("f4")
+
+
+def solve(times: Callable[[Value], Value], b: Value, iterations: int = 10) -> Value:
+    """Conjugate gradients, for the x with times(x) = b."""
+    x, residual, direction, error = 0 * b, b, b, b @ b
+    for _ in range(iterations):
+        product = times(direction)
+        length = error / (direction @ product + 1e-20)
+        x, residual = x + length * direction, residual - length * product
+        former, error = error, residual @ residual
+        direction = residual + error / (former + 1e-20) * direction
+    return x
+
+
+def trpo_step(theta: Value, x: Value, actions: Value, advantages: Value) -> tuple[Value, Value]:
+    """Returns the next weights, and their policy's KL divergence from the present one."""
+    p = theta.program
+    old_probs = network(theta, x).softmax().detach()
+
+    def log_of_chosen(probs: Value) -> Any:
+        return probs.gather(actions[:, None], dim=1)[:, 0].log()
+
+    def measure(weights: Value) -> Any:
+        probs = network(weights, x).softmax()
+        return p.trpo_loss(
+            log_of_chosen(probs), log_of_chosen(old_probs), advantages, old_probs, probs
         )
-    params = td.put_all({name: array.astype("f4") for name, array in start.items()}, "cartpole.")
-    optimizer = td.adam("cartpole", params.values(), lr=0.005, accumulate=ACTORS)
+
+    def times_fisher(vector: Value) -> Any:
+        return p.gradients(kl_slope @ vector.detach(), theta) + DAMPING * vector
+
+    now = measure(theta)
+    kl_slope = p.gradients(now.kl, theta)
+    direction = solve(times_fisher, -p.gradients(now.surrogate, theta))
+    step = direction * (2 * MAX_KL / (direction @ times_fisher(direction))).sqrt()
+
+    # A program has no branches, so it tries every length and keeps the longest that is good.
+    best = theta
+    for halvings in reversed(range(6)):
+        trial = theta + step / 2**halvings
+        then = measure(trial)
+        best = p.where((then.kl <= MAX_KL) & (then.surrogate < now.surrogate), trial, best)
+    return best, measure(best).kl
+
+
+def build(td: tensord.Client) -> tuple[tensord.Program, tensord.Program]:
+    """Stores the actors' model, and returns the programs that update the policy and the critic."""
+    policy = td.put("cartpole.policy", starting_weights(2))
+    critic = td.put("cartpole.critic", starting_weights(1))
+    optimizer = td.adam("cartpole.critic", [critic], lr=0.02)
     optimizer.reset()
+    for rank in range(ACTORS):
+        td.generator(f"cartpole.dice.{rank}", seed=rank)
 
     p = td.program()
-    x = p.input("x", "f4", (-1, 4))
-    p.output(
-        probs=p.softmax(network(p, x, "policy")),
-        values=p.reshape(network(p, x, "value"), shape=[-1]),
-    )
+    logits = network(p.value(policy), p.input("x", "f4", (-1, 4)))
+    p.output(actions=p.categorical(logits, generator=p.input("dice", "i8", (2,))))
     p.save("cartpole.act")
 
     p = td.program()
-    x, actions = p.input("x", "f4", (-1, 4)), p.input("actions", "i8", (-1, 1))
-    old_log_probs, advantages, returns = map(p.input, ("old_log_probs", "advantages", "returns"))
-    scores = network(p, x, "policy")
-    log_probs = p.reshape(p.gather(p.log_softmax(scores), actions, dim=1), shape=[-1])
-    old_probs = p.input("old_probs", "f4", (-1, 2))
-    policy = p.trpo_loss(
-        log_probs, old_log_probs, advantages, old_probs, p.softmax(scores), max_kl=1
-    )
-    p.minimize(
-        policy.loss + p.mse_loss(p.reshape(network(p, x, "value"), shape=[-1]), returns), optimizer
-    )
-    p.save("cartpole.learn")
+    x, next_x = p.input("x", "f4", (-1, -1, 4)), p.input("next_x", "f4", (-1, -1, 4))
+    values, next_values = (network(p.value(critic), each)[..., 0] for each in (x, next_x))
+    ends = p.input("terminated"), p.input("truncated")
+    advantages, returns = p.gae(REWARD_SCALE * p.input("rewards"), values, next_values, *ends)
+    advantages = (advantages - advantages.mean()) / advantages.std()
+    actions = p.input("actions").flatten()
+    weights, kl = trpo_step(p.value(policy), x.reshape(-1, 4), actions, advantages.flatten())
+    p.store(weights, policy)
+    p.store(x, "cartpole.x")
+    p.store(returns, "cartpole.returns")
+    p.output(kl=kl)
+
+    fit = td.program()
+    values = network(fit.value(critic), fit.value("cartpole.x"))[..., 0]
+    fit.minimize(fit.mse_loss(values, "cartpole.returns"), optimizer)
+    return p, fit
 
 
-class Actor:
-    def __init__(self, rank: int) -> None:
-        self.rank = rank
-        self.td = tensord.connect()
-        self.act, self.learn = self.td.model("cartpole.act"), self.td.model("cartpole.learn")
-        self.random = np.random.default_rng(rank)
-        self.games = [gymnasium.make("CartPole-v1") for _ in range(GAMES)]
-        self.states = np.stack(
-            [game.reset(seed=GAMES * rank + i)[0] for i, game in enumerate(self.games)]
-        )
-        self.scores = np.zeros(GAMES)
-        self.finished: list[float] = []
-
-    def move(self) -> tuple[Any, ...]:
-        states = self.states.copy()
-        probs, values = self.act(states)
-        actions = (self.random.random(GAMES) < probs[:, 1]).astype("i8")
-        moves = [game.step(action)[:4] for game, action in zip(self.games, actions, strict=True)]
-        following, rewards, terminated, truncated = map(np.array, zip(*moves, strict=True))
-        self.states, self.scores = following.copy(), self.scores + rewards
-        for i in np.flatnonzero(terminated | truncated):
-            self.finished.append(self.scores[i])
-            self.states[i], self.scores[i] = self.games[i].reset()[0], 0
-        return states, actions, probs, values, following, rewards, terminated, truncated
-
-    def train_on_a_batch(self, first_step: int) -> None:
-        batch = map(np.stack, zip(*(self.move() for _ in range(MOVES)), strict=True))
-        states, actions, probs, values, following, rewards, terminated, truncated = batch
-        next_values = self.act(following.reshape(-1, 4)).values.reshape(MOVES, GAMES)
-        advantages, returns = self.td.gae(
-            (REWARD_SCALE * rewards).astype("f4"), values, next_values, terminated, truncated
-        )
-        inputs = {
-            "x": states.reshape(-1, 4),
-            "actions": actions.reshape(-1, 1),
-            "old_probs": probs.reshape(-1, 2),
-            "old_log_probs": np.log(np.take_along_axis(probs, actions[..., None], 2)).ravel(),
-            "advantages": ((advantages - advantages.mean()) / (advantages.std() + 1e-8)).ravel(),
-            "returns": returns.ravel(),
-        }
-        for step in range(first_step, first_step + EPOCHS):
-            self.learn(**inputs, worker=self.rank, expected_step=step)
-            self.td.optimizer("cartpole").wait(step + 1, timeout=120)
+def run_actor(rank: int, games: CartPole) -> tuple[CartPole, Batch, list[float]]:
+    # Each draw advances a generator, which is not worth a wait for the disk.
+    with tensord.connect(durability="deferred") as td:
+        act, dice = td.model("cartpole.act"), td.tensor(f"cartpole.dice.{rank}")
+        return games, *games.play(lambda x: act(x, dice), MOVES)
 
 
-def run_actor(rank: int, parent: Connection) -> None:
-    actor = Actor(rank)
-    for step in itertools.count(0, EPOCHS):
-        actor.train_on_a_batch(step)
-        parent.send(actor.finished)
-        actor.finished = []
-        if not parent.recv():
-            return
-
-
-def train() -> list[float]:
-    """Returns the mean return after each batch."""
-    context = multiprocessing.get_context("spawn")
-    pipes = []
-    for rank in range(ACTORS):
-        ours, theirs = context.Pipe()
-        context.Process(target=run_actor, args=(rank, theirs), daemon=True).start()
-        theirs.close()
-        pipes.append(ours)
+def train(td: tensord.Client) -> tuple[list[float], float]:
+    """Returns the mean return after each batch, and the largest KL of an update."""
+    update_policy, fit_critic = build(td)
+    games = [CartPole(GAMES, seed=rank) for rank in range(ACTORS)]
     episodes: list[float] = []
     curve: list[float] = []
-    goes_on = True
-    while goes_on:
-        episodes += [score for pipe in pipes for score in pipe.recv()]
-        curve.append(float(np.mean(episodes[-100:])))
-        goes_on = curve[-1] < SOLVED and len(curve) < MOST_BATCHES
-        for pipe in pipes:
-            pipe.send(goes_on)
-    return curve
+    largest_kl = 0.0
+    with multiprocessing.get_context("spawn").Pool(ACTORS) as actors:
+        while len(curve) < MOST_BATCHES:
+            played = actors.starmap(run_actor, enumerate(games))
+            games, batches, scores = map(list, zip(*played, strict=True))
+            episodes += [score for each in scores for score in each]
+            curve.append(float(np.mean(episodes[-100:])))
+            if curve[-1] >= SOLVED:
+                break
+            batch = {name: np.hstack([each[name] for each in batches]) for name in batches[0]}
+            largest_kl = max(largest_kl, update_policy.run(**batch))
+            fit_critic.run(repeat=30)
+    return curve, largest_kl
 
 
 def draw(curve: list[float], moves: int) -> str:
@@ -168,12 +169,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--picture", type=Path, metavar="FILE.svg", help="save the learning curve")
     picture = parser.parse_args().picture
-    create_models(tensord.connect())
-    curve = train()
+    curve, largest_kl = train(tensord.connect())
     moves = len(curve) * ACTORS * GAMES * MOVES
     if picture:
         picture.write_text(draw(curve, moves))
-    print(f"mean return {curve[-1]:.0f} after {moves:,} moves")
+    print(f"mean return {curve[-1]:.0f} after {moves:,} moves, with KL at most {largest_kl:.5f}")
     sys.exit(curve[-1] < SOLVED)
 
 

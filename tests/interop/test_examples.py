@@ -1,9 +1,13 @@
 import json
+import re
 import sys
 
+import cartpole
 import digits
+import games
 import numpy as np
 import pytest
+import tabular
 import torch
 from harness import EXAMPLES, find_program
 
@@ -42,6 +46,7 @@ def data():
 @pytest.fixture(scope="module")
 def pytorch(data):
     """PyTorch's losses and held-out accuracy, from the same start and batches."""
+    torch.set_num_threads(1)  # on busy cores, threads mostly wait for each other
     start = digits.starting_parameters()
     p = {name: torch.tensor(array).double().requires_grad_() for name, array in start.items()}
 
@@ -78,8 +83,80 @@ def test_tritonclient_gets_pytorchs_accuracy_from_the_stored_model(daemon, data,
 
 
 def test_four_actors_solve_cartpole(daemon, tmp_path):
-    pytest.importorskip("gymnasium")
     picture = tmp_path / "curve.svg"
     printed = daemon.run(sys.executable, EXAMPLES / "cartpole.py", "--picture", picture)
     assert int(printed.split("mean return ")[1].split()[0]) >= 475
     assert "<polyline" in picture.read_text()
+    assert 0 < float(printed.split("KL at most ")[1]) <= cartpole.MAX_KL
+
+
+def test_a_trpo_step_follows_the_natural_gradient(td):
+    """On four states the Fisher matrix has rank 4, so ten iterations solve it exactly."""
+    random = np.random.default_rng(0)
+    theta, x = random.normal(0, 0.3, 7 * cartpole.HIDDEN), random.normal(size=(4, 4))
+    actions, advantages = np.array([0, 1, 1, 0]), random.normal(size=4)
+    p = td.program()
+    weights, kl = cartpole.trpo_step(*map(p.value, (theta, x, actions, advantages)))
+    p.output(weights=weights, kl=kl)
+    weights, kl = p.run()
+
+    def log_probs(theta):
+        return cartpole.network(theta, torch.tensor(x)).log_softmax(-1)
+
+    def divergence(theta):
+        return (old.exp() * (old - log_probs(theta))).sum(-1).mean()
+
+    def gain(theta):
+        return ((log_probs(theta) - old)[range(4), actions].exp() * torch.tensor(advantages)).mean()
+
+    start = torch.tensor(theta)
+    old = log_probs(start)
+    fisher = torch.autograd.functional.hessian(divergence, start)
+    fisher += cartpole.DAMPING * torch.eye(len(start), dtype=torch.float64)
+    direction = torch.linalg.solve(fisher, torch.autograd.functional.jacobian(gain, start))
+    step = direction * (2 * cartpole.MAX_KL / (direction @ fisher @ direction)).sqrt()
+    while divergence(start + step) > cartpole.MAX_KL:
+        step /= 2
+    np.testing.assert_allclose(weights - theta, step, atol=1e-8)
+    assert kl == pytest.approx(divergence(start + step).item())
+
+
+def test_ppo_swings_the_pendulum_up(daemon):
+    printed = daemon.run(sys.executable, EXAMPLES / "pendulum.py")
+    returns = [int(each) for each in re.findall(r"mean return (\S+)", printed)]
+    assert returns[0] < -1000
+    assert returns[-1] >= -250
+
+
+@pytest.mark.parametrize("name", ["CartPole", "Pendulum"])
+def test_the_games_are_gymnasiums(name):
+    theirs = pytest.importorskip("gymnasium").make(f"{name}-v1")
+    ours = getattr(games, name)(1, seed=0)
+    assert theirs.spec.max_episode_steps == ours.MOST_MOVES
+    starts = []
+    for seed in range(200):
+        theirs.reset(seed=seed)
+        starts.append(theirs.unwrapped.state)
+    np.testing.assert_allclose(np.abs(starts).max(0), ours.START, rtol=0.05)
+
+    random, episodes = np.random.default_rng(0), 0
+    for _ in range(1000):
+        theirs.unwrapped.state = ours.state[0].copy()
+        actions = random.integers(2, size=1) if name == "CartPole" else random.normal(1, 2, 1)
+        batch, scores = ours.play(lambda _, actions=actions: actions, 1)
+        wanted = theirs.step(actions[0] if name == "CartPole" else actions)
+        for field, right in zip(games.FIELDS[2:], wanted[:4], strict=True):
+            np.testing.assert_allclose(batch[field][0, 0], right, rtol=1e-5, atol=1e-6)
+        if scores:
+            episodes += 1
+            theirs.reset()
+    assert episodes >= 5
+
+
+def test_the_tabular_classifier_trains_in_one_request(daemon, td):
+    daemon.run(sys.executable, EXAMPLES / "tabular.py")
+    assert td.optimizer("tabular").info()["step"] == tabular.STEPS
+    # Each run drew its rows and its mask.
+    assert td.get("tabular.dice")[1] == 2 * tabular.STEPS
+    _, test_x, _, test_y = tabular.load_data()
+    assert np.mean(td.model("tabular")(test_x) == test_y) > 0.92
