@@ -40,8 +40,12 @@ Status function_seal_signature(Function *function) {
     Signature *signature = &function->signature;
     const Inference *defaults = &signature->defaults;
     function->is_stored = true;
-    for (size_t i = 0; i < defaults->input_count; i++)
+    for (size_t i = 0; i < defaults->input_count; i++) {
         TRY(names_set(&signature->inputs, defaults->inputs[i].name, i));
+        if (defaults->inputs[i].source != SOURCE_DECLARED) continue;
+        TRY(names_set(&signature->declared, defaults->inputs[i].name, i));
+        signature->declared_count++;
+    }
     for (size_t i = 0; i < signature->output_count; i++)
         TRY(names_set(&signature->offered, signature->outputs[i].name, i));
     for (size_t i = 0; i < defaults->store_count; i++)
@@ -59,7 +63,8 @@ size_t function_bytes(const Function *function) {
            function->loose_end_count * sizeof(ValueId) +
            function->generators.count * sizeof(Generator) + minimizations +
            inference_bytes(&signature->defaults) + names_bytes(&signature->inputs) +
-           names_bytes(&signature->offered) + signature->output_count * sizeof(Declaration);
+           names_bytes(&signature->declared) + names_bytes(&signature->offered) +
+           signature->output_count * sizeof(Declaration);
 }
 
 void function_destroy(Function *function) {
@@ -67,6 +72,7 @@ void function_destroy(Function *function) {
     Signature *signature = &function->signature;
     inference_free(&signature->defaults);
     names_free(&signature->inputs);
+    names_free(&signature->declared);
     names_free(&signature->offered);
     free(signature->outputs);
     for (size_t i = 0; i < function->minimization_count; i++)

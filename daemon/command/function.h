@@ -20,12 +20,20 @@ typedef struct {
 
 // What a stored program adds to its steps.
 typedef struct {
-    Inference defaults;   // its declared inputs, and what a call need not say
-    Names inputs;         // those that a call may give
+    Inference defaults; // its declared inputs, and what a call need not say
+    Names inputs;       // those that a call may give
+    Names declared;     // those of them that it declares, which come first in `defaults`
+    size_t declared_count;
     Declaration *outputs; // those that a call gets unless it lists others
     size_t output_count;
     Names offered; // those, and the ones that it stores
 } Signature;
+
+// Zero: its calls are never joined.
+typedef struct {
+    size_t most_rows;
+    int64_t delay_microseconds;
+} BatchingOptions;
 
 typedef struct {
     uint64_t serial; // no other function has it
@@ -47,6 +55,7 @@ typedef struct {
 
     bool is_stored;
     Signature signature;
+    BatchingOptions batching;
 } Function;
 
 // Destroy the function whatever the result.

@@ -40,11 +40,15 @@ static void begin_call(Call *call, const Node *node, const Backend *backend) {
     }
 }
 
-Status row_call(Call *call, const Graph *graph, const Node *node, const Backend *backend) {
+void row_describe(Call *call, const Graph *graph, const Node *node, const Backend *backend) {
     begin_call(call, node, backend);
     call->symbols = graph->symbols;
     for (size_t i = 0; i < min_size(node->input_count, node->op->inputs.count); i++)
         *tensor_at(call, &node->op->inputs.items[i]) = graph_tensor(graph, node->inputs[i]);
+}
+
+Status row_call(Call *call, const Graph *graph, const Node *node, const Backend *backend) {
+    row_describe(call, graph, node, backend);
     return op_infer(call);
 }
 

@@ -18,7 +18,8 @@ static bool is_binary(const Result *result) {
 static Status append_data(Body *body, const Result *result, Datatype printed) {
     const ValueType *type = &result->type;
     if (result->buffer)
-        return body_splice(body, (Splice){result->buffer, 0, type_bytes(type), printed});
+        return body_splice(
+            body, (Splice){result->buffer, result->buffer_offset, type_bytes(type), printed});
     if (printed == DATATYPE_NONE)
         text_append(&body->text, result->bytes, type_bytes(type));
     else

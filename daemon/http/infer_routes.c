@@ -2,6 +2,7 @@
 #include "daemon/http/infer_command.h"
 #include "daemon/http/infer_reply.h"
 #include "daemon/http/routes.h"
+#include "daemon/job/batching.h"
 #include "protocol/element.h"
 
 typedef struct {
@@ -38,9 +39,9 @@ static Status open_job(Exchange *exchange, InferState *state) {
     state->is_open = true;
     TRY(infer_command_read(&state->command, exchange, state->json_bytes == 0));
     const size_t body_bytes = exchange->body_bytes;
-    TRY(job_open(&state->job, &exchange->context, &state->command.invocation,
-                 body_bytes == UNKNOWN_SIZE ? UNKNOWN_SIZE
-                                            : body_bytes - exchange->json.text.size));
+    TRY(batching_open(&state->job, &exchange->context, &state->command.invocation,
+                      body_bytes == UNKNOWN_SIZE ? UNKNOWN_SIZE
+                                                 : body_bytes - exchange->json.text.size));
     return check_may_change_state(exchange, &state->job);
 }
 
@@ -99,7 +100,7 @@ Status run_inference(Exchange *exchange) {
     TRY(check_json_fits(exchange, state));
     if (!state->is_open) TRY(open_job(exchange, state));
     const Nanoseconds received = clock_now();
-    job_run(job);
+    batching_run(job);
     exchange->reply.counts_runs = command->kind == CALL_STEPS || command->model.stored;
     exchange->reply.stopped_part_way = job->completed < job->repeat;
     exchange->reply.completed = job->completed;

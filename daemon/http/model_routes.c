@@ -7,25 +7,31 @@
 #include "daemon/service/models.h"
 #include "daemon/service/stored_programs.h"
 
+#include <inttypes.h>
+
 typedef struct {
     Text *text;
     bool as_config;
     bool are_inputs;
     size_t count;
+    bool omits_rows; // as Triton's configuration of a batched model does
 } PortList;
 
-static PortList begin_ports(Text *text, bool as_config, bool are_inputs) {
+static PortList begin_ports(Text *text, bool as_config, bool are_inputs, bool is_batched) {
     text_printf(text, ",\"%s%s\":[", are_inputs ? "input" : "output", as_config ? "" : "s");
-    return (PortList){text, as_config, are_inputs};
+    return (PortList){text, as_config, are_inputs, .omits_rows = as_config && is_batched};
 }
 
 static void add_port(PortList *list, const char *name, const ValueType *type, bool optional) {
+    Shape shape = {0};
+    for (int i = list->omits_rows; i < type->shape.rank; i++)
+        shape.dims[shape.rank++] = type->shape.dims[i];
     text_append_string(list->text, list->count++ > 0 ? ",{\"name\":" : "{\"name\":");
     text_append_quoted(list->text, name);
     text_printf(list->text,
                 list->as_config ? ",\"data_type\":\"TYPE_%s\",\"dims\":%s"
                                 : ",\"datatype\":\"%s\",\"shape\":%s",
-                datatype_name(type->datatype), shape_text(&type->shape).text);
+                datatype_name(type->datatype), shape_text(&shape).text);
     if (list->as_config && list->are_inputs)
         text_printf(list->text, ",\"optional\":%s", optional ? "true" : "false");
     text_append_string(list->text, "}");
@@ -62,19 +68,29 @@ static void begin_model(Text *text, const char *name) {
     text_append_quoted(text, name);
 }
 
+static void describe_batching(Text *text, const BatchingOptions *batching) {
+    text_printf(text, "\"backend\":\"tensord\",\"max_batch_size\":%zu", batching->most_rows);
+    if (batching->most_rows > 0)
+        text_printf(text, ",\"dynamic_batching\":{\"max_queue_delay_microseconds\":%" PRId64 "}",
+                    batching->delay_microseconds);
+}
+
 // `optimizer_step` has neither: its ports are an optimizer's parameters.
 void model_describe(Text *text, const char *name, const StoredProgram *stored, const Operator *op,
                     bool as_config) {
     const Signature *signature = stored ? &stored->function->signature : NULL;
+    const BatchingOptions batching = stored ? stored->function->batching : (BatchingOptions){0};
     begin_model(text, name);
-    text_printf(text, ",\"platform\":\"tensord\",%s",
-                as_config ? "\"backend\":\"tensord\",\"max_batch_size\":0"
-                          : "\"versions\":[\"1\"]");
-    PortList list = begin_ports(text, as_config, true);
+    text_append_string(text, ",\"platform\":\"tensord\",");
+    if (as_config)
+        describe_batching(text, &batching);
+    else
+        text_append_string(text, "\"versions\":[\"1\"]");
+    PortList list = begin_ports(text, as_config, true, batching.most_rows > 0);
     if (signature) add_stored_inputs(&list, signature);
     if (op) add_built_in_ports(&list, &op->inputs);
     text_append_string(text, "]");
-    list = begin_ports(text, as_config, false);
+    list = begin_ports(text, as_config, false, batching.most_rows > 0);
     if (signature) add_stored_outputs(&list, signature);
     if (op) add_built_in_ports(&list, &op->outputs);
     text_append_string(text, "]}");

@@ -4,14 +4,32 @@
 
 #include <inttypes.h>
 
+static const char *const names[PHASE_COUNT] = {"queue", "compute_input", "compute_infer",
+                                               "compute_output"};
+
 static void print_duration(Text *text, const char *name, int64_t count, Nanoseconds time) {
     text_printf(text, "\"%s\":{\"count\":%" PRId64 ",\"ns\":%" PRId64 "},", name, count, time);
 }
 
+static void print_size(Text *text, size_t rows, int64_t count, const _Atomic Nanoseconds *phases) {
+    if (count == 0) return;
+    text_separate(text);
+    text_append_string(text, "{");
+    for (int i = PHASE_INPUT; i < PHASE_COUNT; i++)
+        print_duration(text, names[i], count, phases[i]);
+    text_printf(text, "\"batch_size\":%zu}", rows);
+}
+
+static void print_batches(Text *text, const ModelStatistics *statistics, int64_t successes) {
+    const BatchStatistics *batches = statistics->batches;
+    if (!batches) print_size(text, 1, successes, statistics->phases);
+    for (size_t i = 0; batches && i < batches->size_count; i++)
+        print_size(text, batch_size_at(batches, i), batches->sizes[i].count,
+                   batches->sizes[i].phases);
+}
+
 static void print_model(void *context, const char *model, const ModelStatistics *statistics) {
     Text *text = context;
-    static const char *const names[PHASE_COUNT] = {"queue", "compute_input", "compute_infer",
-                                                   "compute_output"};
     // Read once: perf_analyzer insists that the phases have equal counts.
     const int64_t successes = statistics->successes;
     text_separate(text);
@@ -20,7 +38,8 @@ static void print_model(void *context, const char *model, const ModelStatistics 
     text_printf(text,
                 ",\"version\":\"1\",\"last_inference\":%" PRId64 ",\"inference_count\":%" PRId64
                 ",\"execution_count\":%" PRId64 ",\"inference_stats\":{",
-                (int64_t)statistics->last_inference, successes, successes);
+                (int64_t)statistics->last_inference, statistics_rows(statistics),
+                statistics_executions(statistics));
     Nanoseconds total = 0;
     for (int i = 0; i < PHASE_COUNT; i++) {
         const Nanoseconds time = statistics->phases[i];
@@ -30,7 +49,9 @@ static void print_model(void *context, const char *model, const ModelStatistics 
     print_duration(text, "success", successes, total);
     print_duration(text, "fail", statistics->failures, statistics->failed_time);
     text_append_string(text, "\"cache_hit\":{\"count\":0,\"ns\":0},"
-                             "\"cache_miss\":{\"count\":0,\"ns\":0}},\"batch_stats\":[]}");
+                             "\"cache_miss\":{\"count\":0,\"ns\":0}},\"batch_stats\":[");
+    print_batches(text, statistics, successes);
+    text_append_string(text, "]}");
 }
 
 Status get_model_statistics(Exchange *exchange) {

@@ -1,5 +1,6 @@
 #include "daemon/import/infer_request.h"
 
+#include "daemon/import/batching_options.h"
 #include "daemon/import/step_options.h"
 #include "daemon/import/steps.h"
 #include "daemon/import/tensors.h"
@@ -221,15 +222,18 @@ static Status make_room(InferRequest *request, size_t listed_inputs, json_t *par
 
 Status infer_request_parse(InferRequest *request, RequestKind kind, JsonSpan text,
                            JsonSpan known_steps, Meter meter) {
-    static const char *const keys[] = {"steps",      "id",         "inputs", "outputs",
-                                       "parameters", "model_name", NULL};
+    static const char *const keys[] = {BATCHING_KEYS, "steps",      "id",         "inputs",
+                                       "outputs",     "parameters", "model_name", NULL};
+    static const size_t first_keys[] = {[REQUEST_DEFINITION] = 0,
+                                        [REQUEST_PROGRAM] = BATCHING_KEY_COUNT,
+                                        [REQUEST_CALL] = BATCHING_KEY_COUNT + 1};
     *request = (InferRequest){.kind = kind};
     TRY(json_document_parse_around(&request->document, text, known_steps,
                                    JSON_REQUEST_LIMITS(meter)));
     json_t *root = request->document.root;
     if (!json_is_object(root))
         return fail(STATUS_BAD_REQUEST, "the request must be a JSON object with \"inputs\"");
-    TRY(json_check_keys(root, "key", keys + (kind == REQUEST_CALL)));
+    TRY(json_check_keys(root, "key", keys + first_keys[kind]));
     request->steps = json_member(root, "steps");
     request->id = json_string_value(json_member(root, "id"));
     if (json_member(root, "id") && !request->id)
@@ -310,6 +314,8 @@ Status infer_request_read_options(InferRequest *request, const Function *functio
 static Status import_definition(InferRequest *request, Function *function) {
     Status status = steps_import(function, &request->document, request->steps);
     if (status == STATUS_OK) status = infer_request_read_options(request, function);
+    if (status == STATUS_OK)
+        status = batching_options_read(&function->batching, &request->document);
     TRY(inference_copy_strings(&request->inference, &function->strings));
     function->signature.defaults = request->inference;
     request->inference = (Inference){0};

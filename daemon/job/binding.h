@@ -39,7 +39,8 @@ typedef struct {
     const Function *function; // NULL for an optimizer step
     const Inference *request;
     Claims claims;
-    void *memory; // of all the arrays
+    bool lacks_tensors; // see binding_open_for_data()
+    void *memory;       // of all the arrays
     size_t charged;
 
     Input *inputs; // the graph's, and then those that are only passed on
@@ -62,6 +63,11 @@ typedef struct {
 // Both pin the tensors, and lock none. Close the binding whatever the result; zero is a closed one.
 Status binding_open(Binding *binding, Tenant *tenant, const Function *function,
                     const Inference *request);
+// The same in two parts, for a function with no generator. The first finds no tensor for the names
+// that only the steps use.
+Status binding_open_for_data(Binding *binding, Tenant *tenant, const Function *function,
+                             const Inference *request);
+Status binding_add_tensors(Binding *binding);
 // The request's inputs are gradients, and its outputs parameters.
 Status binding_open_for_step(Binding *binding, Tenant *tenant, const Inference *request);
 void binding_close(Binding *binding);

@@ -171,6 +171,12 @@ Status feeds_write(Feeds *feeds, const char *bytes, size_t count) {
     return STATUS_OK;
 }
 
+Status feeds_skip(Feeds *feeds) {
+    upload_close(&feeds->upload);
+    feeds->filling++;
+    return await_binary_data(feeds);
+}
+
 // Shared memory is read no sooner, so that a client can send a request before its data is ready.
 Status feeds_finish(Feeds *feeds) {
     if (feeds->filling < feeds->count)

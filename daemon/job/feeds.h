@@ -38,6 +38,8 @@ Status feeds_adopt(Feeds *feeds, const Context *context, const Binding *binding,
                    const NamedTensor *tensors, size_t count);
 // Takes the binary data, in pieces.
 Status feeds_write(Feeds *feeds, const char *bytes, size_t count);
+// In place of one input's, for a caller that has put it at the feed's address.
+Status feeds_skip(Feeds *feeds);
 // Once the request is whole. Only now is shared memory read.
 Status feeds_finish(Feeds *feeds);
 void feeds_close(Feeds *feeds);

@@ -231,6 +231,18 @@ static Status find_aliases(const Binding *binding) {
     return STATUS_OK;
 }
 
+static Status bind_tensors(Binder *binder) {
+    const Function *function = binder->function;
+    const Inference *request = binder->request;
+    const Inference *defaults = &function->signature.defaults;
+    if (!function->op) TRY(bind_the_rest(binder));
+    for (size_t i = 0; i < function->generators.count; i++)
+        TRY(store_generator(binder, &function->generators.items[i]));
+    const bool may_alias = request->input_count + defaults->input_count > 0;
+    const bool differentiates = function->minimization_count > 0 || function->gradients_steps > 0;
+    return may_alias && differentiates ? find_aliases(binder->binding) : STATUS_OK;
+}
+
 static Status bind(Binder *binder) {
     const Function *function = binder->function;
     const Inference *request = binder->request;
@@ -246,21 +258,31 @@ static Status bind(Binder *binder) {
     TRY(add_stores(binder, request));
     TRY(add_replies(binder));
     if (function->is_stored) TRY(add_stores(binder, defaults));
-    if (!function->op) TRY(bind_the_rest(binder));
-    for (size_t i = 0; i < function->generators.count; i++)
-        TRY(store_generator(binder, &function->generators.items[i]));
-    const bool may_alias = request->input_count + defaults->input_count > 0;
-    const bool differentiates = function->minimization_count > 0 || function->gradients_steps > 0;
-    return may_alias && differentiates ? find_aliases(binder->binding) : STATUS_OK;
+    return binder->binding->lacks_tensors ? STATUS_OK : bind_tensors(binder);
+}
+
+static Status with_binder(Binding *binding, Status (*work)(Binder *binder)) {
+    Binder binder = {binding, binding->function, binding->request};
+    const Status status = work(&binder);
+    names_free(&binder.passed_on);
+    names_free(&binder.stored);
+    names_free(&binder.targets);
+    return status;
 }
 
 Status binding_open(Binding *binding, Tenant *tenant, const Function *function,
                     const Inference *request) {
     *binding = (Binding){function, request, .claims.tenant = tenant};
-    Binder binder = {binding, function, request};
-    const Status status = bind(&binder);
-    names_free(&binder.passed_on);
-    names_free(&binder.stored);
-    names_free(&binder.targets);
-    return status;
+    return with_binder(binding, bind);
+}
+
+Status binding_open_for_data(Binding *binding, Tenant *tenant, const Function *function,
+                             const Inference *request) {
+    *binding = (Binding){function, request, .claims.tenant = tenant, .lacks_tensors = true};
+    return with_binder(binding, bind);
+}
+
+Status binding_add_tensors(Binding *binding) {
+    binding->lacks_tensors = false;
+    return with_binder(binding, bind_tensors);
 }

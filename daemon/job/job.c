@@ -1,5 +1,6 @@
 #include "daemon/job/job.h"
 
+#include "daemon/job/check.h"
 #include "daemon/job/planning.h"
 #include "daemon/job/run.h"
 #include "daemon/job/turn.h"
@@ -10,14 +11,19 @@ static uint64_t repeat_of(const Function *function, const Inference *request) {
     return function->repeat > 0 ? function->repeat : function->signature.defaults.options.repeat;
 }
 
+static void begin(Job *job, Context *context, const Invocation *invocation) {
+    job->context = context;
+    job->invocation = invocation;
+    job->fault = NO_FAULT;
+    job_open_ticket(job);
+    job->repeat = max_size(repeat_of(invocation->function, invocation->request), 1);
+}
+
 static Status bind_names(Job *job, Context *context, const Invocation *invocation) {
     const Function *function = invocation->function;
     const Inference *request = invocation->request;
     Tenant *tenant = context->tenant;
-    job->context = context;
-    job->invocation = invocation;
-    job_open_ticket(job);
-    job->repeat = max_size(repeat_of(function, request), 1);
+    begin(job, context, invocation);
     TRY(trainings_open(&job->trainings, tenant, function, &request->options, invocation->is_flush));
     if (invocation->is_flush && request->input_count > 0)
         return fail(STATUS_BAD_REQUEST, "a flush takes no inputs");
@@ -37,6 +43,24 @@ Status job_open(Job *job, Context *context, const Invocation *invocation, size_t
     if (job->binding.fed_count > 0) TRY(job_plan_ahead(job));
     job->feeds.may_be_logged = job_changes_state(job) && context->tenant->device->journal;
     return feeds_open(&job->feeds, context, &job->binding, binary_bytes);
+}
+
+// Its inputs are declared, so their types need no plan.
+Status job_open_for_data(Job *job, Context *context, const Invocation *invocation,
+                         size_t binary_bytes) {
+    Binding *binding = &job->binding;
+    begin(job, context, invocation);
+    TRY(binding_open_for_data(binding, context->tenant, invocation->function, invocation->request));
+    TRY(results_open(&job->results, context, binding));
+    TRY(check_inputs(binding, &job->trainings, false));
+    for (const size_t *i = binding->fed; i < binding->fed + binding->fed_count; i++)
+        binding->inputs[*i].type = binding->specs[*i].type;
+    return feeds_open(&job->feeds, context, binding, binary_bytes);
+}
+
+Status job_complete(Job *job) {
+    TRY(binding_add_tensors(&job->binding));
+    return job_plan_ahead(job);
 }
 
 Status job_open_logged(Job *job, Context *context, const Entry *entry) {

@@ -34,12 +34,19 @@ typedef struct {
     Cost step_cost;        // if it has no plan
     bool must_be_admitted; // before it locks again
     bool was_turned_away;  // by a full queue
+    size_t batch_rows;     // of the batch that it ran in; 0 unless its model is batched
+    uint64_t fault;        // the lane's, if a kernel's fault ended it; otherwise NO_FAULT
     Outcome outcome;
 } Job;
 
 // Close the job whatever the result of either.
 // `binary_bytes` is how much binary data will come, or UNKNOWN_SIZE.
 Status job_open(Job *job, Context *context, const Invocation *invocation, size_t binary_bytes);
+// The same in two parts, for a call that may be run as part of a batch instead (batching.h). The
+// first only takes its data.
+Status job_open_for_data(Job *job, Context *context, const Invocation *invocation,
+                         size_t binary_bytes);
+Status job_complete(Job *job);
 // For a call in the log, whose entry has the data as it was first read.
 Status job_open_logged(Job *job, Context *context, const Entry *entry);
 Status job_write(Job *job, const char *bytes, size_t count);

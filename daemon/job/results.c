@@ -20,6 +20,7 @@ void results_clear(Results *results) {
     for (Result *result = results->items; result < results->items + results->count; result++) {
         buffer_release(result->buffer);
         result->buffer = NULL;
+        result->buffer_offset = 0;
         result->bytes = NULL;
     }
 }
@@ -48,9 +49,10 @@ Status results_expect_staged(Results *results, size_t bytes) {
 Status results_deliver(const Results *results) {
     for (const Result *each = results->items; each < results->items + results->count; each++) {
         if (!each->region) continue;
-        const Status status = region_write(each->region, each->returned->listed->shared.offset,
-                                           each->buffer ? each->buffer->data : each->bytes,
-                                           type_bytes(&each->type), each->buffer);
+        const Status status =
+            region_write(each->region, each->returned->listed->shared.offset,
+                         each->buffer ? each->buffer->data + each->buffer_offset : each->bytes,
+                         type_bytes(&each->type), each->buffer);
         TRY(status_about(status, "output", each->returned->name));
     }
     return STATUS_OK;

@@ -11,6 +11,7 @@ typedef struct {
     ValueType type; // absent for the gradient of an optional input that was not given
     // After a run its data is in one of these.
     Buffer *buffer;
+    size_t buffer_offset; // where its rows begin, if the buffer is a batch's
     const char *bytes;
     size_t staged_offset;
 } Result;

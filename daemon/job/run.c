@@ -223,6 +223,7 @@ static Status run_on_device(Run *run, Cost *cost) {
     run->workspace = job->context->tenant->device->workspaces[ticket->turn.lane];
     const Status status = launch(run);
     const Nanoseconds now = clock_now();
+    if (status == STATUS_BAD_DATA) job->fault = run->workspace.lane->fault;
     scheduler_leave(scheduler, ticket, status == STATUS_OK ? cost : NULL, now,
                     job->completed + 1 == job->repeat);
     return status != STATUS_OK || job->trainings.count > 0 ? status

@@ -1,5 +1,6 @@
 #include "daemon/job/signature.h"
 
+#include "daemon/job/batchable.h"
 #include "daemon/job/check.h"
 #include "protocol/array.h"
 
@@ -94,6 +95,12 @@ static Status declare_outputs(Trial *trial) {
     return STATUS_OK;
 }
 
+static Status check_batching(Trial *trial) {
+    TRY(batchable_check_function(trial->program->function));
+    const Status status = batchable_check_rows(&trial->binding, &trial->symbols);
+    return trial->symbols.has_failed ? fail_out_of_host_memory() : status;
+}
+
 static Status examine(Trial *trial) {
     const Function *function = trial->program->function;
     TRY(list_inputs(&trial->request, &function->signature.defaults));
@@ -106,7 +113,10 @@ static Status examine(Trial *trial) {
     if (trial->symbols.count > 0) TRY(plan_once(trial));
     TRY(check_outputs(&trial->binding, trial->plan, false));
     TRY(plan_check_literals(trial->plan));
-    return function->is_stored ? STATUS_OK : declare_outputs(trial);
+    if (function->is_stored) return STATUS_OK;
+    TRY(declare_outputs(trial));
+    const Status status = function->batching.most_rows > 0 ? check_batching(trial) : STATUS_OK;
+    return status_at(status, "\"dynamic_batching\" is refused");
 }
 
 Status signature_infer(StoredProgram *program) {

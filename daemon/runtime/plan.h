@@ -40,6 +40,7 @@ typedef struct {
     double guessed_time; // of its nodes together
     Cost cost;           // of a run, with its update
 
+    atomic_bool has_independent_rows; // once a batch has proved that
     Backend *backend;
     CacheEntry *entry;               // NULL if it is not a cache's
     Replay *replays[MAX_POOL_LANES]; // each belongs to whoever holds that lane

@@ -224,6 +224,10 @@ void scheduler_stand_by(Scheduler *scheduler, Ticket *ticket) {
     set_aside(scheduler, ticket, TICKET_QUEUED);
 }
 
+void scheduler_carry(Scheduler *scheduler, Ticket *ticket) {
+    set_aside(scheduler, ticket, TICKET_RUNNING);
+}
+
 void scheduler_forget(Scheduler *scheduler, Ticket *ticket) {
     if (ticket->state != TICKET_UNLISTED) set_aside(scheduler, ticket, TICKET_UNLISTED);
 }

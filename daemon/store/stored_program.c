@@ -17,7 +17,13 @@ Status stored_program_create(Tenant *tenant, Function *function, const char *tex
 // The text is charged twice, since a checkpoint copies it.
 Status stored_program_seal(StoredProgram *program) {
     TRY(function_seal_signature(program->function));
+    const BatchingOptions *batching = &program->function->batching;
+    batch_queue_init(&program->batch_queue, batching->most_rows,
+                     batching->delay_microseconds * MICROSECOND);
+    if (batching->most_rows > 0)
+        TRY(statistics_expect_batches(&program->statistics, batching->most_rows));
     const size_t bytes = sizeof *program + 2 * program->source.size +
+                         statistics_bytes(&program->statistics) +
                          function_bytes(program->function) + program->held.count * sizeof(Claim);
     TRY(tenant_charge_host(program->tenant, bytes));
     program->charged = bytes;
@@ -61,6 +67,7 @@ void stored_program_release(StoredProgram *program) {
     cache_forget(&program->tenant->cache, program->function->serial);
     function_destroy(program->function);
     free(program->defect);
+    free(program->statistics.batches);
     text_free(&program->source);
     tenant_refund_host(program->tenant, program->charged);
     free(program);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/command/function.h"
+#include "daemon/scheduler/batch_queue.h"
 #include "daemon/store/claims.h"
 #include "daemon/store/statistics.h"
 
@@ -19,6 +20,7 @@ typedef struct {
     _Atomic uint64_t deferred; // as a slot's, since a call has the program and not the slot
     _Atomic Nanoseconds device_time;
     ModelStatistics statistics;
+    BatchQueue batch_queue;
 } StoredProgram;
 
 typedef struct {

@@ -56,6 +56,8 @@ const Reply *expect_reply(const Request *request);
 // tensor.
 #define expect_answer(...) check_answer(&(const Request){__VA_ARGS__})
 const Reply *check_answer(const Request *request);
+// The same for a reply that another client got.
+void check_reply(const Request *request, const Reply *reply);
 
 // Repeats a request, whose strings are literals, until its reply is as expected.
 #define eventually(...) await_reply(&(const Request){__VA_ARGS__})

@@ -97,9 +97,13 @@ static void expect_state(const Request *refused, Text *before) {
     text_free(&after);
 }
 
+void check_reply(const Request *request, const Reply *reply) {
+    if (!is_as_expected(request, reply)) report_reply(request, reply);
+}
+
 const Reply *check_answer(const Request *request) {
     const Reply *reply = client_send(&client, request);
-    if (!is_as_expected(request, reply)) report_reply(request, reply);
+    check_reply(request, reply);
     return reply;
 }
 

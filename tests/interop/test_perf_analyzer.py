@@ -56,3 +56,13 @@ def test_a_stored_program_is_a_model_like_any_other(daemon):
     daemon.call("PUT", "/v2/models/stored", definition)
     assert "throughput" in send_requests(daemon, "stored", 20)
     assert daemon.call("GET", "/v2/models/stored/stats")["model_stats"][0]["inference_count"] == 20
+
+
+def test_it_reads_a_batched_programs_configuration(daemon):
+    definition = {
+        "inputs": [{"name": "x", "datatype": "FP32", "shape": [-1, 8]}],
+        "steps": [{"op": "softmax", "inputs": {"x": "x"}}],
+        "dynamic_batching": {},
+    }
+    daemon.call("PUT", "/v2/models/batched", definition)
+    assert "Inference count: 60\n" in send_requests(daemon, "batched", 20, "-b 3")

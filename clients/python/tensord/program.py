@@ -321,8 +321,18 @@ class Program:
         if notes := [f"step {i} is from {steps[i].line}" for i in numbers if i < len(steps)]:
             error.__notes__ = notes
 
-    def save(self, name: str, **defaults: object) -> Model:
-        """Stores it in the daemon, where any client can call it as a model."""
+    def save(
+        self,
+        name: str,
+        *,
+        dynamic_batching: bool | Mapping[str, int] = False,
+        max_batch_size: int | None = None,
+        **defaults: object,
+    ) -> Model:
+        """Stores it in the daemon, where any client can call it as a model.
+
+        `dynamic_batching` lets calls be joined. It is True, or Triton's settings.
+        """
         defined = self._defined or self._define()
         inputs = [
             {"name": name, "datatype": "FP32", "shape": [-1], **declared}
@@ -334,7 +344,14 @@ class Program:
             raise ValueError(
                 f"a saved program would outlast {tensor!r}, and bring it back: name it"
             )
-        rest = encode_json({"inputs": inputs, "parameters": defaults})
+        members: dict[str, object] = {"inputs": inputs, "parameters": defaults}
+        if isinstance(dynamic_batching, Mapping):
+            members["dynamic_batching"] = dict(dynamic_batching)
+        elif dynamic_batching:
+            members["dynamic_batching"] = {}
+        if max_batch_size is not None:
+            members["max_batch_size"] = max_batch_size
+        rest = encode_json(members)
         path = path_of("models", name)
         try:
             self._client.request("PUT", path, b"{%b,%b" % (defined.members, rest[1:]))
