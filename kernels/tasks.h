@@ -12,7 +12,13 @@ typedef enum {
     // Adds `x` to `result`, which is FP64 or of integers, where a gather took it from. A task takes
     // one line of `x` along the dimension, and those indices that leave one remainder by `parts`.
     TASKS_SCATTER,
-    TASKS_PLACE,        // the same, but it replaces what is there
+    TASKS_PLACE, // the same, but it replaces what is there
+    // For each index, writes one of the positions that have it to that element of `result`, a
+    // UINT32.
+    TASKS_ELECT,
+    // A task for each element of `x`, which is FP64. Unless it is 0, it goes where a gather took it
+    // from.
+    TASKS_PLACE_NONZERO,
     TASKS_FIND_PEAKS,   // the position of the largest of every `parts`-th element of a row
     TASKS_CHOOSE_PEAKS, // the best of those positions, which are `other`
 } TaskKind;

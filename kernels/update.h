@@ -83,7 +83,8 @@ typedef struct {
     UpdateRule *rules;
     size_t rule_count;
     size_t chunk_count;
-    bool has_precision[2]; // whether any parameter computes in FP32, and in FP64
+    // Whether any parameter computes in FP32, and in FP64. With neither, it only checks.
+    bool has_precision[2];
     double grad_scale;
     double max_grad_norm; // 0: no clipping
     bool check_finite;    // an unusable gradient is a fault

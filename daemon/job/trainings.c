@@ -155,7 +155,6 @@ typedef enum { CHECK_ONLY, CHECK_AND_WRITE } Effect;
 
 static void queue_pass(Lane *lane, Update update, size_t position, Effect effect) {
     if (update.chunk_count == 0 || (effect == CHECK_ONLY && !update.check_finite)) return;
-    // The loops that write run once for each precision.
     if (effect == CHECK_ONLY) update.has_precision[0] = update.has_precision[1] = false;
     lane->position = (unsigned)position;
     lane->backend->update(lane, &update);

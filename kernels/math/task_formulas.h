@@ -92,7 +92,7 @@ SCALAR uint64_t index_at(const Tasks *tasks, size_t position) {
     return (uint64_t)load_integer(tasks->other.data, tasks->other.datatype, position);
 }
 
-// These two return the position of an index that is out of range, or SIZE_MAX.
+// Each that returns a size_t gives the position of an index that is out of range, or SIZE_MAX.
 SCALAR size_t gather_element(const Tasks *tasks, size_t i) {
     const size_t position = tasks->selects ? i / tasks->axis.inner % tasks->index_axis.length : i;
     const uint64_t index = index_at(tasks, position);
@@ -129,6 +129,31 @@ SCALAR size_t scatter_line(const Tasks *tasks, size_t task) {
         if ((index & (tasks->parts - 1)) == part)
             deposit(tasks, start + index * tasks->axis.inner, i);
     }
+    return SIZE_MAX;
+}
+
+SCALAR size_t elect(const Tasks *tasks, size_t position) {
+    const uint64_t index = index_at(tasks, position);
+    if (index >= tasks->axis.length) return position;
+    uint32_t *elected = (uint32_t *)tasks->result.data + index;
+#ifdef __CUDACC__
+    *(volatile uint32_t *)elected = (uint32_t)position;
+#else
+    __atomic_store_n(elected, (uint32_t)position, __ATOMIC_RELAXED);
+#endif
+    return SIZE_MAX;
+}
+
+SCALAR size_t place_nonzero(const Tasks *tasks, size_t i) {
+    const Exact value = {((const double *)tasks->x.data)[i], 0};
+    if (value.nearest == 0) return SIZE_MAX;
+    const size_t position = i / tasks->axis.inner % tasks->index_axis.length;
+    const uint64_t index = index_at(tasks, position);
+    if (index >= tasks->axis.length) return position;
+    const Tensor *result = &tasks->result;
+    const size_t start = line_start(tasks, &result->shape, &tasks->x.shape, i);
+    store_float(result->data, result->datatype, start + index * tasks->axis.inner,
+                datatype_is_half(result->datatype) ? odd_float(value) : (float)value.nearest);
     return SIZE_MAX;
 }
 
@@ -177,6 +202,8 @@ SCALAR uint64_t run_task(const Tasks *tasks, size_t task, unsigned launch) {
     case TASKS_GATHER: bad_index = gather_element(tasks, task); break;
     case TASKS_PLACE:
     case TASKS_SCATTER: bad_index = scatter_line(tasks, task); break;
+    case TASKS_ELECT: bad_index = elect(tasks, task); break;
+    case TASKS_PLACE_NONZERO: bad_index = place_nonzero(tasks, task); break;
     default: find_peak(tasks, task);
     }
     return bad_index == SIZE_MAX ? NO_FAULT : fault_word(launch, bad_index, FAULT_BAD_INDEX);

@@ -81,11 +81,65 @@ static bool is_summed_apart(const Tensor *table) {
     return datatype_is_float(table->datatype) && table->datatype != DATATYPE_FP64;
 }
 
-size_t indexing_add_scratch(const Tensor *table) {
-    return is_summed_apart(table) ? tensor_count(table) * sizeof(double) : 0;
+// With fewer indices than slices, only the slices that they name get sums.
+static bool is_sparse(const Indexing *indexing) {
+    const Tensor *table = &indexing->table;
+    if (!indexing->selects || !is_summed_apart(table)) return false;
+    const size_t slices = table->shape.dims[indexing->dimension];
+    return tensor_count(&indexing->index) < min_size(slices, UINT32_MAX) &&
+           tensor_bytes(table) / sizeof(uint32_t) >= slices;
 }
 
-void indexing_add(Lane *lane, const Indexing *indexing, const Tensor *start, void *scratch) {
+static Shape sparse_sums_shape(const Indexing *indexing) {
+    Shape shape = indexing->table.shape;
+    shape.dims[indexing->dimension] = tensor_count(&indexing->index);
+    return shape;
+}
+
+static size_t sparse_sums_bytes(const Indexing *indexing) {
+    const Shape shape = sparse_sums_shape(indexing);
+    return round_up(shape_bytes(&shape, DATATYPE_FP64), DEVICE_ALIGNMENT);
+}
+
+size_t indexing_add_scratch(const Indexing *indexing) {
+    if (!is_summed_apart(&indexing->table)) return 0;
+    if (!is_sparse(indexing)) return tensor_count(&indexing->table) * sizeof(double);
+    return sparse_sums_bytes(indexing) + tensor_count(&indexing->index) * sizeof(uint32_t);
+}
+
+// Each position of the index has a slice of sums, and equal indices elect one of theirs to add to.
+// They add in order whichever wins, so the bits do not depend on it. Until the table is written,
+// its memory holds the winners.
+static void add_sparsely(Lane *lane, const Indexing *indexing, void *scratch) {
+    const Tensor *table = &indexing->table;
+    const size_t count = tensor_count(&indexing->index);
+    const Tensor sums = {scratch, DATATYPE_FP64, sparse_sums_shape(indexing)};
+    const Tensor winners = {table->data, DATATYPE_UINT32,
+                            shape_vector(table->shape.dims[indexing->dimension])};
+    const Tensor slots = {(char *)scratch + sparse_sums_bytes(indexing), DATATYPE_UINT32,
+                          shape_vector(count)};
+    zero_tensor(lane, &sums);
+    // A bad index leaves its slot alone, which must not then look like another fault.
+    zero_tensor(lane, &slots);
+
+    const Indexing lookup = {winners, indexing->index, slots, .selects = true};
+    Tasks election = tasks_for(TASKS_ELECT, &lookup);
+    election.count = count;
+    election.result = winners;
+    lane->backend->tasks(lane, &election);
+    indexing_take(lane, &lookup);
+    scatter(lane, TASKS_SCATTER,
+            &(Indexing){sums, slots, indexing->taken, indexing->dimension, true}, &sums);
+
+    zero_tensor(lane, table);
+    Tasks placing = tasks_for(TASKS_PLACE_NONZERO, indexing);
+    placing.count = tensor_count(&sums);
+    placing.x = sums;
+    placing.result = *table;
+    lane->backend->tasks(lane, &placing);
+}
+
+static void add_densely(Lane *lane, const Indexing *indexing, const Tensor *start, void *scratch) {
     const Tensor *table = &indexing->table;
     const Tensor sums =
         is_summed_apart(table) ? (Tensor){scratch, DATATYPE_FP64, table->shape} : *table;
@@ -97,8 +151,17 @@ void indexing_add(Lane *lane, const Indexing *indexing, const Tensor *start, voi
     if (is_summed_apart(table)) convert_tensor(lane, table, &sums);
 }
 
+void indexing_add(Lane *lane, const Indexing *indexing, const Tensor *start, void *scratch) {
+    if (is_sparse(indexing))
+        add_sparsely(lane, indexing, scratch);
+    else
+        add_densely(lane, indexing, start, scratch);
+}
+
 Status taking_prepare(Call *call) {
-    call->scratch_bytes = indexing_add_scratch(&call->gradients[TABLE]);
+    Indexing indexing = indexing_of(call, call->upstream, call->op->variant);
+    indexing.table = call->gradients[TABLE];
+    call->scratch_bytes = indexing_add_scratch(&indexing);
     return STATUS_OK;
 }
 

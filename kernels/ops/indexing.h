@@ -24,9 +24,10 @@ Status check_source_shape(const Call *call, const Shape *taken);
 void indexing_take(Lane *lane, const Indexing *indexing);
 // Where an index comes twice, the last one wins.
 void indexing_place(Lane *lane, const Indexing *indexing);
-// The table becomes `start`, or zero for NULL, plus what was taken.
+// The table becomes `start` plus what was taken. NULL is zero, and the only start if it selects.
 void indexing_add(Lane *lane, const Indexing *indexing, const Tensor *start, void *scratch);
-size_t indexing_add_scratch(const Tensor *table);
+// It does not look at `taken`.
+size_t indexing_add_scratch(const Indexing *indexing);
 
 // gather and index_select. A row's `variant` is whether it selects.
 #define TAKING(op, text, selects, check)                                                           \

@@ -16,7 +16,8 @@ static Status infer(Call *call) {
 }
 
 static Status prepare(Call *call) {
-    call->scratch_bytes = indexing_add_scratch(&call->gradients[WEIGHT]);
+    call->scratch_bytes = indexing_add_scratch(
+        &(Indexing){call->gradients[WEIGHT], call->inputs[X], .selects = true});
     return STATUS_OK;
 }
 

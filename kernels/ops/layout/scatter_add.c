@@ -10,7 +10,8 @@ static Status infer(Call *call) {
 }
 
 static Status prepare(Call *call) {
-    call->scratch_bytes = indexing_add_scratch(&call->inputs[X]);
+    const Indexing indexing = indexing_of(call, &call->inputs[SRC], false);
+    call->scratch_bytes = indexing_add_scratch(&indexing);
     return STATUS_OK;
 }
 
