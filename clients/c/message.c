@@ -112,8 +112,12 @@ static CURLcode perform_with_retries(Connection *connection, Message *message, c
         message_free(message);
         const CURLcode result = transport_perform(connection, message, url, headers);
         if (left == 0 || !may_pass(result, message->http_status)) return result;
+        curl_off_t asked = 0;
+        curl_easy_getinfo(connection->curl, CURLINFO_RETRY_AFTER, &asked);
+        if (asked > pause / 1000)
+            pause = asked > LONGEST_PAUSE_MS / 1000 ? LONGEST_PAUSE_MS : (long)asked * 1000;
         nanosleep(&(struct timespec){pause / 1000, pause % 1000 * 1000000}, NULL);
-        if (pause < LONGEST_PAUSE_MS) pause *= 2;
+        pause = pause < LONGEST_PAUSE_MS / 2 ? 2 * pause : LONGEST_PAUSE_MS;
     }
 }
 

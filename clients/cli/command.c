@@ -58,6 +58,8 @@ const Command commands[] = {
     {"optimizer load", "NAME FILE", 2, 2, load_optimizer, "replace its state"},
     {"optimizer rm", "NAME", 1, 1, remove_optimizer, "delete it, and keep its parameters"},
     {"session rm", "ID...", 1, SIZE_MAX, end_sessions, "end sessions, and delete what they own"},
+    {"requests", "", 0, 0, list_requests, "list your calls that are waiting or running"},
+    {"cancel", "ID...", 1, SIZE_MAX, cancel_requests, "stop some of them"},
     {"checkpoint", "", 0, 0, save_checkpoint, "save deferred changes, and empty the log"},
     {"metrics", "", 0, 0, show_metrics, "print the Prometheus metrics"},
     {"token", "TENANT", 1, 1, make_token, "make a token, and its entry for --tenants"},

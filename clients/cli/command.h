@@ -65,6 +65,8 @@ Action list_models, put_model, show_model, remove_model;
 Action list_tensors, put_tensor, get_tensor, remove_tensors, move_tensor;
 // usage_commands.c
 Action show_usage, end_sessions;
+// queue_commands.c
+Action list_requests, cancel_requests;
 // call_commands.c
 Action call_model, run_program, step_optimizer, flush_optimizer;
 // optimizer_commands.c

@@ -29,6 +29,7 @@ void reply_set_error(Reply *reply, Status status) {
     body_free(&reply->body);
     reply->code = status_http(status);
     reply->content_type = NULL;
+    if (status == STATUS_BUSY) reply_add_header(reply, "Retry-After", "1");
     text_append_string(&reply->body.text, "{\"error\":");
     text_append_quoted(&reply->body.text, status_message());
     text_printf(&reply->body.text, ",\"code\":\"%s\"", status_code(status));

@@ -48,6 +48,8 @@ static const Route routes[] = {
     {"POST", "/v2/sessions", post_session, &json_receiver, NO_KEYS},
     {"DELETE", "/v2/sessions/{name}", delete_session, NULL, NO_KEYS},
     {"GET", "/v2/usage", get_usage, NULL, NO_KEYS},
+    {"GET", "/v2/requests", list_requests, NULL, NO_KEYS},
+    {"DELETE", "/v2/requests/{name}", cancel_request, NULL, NO_KEYS},
 
     {"GET", "/v2", get_server},
     {"POST", "/v2/checkpoint", save_checkpoint, NULL, NO_KEYS},

@@ -63,5 +63,8 @@ Handler put_optimizer, get_optimizer, patch_optimizer, reset_optimizer, delete_o
 // session_routes.c and usage_routes.c
 Handler post_session, delete_session, get_usage;
 
+// queue_routes.c
+Handler list_requests, cancel_request;
+
 // sharing_routes.c
 Handler get_regions, register_region, unregister_regions, create_export, release_export;

@@ -15,6 +15,13 @@ static void print_seconds(Text *text, const char *member, Nanoseconds time) {
     text_printf(text, ",\"%s\":%.6f", member, (double)time / SECOND);
 }
 
+static void print_tally(Text *text, const Tally *tally) {
+    text_printf(text, ",\"queued\":%zu,\"running\":%zu", (size_t)tally->queued,
+                (size_t)tally->running);
+    print_seconds(text, "queue_seconds", tally->queue_time);
+    print_seconds(text, "device_seconds", tally->device_time);
+}
+
 static size_t bytes_of(const Slot *slot) {
     const Tenant *tenant = slot->registry->tenant;
     const Contents *contents = &((const Resident *)slot)->contents;
@@ -45,7 +52,7 @@ static void print_things(Report *report, const char *member, const Registry *tab
         if (table == &report->tenant->programs) {
             const StoredProgram *program = ((const ProgramSlot *)slot)->program;
             text_printf(text, ",\"host_bytes\":%zu", program->charged);
-            print_seconds(text, "device_seconds", program->device_time);
+            print_tally(text, &program->statistics.tally);
         }
         text_append_string(text, "}");
     }
@@ -93,7 +100,7 @@ Status get_usage(Exchange *exchange) {
                 "\"used\":%zu,\"limit\":%zu",
                 (size_t)tenant->cache.bytes, used - report.itemised, used,
                 (size_t)tenant->memory_limit);
-    print_seconds(text, "device_seconds", tenant->queue.tally.device_time);
+    print_tally(text, &tenant->queue.tally);
     text_append_string(text, "}");
     return STATUS_OK;
 }

@@ -28,6 +28,15 @@ static Status read_amount(const JsonDocument *document, const json_t *entry, con
     return *amount > 0 ? STATUS_OK : fail(STATUS_BAD_PARAMETER, "\"%s\" must be above 0", key);
 }
 
+static Status read_weight(const JsonDocument *document, const json_t *node, double *weight) {
+    *weight = 1;
+    if (node)
+        TRY(status_about(json_document_scalar(document, node, DATATYPE_FP64, weight), "key",
+                         "weight"));
+    if (*weight >= 0.001 && *weight <= 1e6) return STATUS_OK;
+    return fail(STATUS_BAD_PARAMETER, "\"weight\" must be from 0.001 to 1000000");
+}
+
 static Status read_name(const char *name, const char *key, char *copy) {
     TRY(status_about(name_check(name ? name : ""), "key", key));
     snprintf(copy, MAX_NAME_BYTES + 1, "%s", name);
@@ -40,6 +49,7 @@ static Status read_entry(const JsonDocument *document, json_t *node, TenantEntry
                                        "memory_limit",
                                        "host_memory_limit",
                                        "max_connections",
+                                       "weight",
                                        "shm_prefix",
                                        NULL};
     TRY(json_check_keys(node, "key", keys));
@@ -48,6 +58,7 @@ static Status read_entry(const JsonDocument *document, json_t *node, TenantEntry
     TRY(read_amount(document, node, "memory_limit", &entry->memory_limit));
     TRY(read_amount(document, node, "host_memory_limit", &entry->host_memory_limit));
     TRY(read_amount(document, node, "max_connections", &entry->max_connections));
+    TRY(read_weight(document, json_member(node, "weight"), &entry->weight));
     if (!json_member(node, "shm_prefix")) return STATUS_OK;
     const char *prefix = json_string_value(json_member(node, "shm_prefix"));
     return read_name(prefix ? prefix + strspn(prefix, "/") : NULL, "shm_prefix", entry->shm_prefix);

@@ -10,9 +10,10 @@ enum { MAX_TENANTS = 4096, TOKEN_HASH_BYTES = 32 };
 typedef struct {
     char name[MAX_NAME_BYTES + 1];
     uint8_t token_hash[TOKEN_HASH_BYTES];
-    size_t memory_limit;                 // 0: the daemon's
-    size_t host_memory_limit;            // 0: follows from the last
-    size_t max_connections;              // 0: an even share
+    size_t memory_limit;      // 0: the daemon's
+    size_t host_memory_limit; // 0: follows from the last
+    size_t max_connections;   // 0: an even share
+    double weight;
     char shm_prefix[MAX_NAME_BYTES + 1]; // without its leading slashes; empty: none
     size_t position;                     // in the file
 } TenantEntry;

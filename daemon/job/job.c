@@ -100,7 +100,6 @@ static void count_device_time(const Job *job) {
     if (context->session) context->session->device_time += time;
     for (size_t i = 0; i < job->trainings.count; i++)
         job->trainings.items[i].optimizer->device_time += time / (Nanoseconds)job->trainings.count;
-    if (job->invocation->program) job->invocation->program->device_time += time;
 }
 
 void job_run(Job *job) {

@@ -306,7 +306,10 @@ void scheduler_leave(Scheduler *scheduler, Ticket *ticket, Cost *measured, Nanos
 
 void scheduler_visit(Scheduler *scheduler, const Queue *queue, TicketVisitor *visit,
                      void *context) {
+    const Nanoseconds now = clock_now();
     lock(scheduler);
+    // It brings the times of those that are running up to date.
+    dispatch(scheduler, now);
     for (const Ticket *ticket = queue->tickets; ticket; ticket = ticket->next)
         visit(context, ticket);
     unlock(scheduler);

@@ -71,7 +71,9 @@ static void set_limits(const TenantsFile *file, Account **holders, size_t max_co
     const size_t share = max_size(max_connections / max_size(file->count, 1), LEAST_SHARE);
     for (size_t i = 0; i < file->count; i++) {
         const TenantEntry *entry = &file->entries[i];
-        tenant_set_limits(&holders[i]->tenant, entry->memory_limit, entry->host_memory_limit);
+        Tenant *tenant = &holders[i]->tenant;
+        tenant_set_limits(tenant, entry->memory_limit, entry->host_memory_limit);
+        scheduler_set_weight(&tenant->device->scheduler, &tenant->queue, entry->weight);
         holders[i]->max_connections = entry->max_connections ? entry->max_connections : share;
     }
 }

@@ -73,6 +73,7 @@ Status service_open(Service *service, const Options *options, Backend *backend,
     TRY(device_open(&service->device, backend));
     service->device.memory_limit = memory_limit;
     service->device.host_limit = choose_host_limit(options, backend);
+    service->device.scheduler.most_waiting = options->max_queue;
     service->device.tensor_limit = options->max_tensors;
     Accounts *accounts = &service->accounts;
     TRY(accounts_open(accounts, &service->device, route_count, options->tenants != NULL));

@@ -18,7 +18,6 @@ typedef struct {
     char *defect; // why it cannot be called, if an earlier release took what this one refuses
     Claims held;
     _Atomic uint64_t deferred; // as a slot's, since a call has the program and not the slot
-    _Atomic Nanoseconds device_time;
     ModelStatistics statistics;
     BatchQueue batch_queue;
 } StoredProgram;

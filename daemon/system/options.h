@@ -32,6 +32,7 @@ typedef struct {
     size_t max_body;          // 0: the memory limit
     size_t max_json;
     size_t max_connections;
+    size_t max_queue;
     size_t max_tensors;
     const char *state_dir;            // NULL: it is ephemeral
     char default_state_dir[PATH_MAX]; // empty unless that is what the former points to

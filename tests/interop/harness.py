@@ -71,6 +71,7 @@ class Server:
 
     def __init__(self, port, token=None):
         self.port = port
+        self.token = token
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     @property

@@ -218,6 +218,7 @@ class Transport:
     def _send(self, request: Request) -> Response:
         attempt = 1
         while True:
+            pause = FIRST_PAUSE * 2 ** min(attempt - 1, 16)
             try:
                 response = self._attempt(request)
             except NoReplyError as error:
@@ -228,7 +229,9 @@ class Transport:
                     return response
                 if not 502 <= response.status <= 504 or attempt >= self.attempts:
                     return self._checked(response)
-            time.sleep(min(FIRST_PAUSE * 2 ** min(attempt - 1, 16), LONGEST_PAUSE))
+                asked = response.headers.get("retry-after", "")
+                pause = max(pause, float(asked) if asked.isdecimal() else 0)
+            time.sleep(min(pause, LONGEST_PAUSE))
             attempt += 1
 
     def _attempt(self, request: Request) -> Response:

@@ -35,6 +35,14 @@ class Client(BaseClient):
         """This tenant's tensors, optimizers, models and sessions, with their bytes and ages."""
         return dict(self.request("GET", "/v2/usage"))
 
+    def requests(self) -> list[dict[str, Any]]:
+        """This tenant's calls that are waiting or running, oldest first."""
+        return list(self.request("GET", "/v2/requests")["requests"])
+
+    def cancel(self, request_id: str) -> None:
+        """Stops the call with that `id` in `requests()`. Its caller gets the code "cancelled"."""
+        self.request("DELETE", path_of("requests", request_id))
+
     def _write(self, name: Tensor | str | None, send: Send, if_absent: bool) -> Tensor:
         if name is None:
             return self.tensor(self._session.create(send))

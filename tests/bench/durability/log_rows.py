@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+import probes
 from harness import Daemon
-from serving import probes
 from table import Line, compared, gigabytes, microseconds, milliseconds
 
 CLIENTS = 32

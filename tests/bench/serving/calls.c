@@ -1,4 +1,4 @@
-// calls PORT CLIENTS MILLISECONDS PATH BODY
+// calls PORT CLIENTS MILLISECONDS PATH BODY [TOKEN]
 // Each client posts BODY over its own connection, again and again. Prints the total rate and the
 // latencies as JSON. PORT 0 is a plain socket. Each # in PATH and BODY is the client's number.
 #include "daemon/system/clock.h"
@@ -9,25 +9,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
-enum { MAX_CLIENTS = 256, REPLY_ROOM = 4096, PLAIN_REPLY = 128 };
-
-// Bounds the record of latencies: no round trip is quicker.
-#define SHORTEST_CALL ((Nanoseconds)2000)
+enum { MAX_CLIENTS = 1024, REPLY_ROOM = 4096, PLAIN_REPLY = 128 };
 
 typedef struct {
     pthread_t thread;
     size_t number;
-    Nanoseconds *latencies;
-    size_t count;
+    Text latencies;
 } Client;
 
 static struct {
     int port;
     char head[512];
     const char *body;
-    Nanoseconds start, end; // calls before the start only warm up
-    size_t most_calls;
+    pthread_barrier_t ready; // all have connected, and then the times are set
+    Nanoseconds start, end;  // calls before the start only warm up
 } load;
 
 static Text numbered(const char *pattern, size_t number) {
@@ -47,35 +44,44 @@ static void *call_until_the_end(void *argument) {
     const int socket = wire_connect(load.port);
     Text head = numbered(load.head, client->number);
     Text body = numbered(load.body, client->number);
-    size_t count = 0;
-    for (Nanoseconds before = clock_now(); before < load.end && count < load.most_calls;) {
+    Text latencies = {0};
+    pthread_barrier_wait(&load.ready);
+    pthread_barrier_wait(&load.ready);
+    for (Nanoseconds before = clock_now(); before < load.end;) {
         wire_call(socket, head.data, (Bytes){body.data, body.size}, (Bytes){reply, sizeof reply});
         const Nanoseconds after = clock_now();
-        if (after >= load.start) client->latencies[count++] = after - before;
+        if (after >= load.start)
+            text_append(&latencies, &(Nanoseconds){after - before}, sizeof after);
         before = after;
     }
-    client->count = count;
+    require(!latencies.failed, "out of memory");
+    client->latencies = latencies;
     text_free(&head);
     text_free(&body);
     return NULL;
 }
 
-// Returns the number of calls, whose latencies then lie at the start of the array.
-static size_t run_clients(size_t count, Nanoseconds *latencies) {
-    Client clients[MAX_CLIENTS];
+// Returns how long they were timed, and appends their latencies.
+static Nanoseconds run_clients(size_t count, Nanoseconds duration, Text *latencies) {
+    static Client clients[MAX_CLIENTS];
+    pthread_barrier_init(&load.ready, NULL, (unsigned)count + 1);
     for (size_t i = 0; i < count; i++) {
         clients[i].number = i;
-        clients[i].latencies = latencies + i * load.most_calls;
         require(pthread_create(&clients[i].thread, NULL, call_until_the_end, &clients[i]) == 0,
                 "cannot start a client");
     }
-    size_t calls = 0;
+    pthread_barrier_wait(&load.ready);
+    load.start = clock_now() + duration / 10;
+    load.end = load.start + duration;
+    pthread_barrier_wait(&load.ready);
+    for (size_t i = 0; i < count; i++) pthread_join(clients[i].thread, NULL);
+    const Nanoseconds elapsed = clock_now() - load.start;
     for (size_t i = 0; i < count; i++) {
-        pthread_join(clients[i].thread, NULL);
-        memmove(latencies + calls, clients[i].latencies, clients[i].count * sizeof *latencies);
-        calls += clients[i].count;
+        text_append(latencies, clients[i].latencies.data, clients[i].latencies.size);
+        text_free(&clients[i].latencies);
     }
-    return calls;
+    require(!latencies->failed, "out of memory");
+    return elapsed;
 }
 
 static int compare_times(const void *left, const void *right) {
@@ -96,22 +102,22 @@ static void report(Nanoseconds *latencies, size_t calls, Nanoseconds elapsed) {
 }
 
 int main(int argc, char **argv) {
-    require(argc == 6, "usage: calls PORT CLIENTS MILLISECONDS PATH BODY");
+    require(argc == 6 || argc == 7, "usage: calls PORT CLIENTS MILLISECONDS PATH BODY [TOKEN]");
     const size_t clients = count_argument(argv[2]);
     const Nanoseconds duration = (Nanoseconds)count_argument(argv[3]) * MILLISECOND;
     require(clients > 0 && clients <= MAX_CLIENTS && duration > 0, "an argument is out of range");
     load.port = (int)count_argument(argv[1]);
     if (!load.port) load.port = wire_start_plain_server(bytes_touched(REPLY_ROOM), PLAIN_REPLY);
-    snprintf(load.head, sizeof load.head, "POST %s HTTP/1.1", argv[4]);
+    snprintf(load.head, sizeof load.head, "POST %s HTTP/1.1%s%s", argv[4],
+             argc == 7 ? "\r\nAuthorization: Bearer " : "", argc == 7 ? argv[6] : "");
     load.body = argv[5];
-    load.most_calls = (size_t)(duration / SHORTEST_CALL);
-    load.start = clock_now() + duration / 10;
-    load.end = load.start + duration;
 
-    Nanoseconds *latencies = calloc(clients * load.most_calls, sizeof *latencies);
-    require(latencies != NULL, "out of memory");
-    const size_t calls = run_clients(clients, latencies);
-    report(latencies, calls, clock_now() - load.start);
-    free(latencies);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    Text latencies = {0};
+    const Nanoseconds elapsed = run_clients(clients, duration, &latencies);
+    report((Nanoseconds *)latencies.data, latencies.size / sizeof elapsed, elapsed);
+    text_free(&latencies);
     return EXIT_SUCCESS;
 }

@@ -17,13 +17,11 @@ import probes
 import pytorch
 from harness import Daemon
 from probes import PLAIN_SOCKET
+from small_loss import HINGE, RESIDENT, SMALL, check_loss, prepare_hinge, upload
 from table import Line, gigabytes, mebibytes, microseconds, milliseconds
 
 MIB = 1 << 20
-SMALL = 65536
 STRIPES = 8
-HINGE = "/v2/models/squared_hinge_loss/infer"
-RESIDENT = {"inputs": {"y_pred": "y_pred", "y_true": "y_true"}}
 
 Lines = Iterator[Line]
 
@@ -31,24 +29,6 @@ Lines = Iterator[Line]
 def rival(options: Namespace, measure: Callable[..., float], *arguments: object) -> float:
     """Beside another commit the table does not show these, which are slow to start."""
     return math.nan if options.take_turns else measure(*arguments)
-
-
-def check_loss(daemon: Daemon, request: dict, expected: float) -> None:
-    loss = daemon.call("POST", HINGE, request)["outputs"][0]["data"][0]
-    if not math.isclose(loss, expected, rel_tol=1e-5):
-        raise RuntimeError(f"the loss is {loss}, not {expected}")
-
-
-def upload(daemon: Daemon, name: str, data: bytes) -> None:
-    query = f"format=raw&datatype=FP32&shape={len(data) // 4}"
-    daemon.send("PUT", f"/v2/tensors/{name}?{query}", data)
-
-
-def prepare_hinge(daemon: Daemon) -> None:
-    y_pred, scores = np.random.default_rng(0).standard_normal((2, SMALL), dtype=np.float32)
-    upload(daemon, "y_pred", y_pred.tobytes())
-    upload(daemon, "y_true", np.sign(scores).tobytes())
-    check_loss(daemon, RESIDENT, np.mean(np.maximum(0, 1 - np.sign(scores) * y_pred) ** 2))
 
 
 def latency(daemon: Daemon, options: Namespace) -> Lines:

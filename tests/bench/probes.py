@@ -5,15 +5,17 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
-from harness import Daemon
+from harness import Daemon, Server
 
 PROGRAMS = Path(os.environ["BUILD"]) / "tests/bench"
 PLAIN_SOCKET = None
 TRANSFER_REPEATS = 7
+LONGEST_LOAD = 300
 
 
 def run_program(name: str, *arguments: object):
@@ -24,14 +26,40 @@ def run_program(name: str, *arguments: object):
     return json.loads(result.stdout)
 
 
-def port_of(daemon: Daemon | None) -> int:
+def port_of(daemon: Server | None) -> int:
     return daemon.port if daemon else 0
 
 
-def calls(daemon: Daemon | None, clients: int, seconds: float, path: str, body: object) -> dict:
+def call_arguments(
+    daemon: Server | None, clients: int, seconds: float, path: str, body: object
+) -> list[str]:
+    token = [daemon.token] if daemon and daemon.token else []
+    return [
+        *map(str, (port_of(daemon), clients, round(seconds * 1000))),
+        path,
+        json.dumps(body),
+        *token,
+    ]
+
+
+def calls(daemon: Server | None, clients: int, seconds: float, path: str, body: object) -> dict:
     """The `rate` of all clients together, and the `median` and `p99` latency in seconds."""
-    milliseconds = round(seconds * 1000)
-    return run_program("calls", port_of(daemon), clients, milliseconds, path, json.dumps(body))
+    return run_program("calls", *call_arguments(daemon, clients, seconds, path, body))
+
+
+@contextmanager
+def calling(daemon: Server, clients: int, path: str, body: object) -> Iterator[None]:
+    """Keeps those clients calling, and then cuts them off."""
+    command = [PROGRAMS / "calls", *call_arguments(daemon, clients, LONGEST_LOAD, path, body)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield
+            if process.poll() is not None:
+                raise RuntimeError(
+                    f"calls ended with {process.returncode}: {process.stderr.read()}"
+                )
+        finally:
+            process.kill()
 
 
 def transfer_rate(daemon: Daemon | None, direction: str, size: int, stripes: int) -> float:
