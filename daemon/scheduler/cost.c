@@ -12,16 +12,17 @@ void cost_guess(Cost *cost, Nanoseconds time, unsigned load) {
     SET(cost->load, load);
 }
 
-void cost_measure(Cost *cost, Nanoseconds time, bool was_hindered) {
+void cost_measure(Cost *cost, Nanoseconds elapsed, Nanoseconds own) {
     const Nanoseconds known = GET(cost->time);
     const unsigned slow_runs = GET(cost->slow_runs);
-    if (time <= known + known / 4 || time > BEYOND_NOISE) {
-        if (time < known || time > BEYOND_NOISE) SET(cost->time, time > 0 ? time : 1);
-        if (slow_runs > 0) SET(cost->slow_runs, 0);
+    const bool is_slow = own > known + known / 8;
+    if (is_slow && own <= BEYOND_NOISE) {
+        if (slow_runs == 0 || own < GET(cost->fastest_slow_run)) SET(cost->fastest_slow_run, own);
+        if (slow_runs + 1 == CONVINCING_RUNS) SET(cost->time, GET(cost->fastest_slow_run));
+        SET(cost->slow_runs, (slow_runs + 1) % CONVINCING_RUNS);
         return;
     }
-    if (was_hindered) return;
-    if (slow_runs == 0 || time < GET(cost->fastest_slow_run)) SET(cost->fastest_slow_run, time);
-    if (slow_runs + 1 == CONVINCING_RUNS) SET(cost->time, GET(cost->fastest_slow_run));
-    SET(cost->slow_runs, (slow_runs + 1) % CONVINCING_RUNS);
+    if (is_slow) SET(cost->time, own);
+    if (elapsed < known && elapsed > 0) SET(cost->time, elapsed);
+    if (slow_runs > 0) SET(cost->slow_runs, 0);
 }

@@ -22,8 +22,8 @@ typedef struct {
 } Cost;
 
 void cost_guess(Cost *cost, Nanoseconds time, unsigned load);
-// `was_hindered` says that it may have spent most of that time behind other work.
-void cost_measure(Cost *cost, Nanoseconds time, bool was_hindered);
+// A run took `elapsed`, of which about `own` was not spent behind other work.
+void cost_measure(Cost *cost, Nanoseconds elapsed, Nanoseconds own);
 
 static inline Nanoseconds cost_time(const Cost *cost) {
     return atomic_load_explicit(&cost->time, memory_order_relaxed);

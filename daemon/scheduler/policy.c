@@ -34,6 +34,10 @@ static uint64_t rank_of(const Turn *turn) {
     return turn->priority - 1;
 }
 
+static bool is_wide(const Turn *turn) {
+    return turn->load > WHOLE_DEVICE / 2;
+}
+
 static Nanoseconds backlog_of(const Turn *turn) {
     return turn->cost / WHOLE_DEVICE * turn->load;
 }
@@ -56,7 +60,7 @@ static void charge(Policy *policy, Turn *turn, Nanoseconds time) {
     Share *share = turn->share;
     const double amount = (double)time * turn->load / WHOLE_DEVICE;
     turn->ran += time;
-    turn->progress = policy->progress;
+    turn->progress = policy->tracks[turn->track].progress;
     turn->flow->used += amount;
     share->used += amount / share->weight;
     share->clock += amount / (double)share->turns;
@@ -65,18 +69,21 @@ static void charge(Policy *policy, Turn *turn, Nanoseconds time) {
 }
 
 static Nanoseconds uncharged(const Policy *policy, const Turn *turn) {
-    return (Nanoseconds)(policy->progress - turn->progress);
+    return (Nanoseconds)(policy->tracks[turn->track].progress - turn->progress);
 }
 
 // Threads read the time before they take the lock, so it may seem to go back.
 static void advance(Policy *policy, Nanoseconds now) {
     if (now <= policy->now) return;
-    const unsigned load = policy->running_load;
-    const double speed = load > WHOLE_DEVICE ? (double)WHOLE_DEVICE / load : 1;
-    policy->progress = load == 0 ? 0 : policy->progress + (double)(now - policy->now) * speed;
+    for (TrackState *track = policy->tracks; track < policy->tracks + TRACK_COUNT; track++) {
+        const unsigned load = track->running_load;
+        const double speed = load > WHOLE_DEVICE ? (double)WHOLE_DEVICE / load : 1;
+        track->progress = load == 0 ? 0 : track->progress + (double)(now - policy->now) * speed;
+    }
     policy->now = now;
     for (Turn *turn = policy->granted; turn; turn = turn->next)
-        if (turn->state == TURN_RUNNING) charge(policy, turn, uncharged(policy, turn));
+        if (turn->state == TURN_RUNNING && uncharged(policy, turn) > 0)
+            charge(policy, turn, uncharged(policy, turn));
 }
 
 // NOLINTBEGIN(readability-function-cognitive-complexity): utlist's macros
@@ -113,7 +120,7 @@ static void take_room(Policy *policy, Turn *turn) {
     }
     track->load += turn->load;
     track->backlog += backlog_of(turn);
-    turn->share->load += turn->load;
+    turn->share->loads[turn->track] += turn->load;
     turn->state = TURN_GRANTED;
     turn->since = policy->now;
     if (turn->track == TRACK_LONG) DL_APPEND(policy->granted, turn);
@@ -123,8 +130,8 @@ static void leave_room(Policy *policy, Turn *turn) {
     TrackState *track = &policy->tracks[turn->track];
     track->load -= turn->load;
     track->backlog -= backlog_of(turn);
-    turn->share->load -= turn->load;
-    if (turn->state == TURN_RUNNING) policy->running_load -= turn->load;
+    turn->share->loads[turn->track] -= turn->load;
+    if (turn->state == TURN_RUNNING) track->running_load -= turn->load;
     if (turn->track == TRACK_LONG) DL_DELETE(policy->granted, turn);
 }
 
@@ -153,7 +160,8 @@ void policy_ask(Policy *policy, Turn *turn, Nanoseconds now) {
     flow->used = larger(flow->share == share ? flow->used : 0,
                         share->clock - (flow->absence < BRIEF_ABSENCE ? LONGEST_LAG : 0));
     flow->share = share;
-    if (policy->expected.flow == flow) policy->expected.until = 0;
+    for (size_t i = 0; policy->now < policy->expects_until && i < MOST_EXPECTED; i++)
+        if (policy->expected[i].flow == flow) policy->expected[i].until = 0;
     turn->track = track_of(turn->cost);
     turn->lane = NO_LANE;
     turn->ran = 0;
@@ -184,29 +192,45 @@ static Turn *first_of(const Policy *policy, const Share *share, Track track) {
     return first;
 }
 
-static const Expected *expected_of(const Policy *policy) {
-    return policy->now < policy->expected.until ? &policy->expected : NULL;
-}
-
 static bool is_ahead(const Share *share, const Share *other) {
     return (share->used - other->used) * share->weight > SLACK;
+}
+
+// The load of the clients that are about to come back, and would go first.
+static unsigned expected_before(const Policy *policy, const Turn *turn) {
+    unsigned load = 0;
+    for (size_t i = 0; policy->now < policy->expects_until && i < MOST_EXPECTED; i++) {
+        const Expected *each = &policy->expected[i];
+        if (policy->now >= each->until) continue;
+        if (each->share == turn->share
+                ? turn->track == TRACK_LONG && turn->place > each->flow_used + SLACK
+                : is_ahead(turn->share, each->share))
+            load += each->load;
+    }
+    return load;
 }
 
 // Whether the device is full, and the turn would take it from those who are owed it.
 static bool is_held_back(const Policy *policy, const Turn *turn) {
     const Share *share = turn->share;
-    const Expected *expected = expected_of(policy);
     const unsigned load = policy->tracks[TRACK_SHORT].load + policy->tracks[TRACK_LONG].load;
-    if (load + (expected ? expected->load : 0) < WHOLE_DEVICE) return false;
-    if (expected && expected->share == share && turn->track == TRACK_LONG &&
-        turn->place > expected->flow_used + SLACK)
-        return true;
-    unsigned wanted = expected && is_ahead(share, expected->share) ? expected->load : 0;
-    // One that waits counts only while others fill the device, or two could wait for each other.
+    const unsigned expected = expected_before(policy, turn);
+    if (load + expected < WHOLE_DEVICE) return false;
+    if (expected > 0) return true;
+    unsigned wanted = 0;
     for (const Share *other = policy->active; other; other = other->next)
         if (is_ahead(share, other))
-            wanted += other->load + (other->waiting > 0 && load >= WHOLE_DEVICE ? WHOLE_DEVICE : 0);
+            wanted += other->waiting > 0 ? WHOLE_DEVICE
+                                         : other->loads[TRACK_SHORT] + other->loads[TRACK_LONG];
     return wanted >= WHOLE_DEVICE / 2;
+}
+
+static bool has_room(const Policy *policy, const Turn *turn) {
+    const TrackState *track = &policy->tracks[turn->track];
+    if (track->load < WHOLE_DEVICE) return true;
+    if (is_wide(turn) && track->load - turn->share->loads[turn->track] > WHOLE_DEVICE / 2)
+        return false;
+    return track->backlog + backlog_of(turn) <= most_backlog[turn->track];
 }
 
 static bool has_allowance(const Policy *policy, Share *share) {
@@ -222,7 +246,7 @@ static Turn *first_of_all(const Policy *policy, Track track, bool needs_allowanc
         if (!share->queues[track] || (first && first->share->used <= share->used)) continue;
         if (needs_allowance && !has_allowance(policy, share)) continue;
         Turn *own = first_of(policy, share, track);
-        if (own) first = own;
+        if (own && has_room(policy, own)) first = own;
     }
     return first;
 }
@@ -230,7 +254,6 @@ static Turn *first_of_all(const Policy *policy, Track track, bool needs_allowanc
 static Turn *choose(Policy *policy, Track track) {
     const TrackState *state = &policy->tracks[track];
     if (state->waiting == 0 || (track == TRACK_SHORT && state->free_count == 0)) return NULL;
-    if (state->load >= WHOLE_DEVICE && state->backlog >= most_backlog[track]) return NULL;
     Turn *first = first_of_all(policy, track, false);
     if (!first || !is_held_back(policy, first)) return first;
     policy->held = first;
@@ -254,12 +277,18 @@ Turn *policy_grant(Policy *policy, Nanoseconds now) {
     return turn;
 }
 
+static bool is_hindered(const Policy *policy, const Turn *turn) {
+    if (turn->track == TRACK_LONG) return false;
+    return policy->granted ||
+           (!is_wide(turn) && policy->tracks[TRACK_SHORT].load - turn->load >= WHOLE_DEVICE);
+}
+
 void policy_start(Policy *policy, Turn *turn, Nanoseconds now) {
     advance(policy, now);
     turn->state = TURN_RUNNING;
-    turn->progress = policy->progress;
-    turn->was_hindered = turn->track == TRACK_SHORT && policy->granted;
-    policy->running_load += turn->load;
+    turn->progress = policy->tracks[turn->track].progress;
+    turn->was_hindered = is_hindered(policy, turn);
+    policy->tracks[turn->track].running_load += turn->load;
 }
 
 void policy_offer(Policy *policy, Turn *turn, Nanoseconds now) {
@@ -269,19 +298,29 @@ void policy_offer(Policy *policy, Turn *turn, Nanoseconds now) {
     enqueue(policy, turn);
 }
 
+// What it takes, long work that fills the device has lost.
+static void charge_short(Policy *policy, Turn *turn, Nanoseconds elapsed) {
+    Nanoseconds time = least(uncharged(policy, turn), elapsed);
+    turn->was_hindered |= is_hindered(policy, turn);
+    if (turn->was_hindered && time <= BEYOND_NOISE) time = least(elapsed, turn->cost);
+    has_allowance(policy, turn->share);
+    charge(policy, turn, time);
+    TrackState *overtaken = &policy->tracks[TRACK_LONG];
+    if (overtaken->running_load >= WHOLE_DEVICE)
+        overtaken->progress -= (double)time * turn->load / overtaken->running_load;
+}
+
 static void finish(Policy *policy, Turn *turn, Nanoseconds elapsed) {
-    if (turn->track == TRACK_SHORT) {
-        turn->was_hindered |= policy->granted != NULL;
-        const Nanoseconds time = least(uncharged(policy, turn), elapsed);
-        has_allowance(policy, turn->share);
-        const bool is_mostly_waiting = turn->was_hindered && time <= BEYOND_NOISE;
-        charge(policy, turn, is_mostly_waiting ? least(time, turn->cost) : time);
-    }
+    if (turn->track == TRACK_SHORT) charge_short(policy, turn, elapsed);
     turn->ran = least(turn->ran, elapsed);
     const Nanoseconds patience = least(turn->ran / EXPECTATION_PARTS, LONGEST_EXPECTATION);
-    if (turn->flow->absence <= patience)
-        policy->expected = (Expected){turn->share, turn->flow, turn->flow->used, turn->load,
-                                      policy->now + patience};
+    if (turn->flow->absence > patience) return;
+    Expected *place = policy->expected;
+    for (size_t i = 1; i < MOST_EXPECTED; i++)
+        if (policy->expected[i].until < place->until) place = &policy->expected[i];
+    *place =
+        (Expected){turn->share, turn->flow, turn->flow->used, turn->load, policy->now + patience};
+    if (place->until > policy->expects_until) policy->expects_until = place->until;
 }
 
 void policy_withdraw(Policy *policy, Turn *turn) {

@@ -6,8 +6,9 @@
 //     policy_end(policy, &turn, now, elapsed);  // and then grant again
 //
 // Short and long work each have a track, with its own lanes, queue and room. A track takes work
-// until the device is full, and beyond that only a few milliseconds of it, which hides the time
-// between two turns. Short work does not count long work, which it overtakes on the device.
+// until the device is full. Beyond that it takes a few milliseconds more, which hides the time
+// between two turns, but only of the tenant that fills it, so that the time is known to be that
+// tenant's. Short work does not count long work, which it overtakes on the device.
 //
 // The order is start-time fair queuing, twice: the tenant that has used least for its weight, and
 // then by priority its connection that has used least. An order alone would not do, since a client
@@ -45,7 +46,7 @@ struct Share {
     size_t waiting;
     Nanoseconds waiting_time; // the cost of those
     size_t turns;             // waiting or granted
-    unsigned load;
+    unsigned loads[TRACK_COUNT];
     unsigned long_lanes;
     Turn *paused;
     Share *prev, *next;
@@ -71,12 +72,12 @@ struct Turn {
 
     TurnState state;
     Track track;
-    int lane; // below SHORT_LANES for a short one
-    bool was_hindered;
+    int lane;          // below SHORT_LANES for a short one
+    bool was_hindered; // it may have spent most of its time behind other work
     Nanoseconds ran;   // as if it had had the device to itself
     Nanoseconds since; // it has been waiting, or granted
     double place;      // its flow's `used` when it asked
-    double progress;   // the policy's, when it was last charged
+    double progress;   // its track's, when it was last charged
     Turn *prev, *next;
     Turn *previous_paused, *next_paused;
 };
@@ -87,6 +88,8 @@ typedef struct {
     size_t waiting;
     unsigned load; // of what is granted
     Nanoseconds backlog;
+    unsigned running_load;
+    double progress; // time, slowed while what is running adds up to more than the device
 } TrackState;
 
 // A client whose turn has just ended, and whose next is worth waiting for.
@@ -98,17 +101,18 @@ typedef struct {
     Nanoseconds until;
 } Expected;
 
+enum { MOST_EXPECTED = 4 };
+
 typedef struct {
     Nanoseconds now;
-    double progress; // time, slowed while running work adds up to more than the device
-    unsigned running_load;
     TrackState tracks[TRACK_COUNT];
     Turn *granted; // the long ones
     Share *active;
     double active_weight;
     double clock; // the `used` at which a tenant starts
-    Expected expected;
-    Turn *held; // by the last policy_grant(), for a reason that time alone may end
+    Expected expected[MOST_EXPECTED];
+    Nanoseconds expects_until; // the latest of theirs
+    Turn *held;                // by the last policy_grant(), for a reason that time alone may end
 } Policy;
 
 void policy_init(Policy *policy);

@@ -301,7 +301,7 @@ void scheduler_leave(Scheduler *scheduler, Ticket *ticket, Cost *measured, Nanos
     if (ticket->model_tally) ADD(ticket->model_tally->device_time, turn->ran);
     if (is_last) set_state(ticket, TICKET_UNLISTED, now);
     unlock(scheduler);
-    if (measured) cost_measure(measured, turn->ran, turn->was_hindered);
+    if (measured) cost_measure(measured, ticket->elapsed, turn->ran);
 }
 
 void scheduler_visit(Scheduler *scheduler, const Queue *queue, TicketVisitor *visit,

@@ -1,0 +1,275 @@
+// Calls that wait, give way and stop. Nothing here is timed: the endless program is only so long
+// that a test would give up before it ends.
+#include "tests/api/api.h"
+#include "tests/api/steps.h"
+#include "tests/api/wire.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <unistd.h>
+
+#define LIST "GET /v2/requests"
+#define NONE "{'requests':[]}"
+#define RUNNING "{'state':'running'}"
+#define QUEUED "{'state':'queued'}"
+#define STORING "{'parameters':{'store.y':'kept'}}"
+#define RELU INFER("relu"), "{'inputs':{'x':[-1,2]}}", "{'outputs':[{'data':[0,2]}]}"
+
+enum { ENDLESS_PRODUCTS = 4000, MOST_QUEUED = 4 };
+
+// A call on a connection and a thread of its own.
+typedef struct {
+    pthread_t thread;
+    Client client;
+    Request request;
+} Pending;
+
+static void *send_pending(void *context) {
+    Pending *pending = context;
+    client_send(&pending->client, &pending->request);
+    return NULL;
+}
+
+#define begin(...) begin_request((Request){__VA_ARGS__})
+static Pending *begin_request(Request request) {
+    Pending *pending = calloc(1, sizeof *pending);
+    assert_non_null(pending);
+    *pending =
+        (Pending){.client = {.port = client.port, .token = client.token}, .request = request};
+    assert_int_equal(pthread_create(&pending->thread, NULL, send_pending, pending), 0);
+    return pending;
+}
+
+// Returns the reply's `completed`.
+static json_int_t end(Pending *pending, long status, const char *code) {
+    pthread_join(pending->thread, NULL);
+    const Reply *reply = &pending->client.reply;
+    if (reply->status != status ||
+        (code && !strstr(reply->body.data, format("\"code\":\"%s\"", code))))
+        report_unmet("%s: %ld %s", pending->request.line, reply->status, reply->body.data);
+    const json_int_t completed = json_integer_value(json_object_get(reply->json, "completed"));
+    client_close(&pending->client);
+    free(pending);
+    return completed;
+}
+
+static const char *path_of_request(size_t position) {
+    const json_t *listed =
+        json_array_get(json_object_get(expect(LIST)->json, "requests"), position);
+    assert_non_null(listed);
+    return format("DELETE /v2/requests/%s", json_string_value(json_object_get(listed, "id")));
+}
+
+static json_int_t cancel(size_t position, Pending *pending) {
+    expect(path_of_request(position));
+    return end(pending, 409, "cancelled");
+}
+
+// `y` is the mean of m to the power of `count` + 1, times `w`.
+static void put_products(const char *name, int count, bool trains) {
+    Text text = {0};
+    text_append_string(&text, "{'outputs':['y'],'steps':[" UNARY("sin", "m", "p0") ",");
+    for (int i = 0; i < count; i++)
+        text_printf(&text, BINARY("matmul", "p%d", "m", "p%d") ",", i, i + 1);
+    text_printf(&text, UNARY("mean", "p%d", "mean") "," BINARY("mul", "mean", "w", "y") "%s]}",
+                count, trains ? "," MINIMIZE("y") : "");
+    expect(format("PUT /v2/models/%s", name), text.data);
+    text_free(&text);
+}
+
+static void furnish(const char *tenant) {
+    const int size = strcmp(test_device(), "cpu") == 0 ? 1024 : 8192;
+    client.token = tenant;
+    expect(format("PUT /v2/tensors/m?shape=%d,%d&fill=%.17g", size, size, 1.0 / size));
+    expect("PUT /v2/tensors/w", "3");
+    expect("PUT /v2/tensors/kept", "7");
+    expect("PUT /v2/optimizers/opt", HALVING);
+    put_products("endless", ENDLESS_PRODUCTS, false);
+    put_products("training", ENDLESS_PRODUCTS, true);
+    put_products("brief", 4, false);
+}
+
+static void restart(void) {
+    api_start(format(
+        "--tenants %s/tenants --state-dir %s/state --max-queue %d --drain-timeout 600 --threads 2",
+        scratch_folder, scratch_folder, MOST_QUEUED));
+    client.token = "a";
+}
+
+static void write_tenants(const char *weight) {
+    shell("printf '{\"tenants\":[{\"name\":\"a\",\"token_sha256\":\"%%.64s\"},"
+          "{\"name\":\"b\",\"token_sha256\":\"%%.64s\",\"weight\":%s}]}' "
+          "\"$(printf a | sha256sum)\" \"$(printf b | sha256sum)\" >new && mv new tenants",
+          weight);
+}
+
+static void start(void) {
+    write_tenants("2.5");
+    restart();
+    furnish("a");
+}
+
+static void expect_unchanged(void) {
+    eventually(LIST, NULL, NONE);
+    expect_tensor("kept", "[7]");
+    expect_tensor("w", "[3]");
+    expect("GET /v2/optimizers/opt", NULL, "{'step':0}");
+}
+
+static void check_cancelling(void) {
+    Pending *first = begin(INFER("training"), "{'id':'mine'}");
+    eventually(
+        LIST, NULL,
+        "{'requests':[{'model':'training','request_id':'mine','state':'running','priority':0}]}");
+    const char *path = path_of_request(0);
+    client.token = "b";
+    expect(LIST, NULL, NONE);
+    expect_answer(path, NULL, "404 not_found");
+    client.token = "a";
+    expect(path);
+    end(first, 409, "cancelled");
+    expect_answer(path, NULL, "404 not_found");
+    expect_answer("DELETE /v2/requests/1x", NULL, "404 not_found");
+}
+
+static void check_timeouts(void) {
+    expect_answer(INFER("endless"), "{'parameters':{'store.y':'kept','timeout':100000}}",
+                  "408 timeout: 100000");
+    expect_answer(INFER("training"), "{'parameters':{'timeout':100000}}", "408 timeout");
+    expect_answer("POST /v2/optimizers/opt/step", "{'inputs':{'w':1},'parameters':{'timeout':1}}",
+                  "408 timeout");
+    expect("PUT /v2/models/hasty",
+           "{'steps':[" UNARY("relu", "w", "y") "],'outputs':['y'],'parameters':{'timeout':1}}");
+    expect_answer(INFER("hasty"), "{}", "408 timeout");
+    expect(INFER("hasty"), "{'parameters':{'timeout':18446744073709551615,'priority':null}}");
+    expect_answer(INFER("hasty"), "{'parameters':{'timeout':-1}}", "400 bad_parameter: timeout");
+    expect_answer(INFER("hasty"), "{'parameters':{'priority':'high'}}",
+                  "400 bad_parameter: priority");
+}
+
+static void check_leaving(void) {
+    const int sockets[] = {wire_request(INFER("training"), "Authorization: Bearer a\r\n"),
+                           wire_request(INFER("training"), "Authorization: Bearer a\r\n")};
+    eventually("GET /v2/usage", NULL, "{'running':1,'queued':1}");
+    for (size_t i = 0; i < COUNT_OF(sockets); i++) close(sockets[i]);
+}
+
+TEST(a_stopped_run_changes_nothing) {
+    start();
+    void (*const checks[])(void) = {check_cancelling, check_timeouts, check_leaving};
+    for (size_t i = 0; i < COUNT_OF(checks); i++) {
+        checks[i]();
+        expect_unchanged();
+    }
+    Pending *running = begin(INFER("training"), "{}");
+    eventually(LIST, NULL, "{'requests':[" RUNNING "]}");
+    Pending *waiting = begin(INFER("endless"), STORING);
+    eventually(LIST, NULL, "{'requests':[" RUNNING "," QUEUED "]}");
+    assert_int_equal(api_end(SIGTERM), 0);
+    end(running, 503, "unavailable");
+    end(waiting, 503, "unavailable");
+    restart();
+    expect_unchanged();
+}
+
+static void check_waiters_hold_nothing(void) {
+    Pending *waiting = begin(INFER("endless"), STORING);
+    eventually(LIST, NULL, "{'requests':[" RUNNING "," QUEUED "]}");
+    expect("PUT /v2/tensors/kept", "7");
+    expect_answer(INFER("endless"), "{'parameters':{'timeout':30000}}", "408 timeout");
+    cancel(1, waiting);
+}
+
+static void check_waits_for_locks_end(void) {
+    expect_answer("POST /v2/optimizers/opt/step",
+                  "{'inputs':{'w':1},'parameters':{'timeout':30000}}", "408 timeout");
+    Pending *waiting = begin("POST /v2/optimizers/opt/step", "{'inputs':{'w':1}}");
+    eventually(LIST, NULL,
+               "{'requests':[" RUNNING ",{'model':'optimizer_step','state':'queued'}]}");
+    cancel(1, waiting);
+}
+
+static void check_priority(void) {
+    Pending *urgent = begin(INFER("endless"), "{'parameters':{'priority':1}}");
+    eventually(LIST, NULL, "{'requests':[" QUEUED ",{'priority':1,'state':'running'}]}");
+    cancel(1, urgent);
+    eventually(LIST, NULL, "{'requests':[" RUNNING "]}");
+}
+
+static void check_full_queue(void) {
+    Pending *waiting[MOST_QUEUED];
+    for (size_t i = 0; i < MOST_QUEUED; i++) waiting[i] = begin(INFER("endless"), "{}");
+    eventually(LIST, NULL,
+               "{'requests':[" RUNNING "," QUEUED "," QUEUED "," QUEUED "," QUEUED "]}");
+    expect_answer(INFER("endless"), STORING, "503 busy: --max-queue");
+    expect_header(&client.reply, "Retry-After", "1");
+    expect(RELU);
+    assert_true(metric("model_queued_calls{tenant=\"a\",model=\"endless\"}") >= MOST_QUEUED);
+    assert_true(metric("queued_calls{tenant=\"a\"}") >= MOST_QUEUED);
+    for (size_t i = 0; i < MOST_QUEUED; i++) {
+        const size_t left = json_array_size(json_object_get(expect(LIST)->json, "requests"));
+        expect(path_of_request(left - 1));
+        for (int attempts = 0;
+             json_array_size(json_object_get(expect(LIST)->json, "requests")) == left;)
+            assert_true(retry(&attempts));
+    }
+    for (size_t i = 0; i < MOST_QUEUED; i++) end(waiting[i], 409, "cancelled");
+}
+
+TEST(an_endless_program_keeps_nobody_out) {
+    start();
+    furnish("b");
+    client.token = "a";
+    const char *alone = format("%s", expect(INFER("brief"), "{}")->body.data);
+    Pending *endless = begin(INFER("endless"), "{}");
+    eventually(LIST, NULL, "{'requests':[" RUNNING "]}");
+    for (const char *tenant = "b\0a\0"; *tenant; tenant += 2) {
+        client.token = tenant;
+        expect(RELU);
+        assert_string_equal(expect(INFER("brief"), "{}")->body.data, alone);
+    }
+    check_waiters_hold_nothing();
+    check_waits_for_locks_end();
+    check_priority();
+    check_full_queue();
+    cancel(0, endless);
+    expect_unchanged();
+    expect("GET /v2/usage", NULL, "{'queued':0,'running':0}");
+    assert_true(metric("model_device_seconds_total{tenant=\"a\",model=\"endless\"}") > 0);
+    assert_true(metric("model_queue_seconds_total{tenant=\"a\",model=\"endless\"}") > 0.05);
+    assert_true(metric("device_seconds_total{tenant=\"a\"}") >
+                metric("model_device_seconds_total{tenant=\"a\",model=\"relu\"}"));
+    write_tenants("0");
+    daemon_await_output(&tensord, "\"weight\" must be from");
+}
+
+#define FOR_EVER "{'steps':[" SHRINK "],'parameters':{'repeat':1000000000}}"
+
+TEST(a_repeat_keeps_its_runs_and_a_replay_has_no_timeout) {
+    start();
+    Pending *repeating = begin(RUN, FOR_EVER, .headers = {"Idempotency-Key: k"});
+    expect("GET /v2/optimizers/opt?wait_step=3");
+    const json_int_t cancelled = cancel(0, repeating);
+    assert_true(cancelled >= 3);
+    assert_int_equal(number_from("GET /v2/optimizers/opt", NULL, "step"), cancelled);
+    expect_answer(RUN, FOR_EVER, "409 partly_applied", .headers = {"Idempotency-Key: k"});
+    const json_int_t timed_out = end(
+        begin(RUN, "{'steps':[" SHRINK "],'parameters':{'repeat':1000000000,'timeout':200000}}"),
+        408, "timeout");
+    expect("PUT /v2/models/hasty",
+           "{'steps':[" SHRINK "],'outputs':['loss'],'parameters':{'timeout':1}}");
+    expect(INFER("hasty"), "{'parameters':{'timeout':100000000}}");
+    api_end(SIGKILL);
+    restart();
+    assert_int_equal(number_from("GET /v2/optimizers/opt", NULL, "step"),
+                     cancelled + timed_out + 1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        api_test_alone(a_stopped_run_changes_nothing),
+        api_test_alone(an_endless_program_keeps_nobody_out),
+        api_test_alone(a_repeat_keeps_its_runs_and_a_replay_has_no_timeout),
+    };
+    return run_api_tests(tests);
+}
