@@ -67,6 +67,8 @@ Action list_tensors, put_tensor, get_tensor, remove_tensors, move_tensor;
 Action show_usage, end_sessions;
 // queue_commands.c
 Action list_requests, cancel_requests;
+// top_command.c
+Action show_top;
 // call_commands.c
 Action call_model, run_program, step_optimizer, flush_optimizer;
 // optimizer_commands.c

@@ -41,6 +41,15 @@ static void append_elements(Text *text, const TensordTensor *tensor, size_t most
     if (shape_count(&shape) > most) text_append_string(text, ",...");
 }
 
+static void print_profile(const char *text) {
+    json_t *profile = json_loads(text, 0, NULL);
+    printf("\n%.1f µs in the queue, and %.1f µs on the device\n",
+           json_number_value(json_object_get(profile, "queue_microseconds")),
+           json_number_value(json_object_get(profile, "device_microseconds")));
+    print_members(json_object_get(profile, "kernels"), (const char *[]){"op", "microseconds", "steps", NULL});
+    json_decref(profile);
+}
+
 static void print_table(const TensordReply *reply, json_t *parameters) {
     Table table = {0};
     for (const TensordTensor *tensor = reply->tensors; tensor < reply->tensors + reply->count;
@@ -55,11 +64,13 @@ static void print_table(const TensordReply *reply, json_t *parameters) {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(parameters, key, value) {
+        if (strcmp(key, "profile") == 0) continue;
         table_add(&table, "%s", key);
         table_add_json(&table, value);
         table_end_row(&table);
     }
     table_print(&table);
+    if (*string_at(parameters, "profile")) print_profile(string_at(parameters, "profile"));
 }
 
 static void append_json(Text *text, const TensordReply *reply, const json_t *parameters) {

@@ -61,6 +61,7 @@ typedef struct {
     RequestStore *stores;
     size_t store_count;
     bool binary_outputs; // for outputs that are not listed, or listed by name alone
+    bool wants_profile;
     StepOptions options;
     Urgency urgency;
 } Inference;

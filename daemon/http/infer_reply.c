@@ -1,5 +1,6 @@
 #include "daemon/http/infer_reply.h"
 
+#include "daemon/http/profile_text.h"
 #include "protocol/element.h"
 #include "protocol/tensor_json.h"
 
@@ -68,12 +69,17 @@ static void append_outcome(Text *text, const TrainingOutcome *outcome, const cha
 }
 
 // Triton's parameters cannot nest, so several optimizers' keys end in their names.
-static void append_outcomes(Text *text, const Trainings *trainings) {
+static void append_parameters(Text *text, const Job *job) {
+    const Trainings *trainings = &job->trainings;
     text_append_string(text, ",\"parameters\":{");
     for (const Training *each = trainings->items; each < trainings->items + trainings->count;
          each++)
         append_outcome(text, &each->outcome,
                        trainings->count > 1 ? each->optimizer->slot.name : NULL);
+    if (job->profile.buffer) {
+        append_key(text, "profile", NULL);
+        profile_append_quoted(text, job);
+    }
     text_append_string(text, "}");
 }
 
@@ -86,7 +92,7 @@ static Status append_json(Body *body, const char *model, const char *id, const J
         text_append_string(text, ",\"id\":");
         text_append_quoted(text, id);
     }
-    if (job->trainings.count > 0) append_outcomes(text, &job->trainings);
+    if (job->trainings.count > 0 || job->profile.buffer) append_parameters(text, job);
     text_append_string(text, ",\"outputs\":[");
     for (size_t i = 0, written = 0; i < job->results.count; i++) {
         if (!is_present(&job->results.items[i])) continue;

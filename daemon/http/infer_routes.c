@@ -2,6 +2,7 @@
 #include "daemon/http/infer_command.h"
 #include "daemon/http/infer_reply.h"
 #include "daemon/http/routes.h"
+#include "daemon/http/slow_log.h"
 #include "daemon/job/batching.h"
 #include "protocol/element.h"
 
@@ -9,6 +10,7 @@ typedef struct {
     size_t json_bytes; // UNKNOWN_SIZE: the whole body
     bool is_open;
     bool has_succeeded;
+    Nanoseconds received; // when the request was whole
     InferCommand command;
     Job job;
 } InferState;
@@ -56,7 +58,9 @@ static Status open_inference(Exchange *exchange, CallKind kind, const char *name
     InferState *state = exchange->state;
     state->command.invocation.model = name;
     state->command.kind = kind;
-    if (kind != CALL_STEPS)
+    if (kind == CALL_STEPS)
+        state->command.model.statistics = &exchange->context.tenant->steps_statistics;
+    else
         TRY((kind == CALL_MODEL ? model_find : model_find_built_in)(exchange->context.tenant, name,
                                                                     &state->command.model));
     TRY(read_json_bytes(exchange, &state->json_bytes));
@@ -70,7 +74,7 @@ static Status open_call(Exchange *exchange) {
 }
 
 static Status open_run(Exchange *exchange) {
-    return open_inference(exchange, CALL_STEPS, "run");
+    return open_inference(exchange, CALL_STEPS, STEPS_MODEL);
 }
 
 static Status open_step(Exchange *exchange) {
@@ -99,7 +103,7 @@ Status run_inference(Exchange *exchange) {
     Job *job = &state->job;
     TRY(check_json_fits(exchange, state));
     if (!state->is_open) TRY(open_job(exchange, state));
-    const Nanoseconds received = clock_now();
+    const Nanoseconds received = state->received = clock_now();
     batching_run(job);
     exchange->reply.counts_runs = command->kind == CALL_STEPS || command->model.stored;
     exchange->reply.stopped_part_way = job->completed < job->repeat;
@@ -112,7 +116,7 @@ Status run_inference(Exchange *exchange) {
                                              [PHASE_INFER] =
                                                  computed - received - job->ticket.queue_time,
                                              [PHASE_OUTPUT] = clock_now() - computed};
-    if (command->model.statistics) statistics_add_success(command->model.statistics, phases);
+    statistics_add_success(command->model.statistics, phases);
     state->has_succeeded = true;
     return STATUS_OK;
 }
@@ -122,6 +126,7 @@ static void close_inference(Exchange *exchange) {
     ModelStatistics *statistics = state->command.model.statistics;
     if (statistics && !state->has_succeeded)
         statistics_add_failure(statistics, clock_now() - exchange->start);
+    slow_log_consider(exchange, &state->job, state->received);
     job_close(&state->job);
     infer_command_close(&state->command);
 }

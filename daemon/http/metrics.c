@@ -1,5 +1,7 @@
 #include "daemon/http/metrics.h"
 
+#include "daemon/http/load_metrics.h"
+#include "daemon/http/prometheus.h"
 #include "daemon/http/routes.h"
 #include "daemon/service/models.h"
 
@@ -18,14 +20,6 @@ void traffic_add_request(RouteTraffic *route, Status status, Nanoseconds latency
     route->nanoseconds += (uint64_t)latency;
 }
 
-typedef struct {
-    char text[4 * MAX_NAME_BYTES + 128];
-} Labels;
-
-static void print_family(Text *text, const char *name, const char *type, const char *help) {
-    text_printf(text, "# HELP tensord_%s %s\n# TYPE tensord_%s %s\n", name, help, name, type);
-}
-
 static void print_single(Text *text, const char *name, const char *type, const char *help,
                          const Labels *labels, double value) {
     if (isnan(value)) return;
@@ -33,24 +27,9 @@ static void print_single(Text *text, const char *name, const char *type, const c
     text_printf(text, "tensord_%s{%s} %.17g\n", name, labels->text, value);
 }
 
-static char *append_label(char *at, const char *key, const char *name) {
-    at = stpcpy(stpcpy(at, key), "=\"");
-    for (const char *each = name; *each; each++) {
-        if (*each == '"' || *each == '\\') *at++ = '\\';
-        *at++ = *each;
-    }
-    return stpcpy(at, "\"");
-}
-
 static Labels tenant_labels(const Account *account) {
-    Labels labels;
-    append_label(labels.text, "tenant", account->name);
-    return labels;
-}
-
-static Labels model_labels(const Account *account, const char *model) {
-    Labels labels;
-    append_label(append_label(labels.text, "tenant", account->name), ",model", model);
+    Labels labels = {0};
+    labels_add(&labels, "tenant", account->name);
     return labels;
 }
 
@@ -137,6 +116,7 @@ static void print_totals(const Page *page) {
         {"received_bytes_total", "counter", offsetof(Account, traffic.received_bytes),
          "Request bodies, as they were sent."},
         {"sent_bytes_total", "counter", offsetof(Account, traffic.sent_bytes), "Reply bodies."},
+        {"slow_calls_total", "counter", offsetof(Account, traffic.slow_calls), "Calls that took longer than --slow-request."},
         {"memory_used_bytes", "gauge", offsetof(Account, tenant.memory_used),
          "Tensors, optimizer state and scratch."},
         {"memory_limit_bytes", "gauge", offsetof(Account, tenant.memory_limit),
@@ -170,56 +150,12 @@ static void print_totals(const Page *page) {
     }
 }
 
-typedef enum { QUEUED, RUNNING, QUEUE_SECONDS, DEVICE_SECONDS, TALLY_FIGURES } TallyFigure;
-
-static const struct {
-    const char *name;
-    const char *type;
-    const char *help;
-} tally_families[TALLY_FIGURES] = {
-    {"queued_calls", "gauge", "Calls that are waiting for the device or a lock."},
-    {"running_calls", "gauge", "Calls that are on the device."},
-    {"queue_seconds_total", "counter", "The time for which calls have waited."},
-    {"device_seconds_total", "counter", "The time for which calls have had the device."},
-};
-
-typedef struct {
-    Text *text;
-    const Account *account;
-    TallyFigure figure;
-    char family[32];
-} TallyPrinter;
-
-static void print_tally(const TallyPrinter *printer, const Labels *labels, const Tally *tally) {
-    const double figures[TALLY_FIGURES] = {(double)tally->queued, (double)tally->running,
-                                           (double)tally->queue_time / SECOND,
-                                           (double)tally->device_time / SECOND};
-    text_printf(printer->text, "tensord_%s{%s} %.15g\n", printer->family, labels->text,
-                figures[printer->figure]);
-}
-
-static void print_model_tally(void *context, const char *model, const ModelStatistics *statistics) {
-    const TallyPrinter *printer = context;
-    const Tally *tally = &statistics->tally;
-    if (tally->device_time + tally->queue_time == 0 && tally->queued + tally->running == 0) return;
-    const Labels labels = model_labels(printer->account, model);
-    print_tally(printer, &labels, tally);
-}
-
-static void print_tallies(const Page *page, TallyFigure figure, bool by_model) {
-    TallyPrinter printer = {page->text, .figure = figure};
-    snprintf(printer.family, sizeof printer.family, "%s%s", by_model ? "model_" : "",
-             tally_families[figure].name);
-    print_family(page->text, printer.family, tally_families[figure].type,
-                 tally_families[figure].help);
-    while ((printer.account = next_shown(page, printer.account))) {
-        const Labels labels = tenant_labels(printer.account);
-        Tenant *tenant = (Tenant *)&printer.account->tenant;
-        if (by_model)
-            models_visit(tenant, print_model_tally, &printer);
-        else if (printer.account->name[0])
-            print_tally(&printer, &labels, &tenant->queue.tally);
-    }
+static void print_load(const Page *page) {
+    LoadMetrics metrics;
+    load_metrics_open(&metrics, page->text->meter);
+    for (const Account *account = NULL; (account = next_shown(page, account));)
+        if (account->name[0]) load_metrics_add(&metrics, account);
+    load_metrics_append(&metrics, page->text);
 }
 
 static void print_checkpoints(const Page *page, const Labels *labels) {
@@ -285,9 +221,6 @@ void metrics_print(Text *text, const Service *service, const Account *only) {
     print_family(text, "inferences_total", "counter", "Calls of a built-in model that succeeded.");
     print_each(&page, print_inferences);
     print_totals(&page);
-    for (TallyFigure figure = 0; figure < TALLY_FIGURES; figure++) {
-        print_tallies(&page, figure, false);
-        print_tallies(&page, figure, true);
-    }
+    print_load(&page);
     print_process(&page);
 }

@@ -113,6 +113,7 @@ void job_close(Job *job) {
     if (job->context) context_drop_draft(job->context);
     feeds_close(&job->feeds);
     results_close(&job->results);
+    profile_close(&job->profile);
     buffer_release(job->arena);
     buffer_release(job->update_scratch);
     plan_release(job->plan);

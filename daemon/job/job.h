@@ -11,6 +11,7 @@
 #pragma once
 
 #include "daemon/job/feeds.h"
+#include "daemon/job/profile.h"
 #include "daemon/job/results.h"
 #include "daemon/job/trainings.h"
 
@@ -22,6 +23,7 @@ typedef struct {
     Feeds feeds;
     Trainings trainings;
     Results results;
+    Profile profile; // of its last run, if it asked
     Plan *plan; // NULL for an optimizer step
 
     // Where the lane's workspace is too small. Later runs use them again.

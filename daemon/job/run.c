@@ -97,6 +97,8 @@ static Status provide(const Job *job, size_t bytes, size_t *used, size_t *offset
 static Status prepare(Run *run) {
     Job *job = run->job;
     size_t used = round_up(job->feeds.packed_bytes, DEVICE_ALIGNMENT);
+    if (job->completed + 1 == job->repeat && invocation_wants_profile(job->invocation))
+        TRY(profile_open(&job->profile, job->context->tenant, job->plan));
     if (job->plan) {
         TRY(provide_outputs(run));
         TRY(provide(job, job->plan->layout.arena_bytes, &used, &run->arena_offset, &job->arena));
@@ -154,10 +156,12 @@ static void queue_params(const Run *run) {
 static void queue_updates(const Run *run) {
     const Job *job = run->job;
     Lane *lane = run->workspace.lane;
+    profile_stamp_update(&job->profile, lane, false);
     // The inputs have left the staging by the time that the norms are written.
     trainings_queue(&job->trainings, lane, &job->binding, job->plan,
                     address_of(run, run->scratch_offset, job->update_scratch),
                     (double *)staged_inputs(lane));
+    profile_stamp_update(&job->profile, lane, true);
     if (!job->plan) queue_params(run);
 }
 
@@ -165,12 +169,14 @@ static void queue_updates(const Run *run) {
 static Status queue_plan(const Run *run) {
     Job *job = run->job;
     Lane *lane = run->workspace.lane;
+    int64_t *stamps = profile_device_stamps(&job->profile);
     if (job->ticket.turn.track == TRACK_LONG && plan_has_segments(job->plan)) {
         Watch watch;
         watch_open(&watch, job, clock_now());
-        TRY(plan_run_segments(job->plan, lane, job->binding.bases, &watch.interrupter));
+        TRY(plan_run_segments(job->plan, lane, job->binding.bases, stamps, &watch.interrupter));
         return job_changes_state(job) ? ticket_check(&job->ticket) : STATUS_OK;
     }
+    if (stamps) return plan_run_timed(job->plan, lane, job->binding.bases, stamps);
     if (plan_queue(job->plan, lane, job->binding.bases))
         atomic_fetch_add_explicit(&job->context->tenant->plans.replays, 1, memory_order_relaxed);
     return STATUS_OK;
@@ -187,6 +193,7 @@ static Status launch(const Run *run) {
     }
     if (job->plan) TRY(queue_plan(run));
     if (job->trainings.count > 0) queue_updates(run);
+    profile_queue_copy(&job->profile, lane);
     TRY(finish(run));
     memcpy(job->results.staged, staged_outputs(lane), job->results.staged_bytes);
     trainings_note_norms(&job->trainings);
@@ -224,7 +231,7 @@ static Status run_on_device(Run *run, Cost *cost) {
     const Status status = launch(run);
     const Nanoseconds now = clock_now();
     if (status == STATUS_BAD_DATA) job->fault = run->workspace.lane->fault;
-    scheduler_leave(scheduler, ticket, status == STATUS_OK ? cost : NULL, now,
+    scheduler_leave(scheduler, ticket, status == STATUS_OK && !job->profile.buffer ? cost : NULL, now,
                     job->completed + 1 == job->repeat);
     return status != STATUS_OK || job->trainings.count > 0 ? status
                                                            : ticket_check_quickly(ticket, now);

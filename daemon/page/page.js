@@ -7,7 +7,7 @@ const TICKS_PER_LISTING = 3;
 const UNCOUNTED = /method="GET",route="\/(v2|v2\/(tensors|optimizers|usage|ops|health\/\w+)|metrics|page\.\w+|)"/;
 
 const byId = (id) => document.getElementById(id);
-const history = { rates: [], latencies: [], last: null };
+const history = { rates: [], latencies: [], last: null, loads: null };
 
 class NeedsToken extends Error {}
 
@@ -74,6 +74,37 @@ function showTraffic(metrics) {
   byId("latency").textContent = count ? timeText(history.latencies.at(-1)) : "idle";
   byId("rate-scale").textContent = `last ${slots} s, up to ${short(plot(byId("rate-plot"), history.rates, slots))}`;
   byId("latency-scale").textContent = `last ${slots} s, up to ${timeText(plot(byId("latency-plot"), history.latencies, slots))}`;
+}
+
+const LOAD_SAMPLE = /^tensord_(?:model_)?((?:queued|running)_calls|(?:queue|device)_seconds_total|calls_total|batch_rows_(?:sum|count))\{(.*)\} (\S+)$/s;
+
+// The samples of each tenant and model, by their labels' text.
+function readLoads(metrics) {
+  const loads = new Map();
+  for (const [, name, labels, value] of metrics.split("\n").map((line) => line.match(LOAD_SAMPLE)).filter(Boolean)) {
+    const pairs = [...labels.matchAll(/(\w+)="((?:[^"\\]|\\.)*)"/gs)].map(([, key, text]) => [key, text.replace(/\\(.)/g, "$1")]);
+    loads.set(labels, { ...(loads.get(labels) ?? Object.fromEntries(pairs)), [name]: Number(value) });
+  }
+  for (const tenant of [...loads.values()].filter((load) => !load.model)) {
+    const models = [...loads.values()].filter((load) => load.model && load.tenant === tenant.tenant);
+    tenant.calls_total = models.reduce((sum, load) => sum + load.calls_total, 0);
+  }
+  return loads;
+}
+
+function showLoad(metrics) {
+  const now = { time: performance.now() / 1000, loads: readLoads(metrics) };
+  const last = history.loads ?? { ...now, time: 0 };
+  history.loads = now;
+  const loadRow = ([labels, load]) => {
+    const increase = (name) => Math.max((load[name] ?? 0) - (last.loads.get(labels)?.[name] ?? 0), 0);
+    const [calls, runs, seconds] = [increase("calls_total"), increase("batch_rows_count"), now.time - last.time];
+    return row(load.tenant, load.model ?? "(all)", load.queued_calls, load.running_calls, short(calls / seconds),
+      runs ? short(increase("batch_rows_sum") / runs) : "", calls ? timeText(increase("queue_seconds_total") / calls) : "",
+      `${Math.round((100 * increase("device_seconds_total")) / seconds)}%`, timeText(load.device_seconds_total));
+  };
+  const byUse = ([, a], [, b]) => Boolean(a.model) - Boolean(b.model) || b.device_seconds_total - a.device_seconds_total;
+  byId("load").replaceChildren(...[...now.loads].sort(byUse).slice(0, SHOWN_ROWS).map(loadRow));
 }
 
 function describeDurability(server, age, failures, metrics) {
@@ -221,6 +252,7 @@ async function refresh(tick) {
   const metrics = await get("metrics");
   showServer(await get("v2"), metrics);
   showTraffic(metrics);
+  showLoad(metrics);
   if (tick % TICKS_PER_LISTING === 0) await showListings();
   if (!byId("ops").hasChildNodes()) byId("ops").append(...(await get("v2/ops")).ops.map(opEntry));
   byId("problem").hidden = true;

@@ -9,6 +9,7 @@
 typedef struct {
     const Plan *plan;
     char *const *bases;
+    int64_t *stamps; // may be NULL
 } Run;
 
 static void queue_copies(const Run *run, const Launch *launch) {
@@ -28,7 +29,10 @@ static void queue_node(const Run *run, Launch *launch, unsigned index) {
     const Node *node = &launch->graph->nodes[index];
     launch->lane->position = index;
     launch->scratch = run->bases[BASE_ARENA] + run->plan->layout.scratch_offsets[index];
+    Lane *lane = launch->lane;
+    if (run->stamps) lane->backend->stamp(lane, &run->stamps[2 * (size_t)index]);
     node->op->launch(launch, node);
+    if (run->stamps) lane->backend->stamp(lane, &run->stamps[2 * (size_t)index + 1]);
 }
 
 static void queue_all(Lane *lane, void *context) {
@@ -69,6 +73,21 @@ static Status end_segment(const Plan *plan, Lane *lane) {
                                    : plan_explain_fault(plan, fault_from_word(lane->fault));
 }
 
+// From a recording, so that the device does not wait for the host between two stamps.
+Status plan_run_timed(const Plan *plan, Lane *lane, char *const *bases, int64_t *stamps) {
+    Backend *backend = lane->backend;
+    Run run = {plan, bases, stamps};
+    queue_literals(plan, lane, bases);
+    Recording *recording = backend->record(lane, (Work){queue_all, &run});
+    if (recording)
+        backend->replay(lane, recording);
+    else
+        queue_all(lane, &run);
+    const Status status = end_segment(plan, lane);
+    if (recording) backend->forget(backend, recording);
+    return status;
+}
+
 // On the CPU each node is a segment, since it is done once it has been queued.
 static Status run_segments(const Run *run, Lane *lane) {
     const Plan *plan = run->plan;
@@ -97,11 +116,11 @@ static Status run_segments(const Run *run, Lane *lane) {
     return end_segment(plan, lane);
 }
 
-Status plan_run_segments(const Plan *plan, Lane *lane, char *const *bases,
+Status plan_run_segments(const Plan *plan, Lane *lane, char *const *bases, int64_t *stamps,
                          const Interrupter *interrupter) {
     queue_literals(plan, lane, bases);
     lane->interrupter = interrupter;
-    const Status status = run_segments(&(Run){plan, bases}, lane);
+    const Status status = run_segments(&(Run){plan, bases, stamps}, lane);
     lane->interrupter = NULL;
     return status;
 }

@@ -11,8 +11,11 @@ bool plan_queue(Plan *plan, Lane *lane, char *const *bases);
 bool plan_has_segments(const Plan *plan);
 // Runs it a few milliseconds at a time, and heeds the interrupter in between. Whatever the result,
 // the lane is left with no work. A failure may be a node's fault, or the interrupter's.
-Status plan_run_segments(const Plan *plan, Lane *lane, char *const *bases,
+Status plan_run_segments(const Plan *plan, Lane *lane, char *const *bases, int64_t *stamps,
                          const Interrupter *interrupter);
+// Runs it whole. `stamps`, which may be NULL above, is device memory that gets the device's clock
+// before and after each node that is no view.
+Status plan_run_timed(const Plan *plan, Lane *lane, char *const *bases, int64_t *stamps);
 
 // The error for a fault that one of the plan's nodes recorded.
 Status plan_explain_fault(const Plan *plan, Fault fault);

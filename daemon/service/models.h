@@ -5,6 +5,8 @@
 #include "daemon/store/stored_program.h"
 
 #define OPTIMIZER_STEP_MODEL "optimizer_step"
+// What replies and metrics call a program that comes with its call.
+#define STEPS_MODEL "run"
 
 // With neither of the first two, it is `optimizer_step`.
 typedef struct {

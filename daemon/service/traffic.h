@@ -20,4 +20,7 @@ typedef struct {
     RouteTraffic *routes;
     Counter received_bytes;
     Counter sent_bytes;
+    Counter slow_calls;
+    Counter slow_second; // in which the last of those ended
+    Counter slow_in_second;
 } Traffic;

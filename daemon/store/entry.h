@@ -53,6 +53,12 @@ typedef struct {
     Tally *tally; // its model's; may be NULL
 } Invocation;
 
+static inline bool invocation_wants_profile(const Invocation *invocation) {
+    const Function *function = invocation->function;
+    return invocation->request->wants_profile ||
+           (function && function->signature.defaults.wants_profile);
+}
+
 // It borrows all that it points to. What a transaction's changes say is not repeated here: the
 // names that are deleted, a definition, a program.
 typedef struct {

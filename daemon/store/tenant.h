@@ -57,6 +57,7 @@ struct Tenant {
     Deferrals deferrals;
     _Atomic(struct Shelf *) shelf; // its part of the state directory, once it has one
     ModelStatistics *statistics;   // of each built-in model; the tenant's owner provides them
+    ModelStatistics steps_statistics; // of the programs that come with their calls
     Cache cache;
     PlanCounts plans;
     Tenant *previous_on_device;

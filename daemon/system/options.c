@@ -189,6 +189,8 @@ static const Option table[] = {
      "for the CPU back end (default: one for each core that it may use)"},
     {"cpu-instructions", "SET", NULL, read_text, FIELD(cpu_instructions),
      "avx512, avx2 or portable (default: the best that this processor runs)"},
+    {"slow-request", "MILLISECONDS", "1000", read_count, FIELD(slow_request),
+     "log where the time went of each call that takes longer; 0: none"},
     {"log-format", "FORMAT", "text", read_log_format, FIELD(logs_json), "text or json"},
     {"check", NULL, NULL, read_flag, FIELD(check),
      "say what a start would find and what to install, and exit"},

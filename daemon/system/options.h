@@ -47,6 +47,7 @@ typedef struct {
     size_t body_timeout;
     size_t reply_timeout;
     size_t idle_timeout;
+    size_t slow_request; // in milliseconds; 0: none is logged
     size_t threads; // 0: one for each core
     const char *cpu_instructions;
     bool ephemeral;

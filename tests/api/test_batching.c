@@ -1,6 +1,7 @@
 // Calls that are joined. A batch that waits long and starts when it is full has known members.
 #include "tests/api/api.h"
 #include "tests/api/steps.h"
+#include "tests/api/wire.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -141,6 +142,20 @@ TEST(each_call_gets_its_own_rows) {
            "{'count':4}},'batch_stats':[{'batch_size':5,'compute_infer':{'count':1}}]}]}");
 }
 
+TEST(metrics_count_batches_by_their_rows) {
+    store(X, LAYER, WHEN_FULL(3));
+    call_together(CALL("{'inputs':{'x':[[1,2]]}}"), CALL("{'inputs':{'x':[[1,2],[3,4]]}}"));
+    expect(INFER("net"), "{'inputs':{'x':[[1,2]]},'parameters':{'profile':true}}");
+#define OF_NET "{tenant=\"default\",model=\"net\""
+    assert_int_equal(metric("model_calls_total" OF_NET), 3);
+    assert_int_equal(metric("model_batch_rows_bucket" OF_NET ",le=\"2\""), 1);
+    assert_int_equal(metric("model_batch_rows_bucket" OF_NET ",le=\"4\""), 2);
+    assert_int_equal(metric("model_batch_rows_sum" OF_NET), 4);
+    assert_int_equal(metric("model_batch_rows_count" OF_NET), 2);
+    assert_true(metric("model_device_seconds_total" OF_NET) > 0);
+    assert_true(metric("model_queued_calls" OF_NET) + metric("model_running_calls" OF_NET) == 0);
+}
+
 TEST(only_calls_of_like_shapes_and_outputs_are_joined) {
     store(DECLARE("a", "FP32", "[-1,-1]") "," DECLARE("b", "FP32", "[-1,1]"),
           BINARY("add", "a", "b", "sum") "," BINARY("mul", "a", "b", "product"), WHEN_FULL(2));
@@ -195,6 +210,54 @@ TEST(bad_data_drops_one_member_and_the_rest_stay_batched) {
     expect("GET " NET "/stats", NULL, FULL_OF("{'batch_size':5,'compute_infer':{'count':1}}"));
     call_together(MISSES("[9]", 0), MISSES("[8]", 0), MISSES("[7]", 0), FINDS(2, "[1,1]"),
                   MISSES("[-5]", 0), MISSES("[3]", 0), FINDS(0, "[1,0]"));
+}
+
+static void await_queued(int count) {
+    for (int attempts = 0; retry(&attempts);)
+        if ((int)json_array_size(json_object_get(expect("GET /v2/requests")->json, "requests")) == count) return;
+    fail_test("there never were %d requests", count);
+}
+
+TEST(a_member_that_times_out_is_cancelled_or_leaves_is_dropped_alone) {
+    static const char body[] = "{\"inputs\":{\"ids\":[0]}}";
+    store(IDS, LOOK_UP, WHEN_FULL(3));
+    Caller cancelled = CALL("{'inputs':{'ids':[0]}}", "409 cancelled");
+    Caller patient = FINDS(2, "[1,1]");
+    start(&cancelled);
+    await_queued(1);
+    const json_t *listed = json_array_get(json_object_get(client.reply.json, "requests"), 0);
+    char *cancel = strdup(format("DELETE /v2/requests/%s", json_string_value(json_object_get(listed, "id"))));
+    start(&patient);
+    await_queued(2);
+    expect(cancel);
+    free(cancel);
+    await(&cancelled);
+    expect_answer(INFER("net"), "{'inputs':{'ids':[0]},'parameters':{'timeout':2000}}", "408 timeout");
+    const int socket = wire_request(INFER("net"), format("Content-Length: %zu\r\n", strlen(body)));
+    wire_send(socket, body, strlen(body));
+    await_queued(2);
+    close(socket);
+    await_queued(1);
+    call_together(FINDS(0, "[1,0]"), FINDS(1, "[0,1]"));
+    await(&patient);
+    expect_counts(3, 1);
+    client_close(&cancelled.client);
+    client_close(&patient.client);
+}
+
+TEST(waiting_calls_count_against_the_queues_limit) {
+    store(X, LAYER, WHEN_FULL(4));
+    Caller callers[] = {CALL("{'inputs':{'x':[[1,2]]}}", "503 unavailable"), CALL("{'inputs':{'x':[[1,2]]}}", "503 unavailable")};
+    for (size_t i = 0; i < COUNT_OF(callers); i++) start(&callers[i]);
+    await_queued(2);
+    assert_int_equal(metric("model_queued_calls" OF_NET), 2);
+    expect_header(expect_answer(INFER("net"), "{'inputs':{'x':[[1,2]]}}", "503 busy: --max-queue"), "Retry-After", "1");
+    // They do not hold up a drain.
+    api_stop();
+    for (size_t i = 0; i < COUNT_OF(callers); i++) {
+        await(&callers[i]);
+        client_close(&callers[i].client);
+    }
 }
 
 // The rows are then dimension 1 of the indices, so the fault's place points at others.
@@ -346,15 +409,18 @@ int main(void) {
         shared(the_configuration_is_tritons),
         shared(what_cannot_be_batched_is_refused_by_its_step),
         shared(each_call_gets_its_own_rows),
+        shared(metrics_count_batches_by_their_rows),
         shared(only_calls_of_like_shapes_and_outputs_are_joined),
         shared(some_calls_run_alone),
         shared(a_call_waits_no_longer_than_the_delay),
         shared(bad_data_drops_one_member_and_the_rest_stay_batched),
+        shared(a_member_that_times_out_is_cancelled_or_leaves_is_dropped_alone),
         shared(a_fault_that_misleads_still_reaches_only_its_own_call),
         shared(rows_are_proved_apart_again_for_each_shape),
         shared(large_inputs_and_outputs),
         shared(members_may_use_shared_memory),
         shared(many_clients_get_their_own_results_from_few_plans),
+        api_test_with(waiting_calls_count_against_the_queues_limit, "--max-queue 2"),
         api_test_alone(it_outlasts_a_crash_and_a_restart),
     };
     return run_api_tests(tests);

@@ -61,6 +61,15 @@ def call(
     return one_or_all(results)
 
 
+def profile(
+    client: BaseClient, signature: Signature, positional: Sequence[object], named: Mapping[str, object]
+) -> dict[str, Any]:
+    inputs, parameters = signature.bind(positional, named)
+    ending = _inference.ending_of({**parameters, "profile": True})
+    path = path_of("models", signature.name, "/infer")
+    return infer(client, path, inputs, ending, stored_names(parameters)).profile()
+
+
 def _stored_tensors(
     client: BaseClient, signature: Signature, store: Tensor | str | Mapping[str, Tensor | str]
 ) -> dict[str, Tensor]:

@@ -66,6 +66,9 @@ class Reply:
                 arrays[name] = np.frombuffer(self.data, DTYPES[datatype], 1, start)[0]
         return arrays
 
+    def profile(self) -> dict[str, Any]:
+        return dict(json.loads(self.parameters()["profile"]))
+
     def parameters(self) -> Mapping[str, Any]:
         return dict(json.loads(self.text.decode()).get("parameters", {}))
 

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ._base_client import BaseClient
-from ._calls import Store, call
+from ._calls import Store, call, profile
 from ._signatures import Signature, names_in
 from ._transport import path_of
 
@@ -28,6 +28,10 @@ class Model:
         self, /, *inputs: object, store: Store = None, outputs: Sequence[str] = (), **named: object
     ) -> Any:
         return call(self.client, self._signature, inputs, named, store, outputs)
+
+    def profile(self, /, *inputs: object, **named: object) -> dict[str, Any]:
+        """Calls it, and returns its time in the queue and that of each kernel."""
+        return profile(self.client, self._signature, inputs, named)
 
     def delete(self) -> None:
         self.client.request("DELETE", path_of("models", self.name))

@@ -294,8 +294,16 @@ class Program:
 
     def run(self, /, *inputs: object, **named: object) -> Any:
         """Takes its inputs, and parameters such as `repeat` and `lr`."""
+        return one_or_all(self._send(inputs, named, {}).arrays())
+
+    def profile(self, /, *inputs: object, **named: object) -> dict[str, Any]:
+        """Runs it, and returns its time in the queue and that of each kernel."""
+        return self._send(inputs, named, {"profile": True}).profile()
+
+    def _send(self, inputs: Sequence[object], named: Mapping[str, object], more: Mapping[str, object]) -> _inference.Reply:
         defined = self._defined or self._define()
         given, parameters = defined.signature.bind(inputs, named)
+        parameters.update(more)
         for name in defined.needed:
             # The daemon would take a resident tensor of that name.
             if name not in given and f"input.{name}" not in parameters:
@@ -308,11 +316,10 @@ class Program:
         ending = b"%b,%b" % (defined.members, _inference.ending_of(parameters))
         created = defined.may_create(parameters) if parameters else ()
         try:
-            reply = _calls.infer(self._client, "/v2/run", given, ending, created)
+            return _calls.infer(self._client, "/v2/run", given, ending, created)
         except TensordError as error:
             self._note_lines(error)
             raise
-        return one_or_all(reply.arrays())
 
     def _note_lines(self, error: TensordError) -> None:
         """A traceback then shows where the steps that the daemon names were written."""
