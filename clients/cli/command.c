@@ -19,8 +19,10 @@
 const Command commands[] = {
     {"status", "", 0, 0, show_status, "the daemon's device, and your memory"},
     {"usage", "", 0, 0, show_usage, "what holds your memory, and whose it is"},
-    {"top", "[SECONDS]", 0, 1, show_top, "queues, batches and device time, by tenant and model", NULL,
-     "It measures over SECONDS (1), again and again on a terminal. BATCH is the mean rows in a run,\n"
+    {"top", "[SECONDS]", 0, 1, show_top, "queues, batches and device time, by tenant and model",
+     NULL,
+     "It measures over SECONDS (1), again and again on a terminal. BATCH is the mean rows in a "
+     "run,\n"
      "WAIT a call's mean time in the queue, and DEVICE the share of the device's time.\n"
      "With --url at the daemon's --metrics-listen address, it shows all tenants.\n"},
     {"ops", "[OP]", 0, 1, show_ops, "list the ops, or describe one"},

@@ -46,7 +46,8 @@ static void print_profile(const char *text) {
     printf("\n%.1f µs in the queue, and %.1f µs on the device\n",
            json_number_value(json_object_get(profile, "queue_microseconds")),
            json_number_value(json_object_get(profile, "device_microseconds")));
-    print_members(json_object_get(profile, "kernels"), (const char *[]){"op", "microseconds", "steps", NULL});
+    print_members(json_object_get(profile, "kernels"),
+                  (const char *[]){"op", "microseconds", "steps", NULL});
     json_decref(profile);
 }
 

@@ -34,9 +34,9 @@ static const char *read_label(const char *at, json_t *load) {
 }
 
 static bool is_of_load(const char *name) {
-    static const char *const names[] = {"queued_calls", "running_calls", "queue_seconds_total",
-                                        "device_seconds_total", "calls_total", "batch_rows_sum",
-                                        "batch_rows_count"};
+    static const char *const names[] = {
+        "queued_calls", "running_calls",  "queue_seconds_total", "device_seconds_total",
+        "calls_total",  "batch_rows_sum", "batch_rows_count"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (strcmp(name, names[i]) == 0) return true;
     return false;
@@ -65,7 +65,8 @@ static void read_sample(json_t *loads, char *line) {
 
 static Status take_reading(Invocation *invocation, Reading *reading) {
     TensordReply *reply = NULL;
-    TRY(checked(invocation, tensord_request(invocation->client, &(TensordRequest){"GET", "/metrics"}, &reply)));
+    TRY(checked(invocation,
+                tensord_request(invocation->client, &(TensordRequest){"GET", "/metrics"}, &reply)));
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     *reading = (Reading){json_object(), (double)now.tv_sec + 1e-9 * (double)now.tv_nsec};
@@ -89,16 +90,20 @@ static json_t *mean(double sum, double count) {
 
 static json_t *describe(const json_t *before, const json_t *after, double calls, double seconds) {
     return json_pack("{ss sO? sI sI sf so so sf}", "tenant", string_at(after, "tenant"), "model",
-                     json_object_get(after, "model"), "queued", (json_int_t)number_at(after, "queued_calls"),
-                     "running", (json_int_t)number_at(after, "running_calls"), "calls_per_second", calls / seconds,
-                     "batch_rows", mean(increase(before, after, "batch_rows_sum"), increase(before, after, "batch_rows_count")),
+                     json_object_get(after, "model"), "queued",
+                     (json_int_t)number_at(after, "queued_calls"), "running",
+                     (json_int_t)number_at(after, "running_calls"), "calls_per_second",
+                     calls / seconds, "batch_rows",
+                     mean(increase(before, after, "batch_rows_sum"),
+                          increase(before, after, "batch_rows_count")),
                      "queue_seconds", mean(increase(before, after, "queue_seconds_total"), calls),
                      "device_share", increase(before, after, "device_seconds_total") / seconds);
 }
 
 static bool is_idle(const json_t *row) {
-    return number_at(row, "queued") + number_at(row, "running") + number_at(row, "calls_per_second") +
-               number_at(row, "device_share") == 0;
+    return number_at(row, "queued") + number_at(row, "running") +
+               number_at(row, "calls_per_second") + number_at(row, "device_share") ==
+           0;
 }
 
 static void insert_by_device_share(json_t *rows, json_t *row) {
@@ -133,7 +138,8 @@ static json_t *compare(const Reading *before, const Reading *after) {
     json_object_foreach(after->loads, labels, load) {
         if (json_object_get(load, "model")) continue;
         const char *tenant = string_at(load, "tenant");
-        json_t *row = describe(json_object_get(before->loads, labels), load, number_at(calls, tenant), seconds);
+        json_t *row = describe(json_object_get(before->loads, labels), load,
+                               number_at(calls, tenant), seconds);
         json_object_set(row, "models", json_object_get(models, tenant));
         insert_by_device_share(tenants, row);
     }
@@ -142,7 +148,8 @@ static json_t *compare(const Reading *before, const Reading *after) {
     return tenants;
 }
 
-static void add_mean(Table *table, const json_t *row, const char *key, double scale, const char *unit) {
+static void add_mean(Table *table, const json_t *row, const char *key, double scale,
+                     const char *unit) {
     if (json_is_number(json_object_get(row, key)))
         table_add(table, "%.1f%s", scale * number_at(row, key), unit);
     else
@@ -152,7 +159,8 @@ static void add_mean(Table *table, const json_t *row, const char *key, double sc
 static void add_row(Table *table, const json_t *row) {
     const char *model = string_at(row, "model");
     table_add(table, "%s\t%s\t%.0f\t%.0f\t%.1f", string_at(row, "tenant"), *model ? model : "(all)",
-              number_at(row, "queued"), number_at(row, "running"), number_at(row, "calls_per_second"));
+              number_at(row, "queued"), number_at(row, "running"),
+              number_at(row, "calls_per_second"));
     add_mean(table, row, "batch_rows", 1, "");
     add_mean(table, row, "queue_seconds", 1e3, " ms");
     add_mean(table, row, "device_share", 100, "%");
@@ -167,12 +175,14 @@ static void print_tenants(const json_t *tenants) {
         const json_t *tenant = json_array_get(tenants, i);
         const json_t *models = json_object_get(tenant, "models");
         if (i == 0 || !is_idle(tenant)) add_row(&table, tenant);
-        for (size_t k = 0; k < json_array_size(models); k++) add_row(&table, json_array_get(models, k));
+        for (size_t k = 0; k < json_array_size(models); k++)
+            add_row(&table, json_array_get(models, k));
     }
     table_print(&table);
 }
 
-static void show(const Invocation *invocation, const Reading *before, const Reading *after, bool clears) {
+static void show(const Invocation *invocation, const Reading *before, const Reading *after,
+                 bool clears) {
     json_t *tenants = compare(before, after);
     if (clears) fputs("\033[H\033[2J", stdout);
     if (invocation->json) {
@@ -188,9 +198,11 @@ static void show(const Invocation *invocation, const Reading *before, const Read
 Status show_top(Invocation *invocation) {
     enum { LONGEST_INTERVAL = 3600 };
     double seconds = 1;
-    if (invocation->word_count > 0) TRY(element_parse_string(invocation->words[0], DATATYPE_FP64, &seconds));
+    if (invocation->word_count > 0)
+        TRY(element_parse_string(invocation->words[0], DATATYPE_FP64, &seconds));
     if (!(seconds > 0 && seconds <= LONGEST_INTERVAL))
-        return fail(STATUS_BAD_PARAMETER, "SECONDS must be above 0, and at most %d", LONGEST_INTERVAL);
+        return fail(STATUS_BAD_PARAMETER, "SECONDS must be above 0, and at most %d",
+                    LONGEST_INTERVAL);
     const struct timespec interval = {(time_t)seconds, (long)(1e9 * fmod(seconds, 1))};
     const bool goes_on = isatty(STDOUT_FILENO) && !invocation->json;
     Reading before = {0};

@@ -8,7 +8,8 @@
 static bool is_parameter(const InferCommand *command, const char *key) {
     const Operator *op = command->model.op;
     if (starts_with(key, "store.") || starts_with(key, "input.") || strcmp(key, "datatype") == 0 ||
-        strcmp(key, "shape") == 0 || strcmp(key, "profile") == 0 || strcmp(key, "binary_data_output") == 0)
+        strcmp(key, "shape") == 0 || strcmp(key, "profile") == 0 ||
+        strcmp(key, "binary_data_output") == 0)
         return true;
     if (!op) return step_options_include(key);
     for (int i = 0; op->parameters[i].name; i++)

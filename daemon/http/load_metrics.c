@@ -6,7 +6,8 @@
 #include <inttypes.h>
 
 enum { QUEUED, RUNNING, QUEUE_TIME, DEVICE_TIME, TALLY_FAMILIES };
-enum { OF_TENANT = 0, OF_MODEL = TALLY_FAMILIES, CALLS = 2 * TALLY_FAMILIES, FAILURES, BATCH_ROWS };
+enum { OF_TENANT = 0, OF_MODEL = TALLY_FAMILIES };
+enum { CALLS = 2 * TALLY_FAMILIES, FAILURES, BATCH_ROWS };
 
 static const struct {
     const char *name;
@@ -40,7 +41,8 @@ static void add_sample(LoadMetrics *metrics, size_t family, const Labels *labels
                 labels->text, value);
 }
 
-static void add_tally(LoadMetrics *metrics, size_t first, const Labels *labels, const Tally *tally) {
+static void add_tally(LoadMetrics *metrics, size_t first, const Labels *labels,
+                      const Tally *tally) {
     add_sample(metrics, first + QUEUED, labels, (double)tally->queued);
     add_sample(metrics, first + RUNNING, labels, (double)tally->running);
     add_sample(metrics, first + QUEUE_TIME, labels, (double)tally->queue_time / SECOND);
@@ -54,11 +56,13 @@ static void add_batches(Text *text, const Labels *labels, const BatchStatistics 
     size_t size = 0;
     for (size_t bound = 1; bound < 2 * batches->most_rows; bound *= 2) {
         for (; batch_size_at(batches, size) <= bound; size++) count += batches->sizes[size].count;
-        text_printf(text, "tensord_%s_bucket{%s,le=\"%zu\"} %" PRId64 "\n", name, labels->text, bound, count);
+        text_printf(text, "tensord_%s_bucket{%s,le=\"%zu\"} %" PRId64 "\n", name, labels->text,
+                    bound, count);
     }
     for (; size < batches->size_count; size++) count += batches->sizes[size].count;
     text_printf(text, "tensord_%s_bucket{%s,le=\"+Inf\"} %" PRId64 "\n", name, labels->text, count);
-    text_printf(text, "tensord_%s_sum{%s} %" PRId64 "\n", name, labels->text, (int64_t)batches->rows);
+    text_printf(text, "tensord_%s_sum{%s} %" PRId64 "\n", name, labels->text,
+                (int64_t)batches->rows);
     text_printf(text, "tensord_%s_count{%s} %" PRId64 "\n", name, labels->text, count);
 }
 
@@ -77,7 +81,8 @@ static void add_model(void *context, const char *name, const ModelStatistics *st
     add_tally(metrics, OF_MODEL, &labels, &statistics->tally);
     add_sample(metrics, CALLS, &labels, (double)statistics->successes);
     add_sample(metrics, FAILURES, &labels, (double)statistics->failures);
-    if (statistics->batches) add_batches(&metrics->families[BATCH_ROWS], &labels, statistics->batches);
+    if (statistics->batches)
+        add_batches(&metrics->families[BATCH_ROWS], &labels, statistics->batches);
 }
 
 void load_metrics_add(LoadMetrics *metrics, const Account *account) {

@@ -24,7 +24,8 @@ void slow_log_consider(const Exchange *exchange, const Job *job, Nanoseconds rec
     if (!may_log(traffic, now)) return;
     const Ticket *ticket = &job->ticket;
     Text line = {0};
-    text_printf(&line, "slow call (%s): %.1f ms, with %.1f receiving, %.1f queued and %.1f on the device",
+    text_printf(&line,
+                "slow call (%s): %.1f ms, with %.1f receiving, %.1f queued and %.1f on the device",
                 status_code(exchange->status), milliseconds(now - exchange->start),
                 milliseconds(received - exchange->start), milliseconds(ticket->queue_time),
                 milliseconds(ticket->device_time));

@@ -180,7 +180,8 @@ static Status sort_parameter(InferRequest *request, const char *key, json_t *nod
     }
     if (strcmp(key, "binary_data_output") == 0)
         return read_flag(request, node, key, &request->inference.binary_outputs);
-    if (strcmp(key, "profile") == 0) return read_flag(request, node, key, &request->inference.wants_profile);
+    if (strcmp(key, "profile") == 0)
+        return read_flag(request, node, key, &request->inference.wants_profile);
     Urgency *urgency = &request->inference.urgency;
     if (strcmp(key, "priority") == 0) return read_count(request, node, key, &urgency->priority);
     if (strcmp(key, "timeout") == 0) return read_count(request, node, key, &urgency->timeout);

@@ -21,7 +21,8 @@ static bool may_join(const Invocation *invocation) {
     if (!function || function->batching.most_rows == 0) return false;
     const Inference *request = invocation->request;
     const Inference *defaults = &function->signature.defaults;
-    if (request->store_count > 0 || invocation_wants_profile(invocation) || request->options.repeat > 1 || defaults->options.repeat > 1 ||
+    if (request->store_count > 0 || invocation_wants_profile(invocation) ||
+        request->options.repeat > 1 || defaults->options.repeat > 1 ||
         request->input_count != function->signature.declared_count)
         return false;
     for (size_t i = 0; i < request->input_count; i++) {

@@ -24,7 +24,7 @@ typedef struct {
     Trainings trainings;
     Results results;
     Profile profile; // of its last run, if it asked
-    Plan *plan; // NULL for an optimizer step
+    Plan *plan;      // NULL for an optimizer step
 
     // Where the lane's workspace is too small. Later runs use them again.
     Buffer *arena;

@@ -19,7 +19,8 @@ void profile_close(Profile *profile) {
 
 void profile_stamp_update(const Profile *profile, Lane *lane, bool is_end) {
     if (profile->buffer)
-        lane->backend->stamp(lane, profile_device_stamps(profile) + 2 * profile->node_count + is_end);
+        lane->backend->stamp(lane,
+                             profile_device_stamps(profile) + 2 * profile->node_count + is_end);
 }
 
 void profile_queue_copy(const Profile *profile, Lane *lane) {

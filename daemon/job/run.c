@@ -231,8 +231,8 @@ static Status run_on_device(Run *run, Cost *cost) {
     const Status status = launch(run);
     const Nanoseconds now = clock_now();
     if (status == STATUS_BAD_DATA) job->fault = run->workspace.lane->fault;
-    scheduler_leave(scheduler, ticket, status == STATUS_OK && !job->profile.buffer ? cost : NULL, now,
-                    job->completed + 1 == job->repeat);
+    scheduler_leave(scheduler, ticket, status == STATUS_OK && !job->profile.buffer ? cost : NULL,
+                    now, job->completed + 1 == job->repeat);
     return status != STATUS_OK || job->trainings.count > 0 ? status
                                                            : ticket_check_quickly(ticket, now);
 }

@@ -9,12 +9,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
-enum {
-    // One is on the device while the host joins the next.
-    BATCHES_AT_ONCE = 2,
-    // Waking a thread takes microseconds, so those that are woken help.
-    WAKES_EACH = 8,
-};
+// Waking a thread takes microseconds, so those that are woken help.
+enum { WAKES_EACH = 8 };
 
 enum { EVENT_LOOK = 1, EVENT_DONE = 2 };
 
@@ -27,8 +23,8 @@ struct BatchGroup {
     char key[];
 };
 
-void batch_queue_init(BatchQueue *queue, size_t most_rows, Nanoseconds delay) {
-    *queue = (BatchQueue){most_rows, delay, PTHREAD_MUTEX_INITIALIZER};
+void batch_queue_init(BatchQueue *queue, size_t most_rows, size_t most_running, Nanoseconds delay) {
+    *queue = (BatchQueue){most_rows, most_running, delay, PTHREAD_MUTEX_INITIALIZER};
 }
 
 // The member may be gone as soon as it has the event. Unlike a semaphore, a futex allows that.
@@ -48,14 +44,14 @@ static bool is_full(const BatchQueue *queue, const BatchGroup *group) {
     return group->waiting_rows >= queue->most_rows;
 }
 
-static bool has_room(const BatchGroup *group) {
-    return group->running < BATCHES_AT_ONCE;
+static bool has_room(const BatchQueue *queue, const BatchGroup *group) {
+    return group->running < queue->most_running;
 }
 
 // After a change that may let the first one start, or may have emptied the group.
 static void move_on(BatchQueue *queue, BatchGroup *group) {
     if (group->waiting) {
-        if (has_room(group) || is_full(queue, group)) tell(group->waiting, EVENT_LOOK);
+        if (has_room(queue, group) || is_full(queue, group)) tell(group->waiting, EVENT_LOOK);
     } else if (group->running == 0) {
         DL_DELETE(queue->groups, group);
         free(group);
@@ -117,7 +113,7 @@ bool batch_queue_lead_alone(BatchQueue *queue, BatchMember *member) {
     if (queue->delay > 0) return false;
     pthread_mutex_lock(&queue->mutex);
     const BatchGroup *group = member->group = group_for(queue, member);
-    const bool is_free = group && !group->waiting && has_room(group);
+    const bool is_free = group && !group->waiting && has_room(queue, group);
     if (is_free) {
         BatchMember *batch = NULL;
         DL_APPEND(batch, member);
@@ -130,7 +126,7 @@ bool batch_queue_lead_alone(BatchQueue *queue, BatchMember *member) {
 static void start_if_due(BatchQueue *queue, BatchMember *first) {
     BatchGroup *group = first->group;
     if (!is_full(queue, group)) {
-        if (!has_room(group)) return;
+        if (!has_room(queue, group)) return;
         if (queue->delay > 0 && clock_now() < first->arrived + queue->delay) {
             first->due = first->arrived + queue->delay;
             return;

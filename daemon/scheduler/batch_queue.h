@@ -26,7 +26,8 @@ typedef struct BatchMember BatchMember;
 
 typedef struct {
     size_t most_rows;
-    Nanoseconds delay; // that a call may wait for others, though there is room to run it
+    size_t most_running; // batches of one group, unless they are full
+    Nanoseconds delay;   // that a call may wait for others, though there is room to run it
     pthread_mutex_t mutex;
     BatchGroup *groups;
 } BatchQueue;
@@ -61,7 +62,7 @@ struct BatchMember {
 
 typedef enum { BATCH_WAIT, BATCH_LEAD, BATCH_DONE } BatchTurn;
 
-void batch_queue_init(BatchQueue *queue, size_t most_rows, Nanoseconds delay);
+void batch_queue_init(BatchQueue *queue, size_t most_rows, size_t most_running, Nanoseconds delay);
 
 // Makes it a batch of its own, if nobody is waiting and it would not have to.
 bool batch_queue_lead_alone(BatchQueue *queue, BatchMember *member);

@@ -18,7 +18,9 @@ Status stored_program_create(Tenant *tenant, Function *function, const char *tex
 Status stored_program_seal(StoredProgram *program) {
     TRY(function_seal_signature(program->function));
     const BatchingOptions *batching = &program->function->batching;
-    batch_queue_init(&program->batch_queue, batching->most_rows,
+    // A GPU runs one batch while the host joins the next. On the CPU those are the same cores.
+    const size_t at_once = program->tenant->device->backend->is_host ? 1 : 2;
+    batch_queue_init(&program->batch_queue, batching->most_rows, at_once,
                      batching->delay_microseconds * MICROSECOND);
     if (batching->most_rows > 0)
         TRY(statistics_expect_batches(&program->statistics, batching->most_rows));

@@ -55,8 +55,8 @@ struct Tenant {
     Gate gate;
     _Atomic uint64_t last_commit; // the number of one of its latest transactions
     Deferrals deferrals;
-    _Atomic(struct Shelf *) shelf; // its part of the state directory, once it has one
-    ModelStatistics *statistics;   // of each built-in model; the tenant's owner provides them
+    _Atomic(struct Shelf *) shelf;    // its part of the state directory, once it has one
+    ModelStatistics *statistics;      // of each built-in model; the tenant's owner provides them
     ModelStatistics steps_statistics; // of the programs that come with their calls
     Cache cache;
     PlanCounts plans;

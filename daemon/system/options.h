@@ -48,7 +48,7 @@ typedef struct {
     size_t reply_timeout;
     size_t idle_timeout;
     size_t slow_request; // in milliseconds; 0: none is logged
-    size_t threads; // 0: one for each core
+    size_t threads;      // 0: one for each core
     const char *cpu_instructions;
     bool ephemeral;
     bool defers;

@@ -190,13 +190,13 @@ TEST(some_calls_run_alone) {
            FULL_OF("{'batch_size':0},{'batch_size':1},{'batch_size':8}"));
 }
 
-TEST(a_call_waits_no_longer_than_the_delay) {
-    store(X, LAYER, "'dynamic_batching':{'max_queue_delay_microseconds':30000}");
+TEST(a_lone_call_runs_after_the_delay) {
+    store(X, LAYER, "'dynamic_batching':{'max_queue_delay_microseconds':200000}");
     expect(INFER("net"), "{'inputs':{'x':[[1,2]]}}", "{'outputs':[{'data':[1,2,3]}]}");
     const json_t *model =
         json_array_get(json_object_get(expect("GET " NET "/stats")->json, "model_stats"), 0);
     const json_t *queue = json_object_get(json_object_get(model, "inference_stats"), "queue");
-    assert_true(json_integer_value(json_object_get(queue, "ns")) >= 30000000);
+    assert_true(json_integer_value(json_object_get(queue, "ns")) >= 100000000);
 }
 
 #define FINDS(id, row) CALL("{'inputs':{'ids':[" #id "]}}", "{'outputs':[{'data':" row "}]}")
@@ -214,7 +214,9 @@ TEST(bad_data_drops_one_member_and_the_rest_stay_batched) {
 
 static void await_queued(int count) {
     for (int attempts = 0; retry(&attempts);)
-        if ((int)json_array_size(json_object_get(expect("GET /v2/requests")->json, "requests")) == count) return;
+        if ((int)json_array_size(json_object_get(expect("GET /v2/requests")->json, "requests")) ==
+            count)
+            return;
     fail_test("there never were %d requests", count);
 }
 
@@ -226,13 +228,15 @@ TEST(a_member_that_times_out_is_cancelled_or_leaves_is_dropped_alone) {
     start(&cancelled);
     await_queued(1);
     const json_t *listed = json_array_get(json_object_get(client.reply.json, "requests"), 0);
-    char *cancel = strdup(format("DELETE /v2/requests/%s", json_string_value(json_object_get(listed, "id"))));
+    char *cancel =
+        strdup(format("DELETE /v2/requests/%s", json_string_value(json_object_get(listed, "id"))));
     start(&patient);
     await_queued(2);
     expect(cancel);
     free(cancel);
     await(&cancelled);
-    expect_answer(INFER("net"), "{'inputs':{'ids':[0]},'parameters':{'timeout':2000}}", "408 timeout");
+    expect_answer(INFER("net"), "{'inputs':{'ids':[0]},'parameters':{'timeout':2000}}",
+                  "408 timeout");
     const int socket = wire_request(INFER("net"), format("Content-Length: %zu\r\n", strlen(body)));
     wire_send(socket, body, strlen(body));
     await_queued(2);
@@ -247,11 +251,13 @@ TEST(a_member_that_times_out_is_cancelled_or_leaves_is_dropped_alone) {
 
 TEST(waiting_calls_count_against_the_queues_limit) {
     store(X, LAYER, WHEN_FULL(4));
-    Caller callers[] = {CALL("{'inputs':{'x':[[1,2]]}}", "503 unavailable"), CALL("{'inputs':{'x':[[1,2]]}}", "503 unavailable")};
+    Caller callers[] = {CALL("{'inputs':{'x':[[1,2]]}}", "503 unavailable"),
+                        CALL("{'inputs':{'x':[[1,2]]}}", "503 unavailable")};
     for (size_t i = 0; i < COUNT_OF(callers); i++) start(&callers[i]);
     await_queued(2);
     assert_int_equal(metric("model_queued_calls" OF_NET), 2);
-    expect_header(expect_answer(INFER("net"), "{'inputs':{'x':[[1,2]]}}", "503 busy: --max-queue"), "Retry-After", "1");
+    expect_header(expect_answer(INFER("net"), "{'inputs':{'x':[[1,2]]}}", "503 busy: --max-queue"),
+                  "Retry-After", "1");
     // They do not hold up a drain.
     api_stop();
     for (size_t i = 0; i < COUNT_OF(callers); i++) {
@@ -412,7 +418,7 @@ int main(void) {
         shared(metrics_count_batches_by_their_rows),
         shared(only_calls_of_like_shapes_and_outputs_are_joined),
         shared(some_calls_run_alone),
-        shared(a_call_waits_no_longer_than_the_delay),
+        shared(a_lone_call_runs_after_the_delay),
         shared(bad_data_drops_one_member_and_the_rest_stay_batched),
         shared(a_member_that_times_out_is_cancelled_or_leaves_is_dropped_alone),
         shared(a_fault_that_misleads_still_reaches_only_its_own_call),

@@ -68,11 +68,15 @@ def test_top_shows_a_token_its_tenant_and_the_metrics_address_all(tmp_path):
 @pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium")
 def test_the_status_page_has_a_row_for_each_model(daemon, td, tmp_path):
     model = save_model(td)
-    rows = "[...document.querySelectorAll('#load tr')].map(r => [...r.cells].map(c => c.textContent))"
+    rows = (
+        "[...document.querySelectorAll('#load tr')].map(r => [...r.cells].map(c => c.textContent))"
+    )
     with closing(Browser(tmp_path / "profile")) as browser, calling(lambda: model(ROWS)):
         browser.open(daemon.url)
         browser.wait_for("(all)")
-        wait_until(lambda: any(row[1] == ODD and row[5] == "3" for row in browser.evaluate(rows)), 30)
+        wait_until(
+            lambda: any(row[1] == ODD and row[5] == "3" for row in browser.evaluate(rows)), 30
+        )
         assert browser.evaluate("document.querySelectorAll('td i').length") == 0
 
 

@@ -62,7 +62,10 @@ def call(
 
 
 def profile(
-    client: BaseClient, signature: Signature, positional: Sequence[object], named: Mapping[str, object]
+    client: BaseClient,
+    signature: Signature,
+    positional: Sequence[object],
+    named: Mapping[str, object],
 ) -> dict[str, Any]:
     inputs, parameters = signature.bind(positional, named)
     ending = _inference.ending_of({**parameters, "profile": True})

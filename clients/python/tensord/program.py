@@ -300,7 +300,9 @@ class Program:
         """Runs it, and returns its time in the queue and that of each kernel."""
         return self._send(inputs, named, {"profile": True}).profile()
 
-    def _send(self, inputs: Sequence[object], named: Mapping[str, object], more: Mapping[str, object]) -> _inference.Reply:
+    def _send(
+        self, inputs: Sequence[object], named: Mapping[str, object], more: Mapping[str, object]
+    ) -> _inference.Reply:
         defined = self._defined or self._define()
         given, parameters = defined.signature.bind(inputs, named)
         parameters.update(more)

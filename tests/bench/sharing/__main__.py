@@ -2,7 +2,8 @@
 
 import sys
 
+import batching_rows
 import scheduling_rows
 from daemon_rows import run_rows
 
-sys.exit(run_rows(__doc__, scheduling_rows.ROWS))
+sys.exit(run_rows(__doc__, scheduling_rows.ROWS | batching_rows.ROWS))
