@@ -249,6 +249,55 @@ TEST(a_member_that_times_out_is_cancelled_or_leaves_is_dropped_alone) {
     client_close(&patient.client);
 }
 
+// Waits until `count` are listed and one has had the device. Returns what cancels the one with that
+// id.
+static const char *await_running_call(size_t count, size_t id) {
+    for (int attempts = 0; retry(&attempts);) {
+        const json_t *listed = json_object_get(expect("GET /v2/requests")->json, "requests");
+        const char *number = NULL;
+        double seconds = 0;
+        for (size_t i = 0; i < json_array_size(listed); i++) {
+            const json_t *each = json_array_get(listed, i);
+            seconds += json_number_value(json_object_get(each, "device_seconds"));
+            if (strtoul(json_string_value(json_object_get(each, "request_id")), NULL, 10) == id)
+                number = json_string_value(json_object_get(each, "id"));
+        }
+        if (json_array_size(listed) == count && seconds > 0 && number)
+            return format("DELETE /v2/requests/%s", number);
+    }
+    fail_test("there never were %zu requests that ran", count);
+}
+
+// The program is so long that the test would give up before it ends. The first call leads.
+TEST(a_running_batch_outlasts_any_one_member) {
+    enum { CALLERS = 4, PRODUCTS = 4000 };
+    static const size_t order[CALLERS] = {2, 0, 3, 1};
+    const int size = strcmp(test_device(), "cpu") == 0 ? 1024 : 4096;
+    expect(format("PUT /v2/tensors/m?shape=%d,%d&fill=0", size, size));
+    Text text = {0};
+    text_append_string(&text, "{'inputs':[" X "],'steps':[" UNARY("detach", "m", "p") ",");
+    for (int i = 0; i < PRODUCTS; i++)
+        text_append_string(&text, BINARY("matmul", "p", "m", "p") ",");
+    text_append_string(&text, UNARY("mean", "p", "mean") "," BINARY("add", "x", "mean",
+                                                                    "y") "]," WHEN_FULL(4) "}");
+    expect("PUT " NET, text.data);
+    text_free(&text);
+    Caller callers[CALLERS];
+    for (int i = 0; i < CALLERS; i++) {
+        callers[i] =
+            (Caller)CALL(strdup(format("{'id':'%d','inputs':{'x':[[1,2]]}}", i)), "409 cancelled");
+        start(&callers[i]);
+        await_queued(i + 1);
+    }
+    for (int i = 0; i < CALLERS; i++) {
+        Caller *caller = &callers[order[i]];
+        expect(await_running_call(CALLERS - (size_t)i, order[i]));
+        await(caller);
+        client_close(&caller->client);
+        free((void *)caller->request.json);
+    }
+}
+
 TEST(waiting_calls_count_against_the_queues_limit) {
     store(X, LAYER, WHEN_FULL(4));
     Caller callers[] = {CALL("{'inputs':{'x':[[1,2]]}}", "503 unavailable"),
@@ -421,6 +470,7 @@ int main(void) {
         shared(a_lone_call_runs_after_the_delay),
         shared(bad_data_drops_one_member_and_the_rest_stay_batched),
         shared(a_member_that_times_out_is_cancelled_or_leaves_is_dropped_alone),
+        shared(a_running_batch_outlasts_any_one_member),
         shared(a_fault_that_misleads_still_reaches_only_its_own_call),
         shared(rows_are_proved_apart_again_for_each_shape),
         shared(large_inputs_and_outputs),
