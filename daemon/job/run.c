@@ -279,7 +279,9 @@ static Status run_once(Job *job, Transaction *transaction, bool may_unlock) {
 static Status run_while_unopposed(Job *job, Transaction *transaction, bool may_unlock) {
     Status status = STATUS_OK;
     do {
-        status = run_once(job, transaction, may_unlock && transaction->runs == 0);
+        if (transaction->runs > 0) status = ticket_check(&job->ticket);
+        if (status == STATUS_OK)
+            status = run_once(job, transaction, may_unlock && transaction->runs == 0);
         job->completed += status == STATUS_OK;
     } while (status == STATUS_OK && transaction->runs > 0);
     const Status committed = transaction_commit_earlier_runs(transaction);

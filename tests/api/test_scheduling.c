@@ -265,11 +265,68 @@ TEST(a_repeat_keeps_its_runs_and_a_replay_has_no_timeout) {
                      cancelled + timed_out + 1);
 }
 
+enum { CROWD = 24, CALLS_EACH = 25 };
+
+typedef struct {
+    pthread_t thread;
+    size_t number;
+    json_int_t steps;
+    size_t failures;
+} Member;
+
+// Short and long calls on the same tensors, some of which give up at any stage.
+static void *call_at_random(void *context) {
+    static const char *const lines[] = {INFER("shrink"), INFER("train"), INFER("brief"),
+                                        INFER("read")};
+    Member *member = context;
+    Client own = {.port = tensord.port, .token = member->number % 3 ? "a" : "b"};
+    unsigned seed = (unsigned)member->number;
+    for (int i = 0; i < CALLS_EACH; i++) {
+        const int kind = rand_r(&seed) % 4;
+        const int timeout = rand_r(&seed) % 3 ? 1 << (rand_r(&seed) % 17) : 0;
+        const Request request = {lines[kind], format("{'parameters':{'timeout':%d,'priority':%d}}",
+                                                     kind == 2 ? 30000 : timeout, i % 3)};
+        const long status = client_send(&own, &request)->status;
+        member->steps += status == 200 && kind < 2;
+        member->failures += status != 200 && status != 408 && status != 503;
+    }
+    client_close(&own);
+    return NULL;
+}
+
+TEST(in_a_crowd_exactly_the_calls_that_succeed_take_steps) {
+    start();
+    for (const char *tenant = "a\0b\0"; *tenant; tenant += 2) {
+        furnish(tenant);
+        put_products("train", 0, true);
+        expect("PUT /v2/models/shrink", "{'steps':[" SHRINK "],'outputs':['loss']}");
+        expect("PUT /v2/models/read", "{'steps':[" UNARY("relu", "w", "y") "],'outputs':['y']}");
+    }
+    Member crowd[CROWD];
+    for (size_t i = 0; i < CROWD; i++) {
+        crowd[i] = (Member){.number = i};
+        assert_int_equal(pthread_create(&crowd[i].thread, NULL, call_at_random, &crowd[i]), 0);
+    }
+    json_int_t steps[2] = {0};
+    for (size_t i = 0; i < CROWD; i++) {
+        pthread_join(crowd[i].thread, NULL);
+        steps[i % 3 == 0] += crowd[i].steps;
+        assert_int_equal(crowd[i].failures, 0);
+    }
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        client.token = i ? "b" : "a";
+        assert_true(steps[i] > 0);
+        assert_int_equal(number_from("GET /v2/optimizers/opt", NULL, "step"), steps[i]);
+        expect("GET /v2/usage", NULL, "{'queued':0,'running':0,'in_flight':{'bytes':0}}");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test_alone(a_stopped_run_changes_nothing),
         api_test_alone(an_endless_program_keeps_nobody_out),
         api_test_alone(a_repeat_keeps_its_runs_and_a_replay_has_no_timeout),
+        api_test_alone(in_a_crowd_exactly_the_calls_that_succeed_take_steps),
     };
     return run_api_tests(tests);
 }

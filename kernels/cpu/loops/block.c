@@ -65,9 +65,20 @@ void block_write(const real *from, void *data, Datatype datatype, size_t first, 
     }
 }
 
+// Enough sums side by side to hide an addition's latency, and then a tree of them.
 double block_sum(const real *values, size_t count) {
-    double sum = 0;
-#pragma omp simd simdlen(VECTOR) reduction(+ : sum)
-    for (size_t i = 0; i < count; i++) sum += (double)values[i];
+    enum { WAYS = 2 * VECTOR };
+    double sums[WAYS] = {0};
+    size_t i = 0;
+    for (; i + WAYS <= count; i += WAYS)
+#pragma GCC unroll 32
+        for (size_t way = 0; way < WAYS; way++) sums[way] += (double)values[i + way];
+    double quarters[WAYS / 4];
+#pragma GCC unroll 8
+    for (size_t way = 0; way < WAYS / 4; way++)
+        quarters[way] = (sums[way] + sums[way + 8]) + (sums[way + 16] + sums[way + 24]);
+    double sum = ((quarters[0] + quarters[4]) + (quarters[2] + quarters[6])) +
+                 ((quarters[1] + quarters[5]) + (quarters[3] + quarters[7]));
+    for (; i < count; i++) sum += (double)values[i];
     return sum;
 }
