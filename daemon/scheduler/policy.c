@@ -11,12 +11,17 @@ static const Nanoseconds most_backlog[TRACK_COUNT] = {2 * MILLISECOND, 4 * MILLI
 #define LONGEST_LAG (250.0 * MILLISECOND)
 #define LONGEST_EXPECTATION (5 * MILLISECOND)
 #define LONGEST_GRANT (20 * MILLISECOND)
+#define LONGEST_TINY (100 * MICROSECOND)
 #define ALLOWANCE_RATE (1.0 / 16)
 
 enum {
     EXPECTATION_PARTS = 4, // a client is waited for this much less than its turn took
     MOST_OUTRANKED = 8,
     MUCH_SHORTER = 4,
+    MOST_PASSES_OF_ONE = 7,
+    MOST_PASSES = 16,
+    BUSY_LANES = 6,
+    FARTHEST_SEARCH = 64, // for a place in a queue; beyond that the order is only roughly right
     // Long lanes that work of many slices leaves to other tenants, and to work of one slice.
     LANES_FOR_OTHERS = 4,
     LANES_FOR_ONE_SLICE = 1,
@@ -36,6 +41,10 @@ static uint64_t rank_of(const Turn *turn) {
 
 static bool is_wide(const Turn *turn) {
     return turn->load > WHOLE_DEVICE / 2;
+}
+
+static bool is_tiny(const Turn *turn) {
+    return turn->cost < LONGEST_TINY && turn->priority == 0;
 }
 
 static Nanoseconds backlog_of(const Turn *turn) {
@@ -86,14 +95,29 @@ static void advance(Policy *policy, Nanoseconds now) {
             charge(policy, turn, uncharged(policy, turn));
 }
 
+// Tiny ones keep their order of arrival, since what they have used is mostly noise.
+static bool precedes(const Turn *turn, const Turn *other) {
+    if (rank_of(turn) != rank_of(other)) return rank_of(turn) < rank_of(other);
+    return turn->place < other->place && !(is_tiny(turn) && is_tiny(other));
+}
+
+// NULL if it goes first.
+static Turn *turn_before(Turn *queue, const Turn *turn) {
+    if (!queue || precedes(turn, queue)) return NULL;
+    Turn *before = queue->prev;
+    if (rank_of(turn) < rank_of(before)) {
+        for (before = queue; !precedes(turn, before->next);) before = before->next;
+        return before;
+    }
+    for (int i = 0; i < FARTHEST_SEARCH && precedes(turn, before); i++) before = before->prev;
+    return before;
+}
+
 // NOLINTBEGIN(readability-function-cognitive-complexity): utlist's macros
 static void enqueue(Policy *policy, Turn *turn) {
     Turn **queue = &turn->share->queues[turn->track];
     turn->place = turn->flow->used;
-    Turn *before = *queue ? (*queue)->prev : NULL;
-    while (before && (rank_of(before) == rank_of(turn) ? before->place > turn->place
-                                                       : rank_of(before) > rank_of(turn)))
-        before = before == *queue ? NULL : before->prev;
+    Turn *before = turn_before(*queue, turn);
     DL_APPEND_ELEM(*queue, before, turn);
     if (turn->lane != NO_LANE) DL_APPEND2(turn->share->paused, turn, previous_paused, next_paused);
     turn->state = TURN_WAITING;
@@ -107,6 +131,7 @@ static void dequeue(Policy *policy, Turn *turn) {
     DL_DELETE(turn->share->queues[turn->track], turn);
     if (turn->lane != NO_LANE) DL_DELETE2(turn->share->paused, turn, previous_paused, next_paused);
     if (policy->held == turn) policy->held = NULL;
+    if (policy->newcomer == turn) policy->newcomer = NULL;
     turn->share->waiting--;
     turn->share->waiting_time -= turn->cost;
     policy->tracks[turn->track].waiting--;
@@ -166,6 +191,7 @@ void policy_ask(Policy *policy, Turn *turn, Nanoseconds now) {
     turn->lane = NO_LANE;
     turn->ran = 0;
     enqueue(policy, turn);
+    policy->newcomer = turn;
 }
 
 // Work that has begun holds memory and locks, so its own tenant's passes it only for a reason.
@@ -251,11 +277,36 @@ static Turn *first_of_all(const Policy *policy, Track track, bool needs_allowanc
     return first;
 }
 
+static bool may_pass(const Policy *policy, const Turn *newcomer) {
+    return is_tiny(newcomer) && newcomer->flow->passes < MOST_PASSES_OF_ONE &&
+           has_room(policy, newcomer) && !is_held_back(policy, newcomer);
+}
+
+// That one, or a newcomer, or NULL to keep the lane for one. A newcomer that may not pass lets one
+// sleeper take its place.
+static Turn *or_newcomer(Policy *policy, Turn *first) {
+    Turn *newcomer = policy->newcomer;
+    if (first != newcomer && is_tiny(first) && policy->passes < MOST_PASSES) {
+        if (newcomer && may_pass(policy, newcomer)) {
+            policy->passes++;
+            newcomer->flow->passes++;
+            return newcomer;
+        }
+        if (!newcomer && SHORT_LANES - policy->tracks[TRACK_SHORT].free_count >= BUSY_LANES)
+            return NULL;
+        policy->newcomer = NULL;
+    }
+    policy->passes = first->flow->passes = 0;
+    return first;
+}
+
 static Turn *choose(Policy *policy, Track track) {
     const TrackState *state = &policy->tracks[track];
     if (state->waiting == 0 || (track == TRACK_SHORT && state->free_count == 0)) return NULL;
     Turn *first = first_of_all(policy, track, false);
-    if (!first || !is_held_back(policy, first)) return first;
+    if (!first) return NULL;
+    if (!is_held_back(policy, first))
+        return track == TRACK_SHORT ? or_newcomer(policy, first) : first;
     policy->held = first;
     return track == TRACK_SHORT ? first_of_all(policy, track, true) : NULL;
 }
@@ -265,7 +316,10 @@ Turn *policy_grant(Policy *policy, Nanoseconds now) {
     policy->held = NULL;
     Turn *turn = choose(policy, TRACK_SHORT);
     if (!turn) turn = choose(policy, TRACK_LONG);
-    if (!turn) return NULL;
+    if (!turn) {
+        policy->newcomer = NULL;
+        return NULL;
+    }
     Share *share = turn->share;
     unsigned *outranked = &share->outranked[turn->track];
     const bool outranks = rank_of(share->queues[turn->track]->prev) > rank_of(turn);

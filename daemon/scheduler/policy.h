@@ -15,6 +15,10 @@
 // has nothing waiting between a reply and its next request. So a full device takes no more from a
 // tenant that is ahead, and a client that is behind and tends to come straight back is waited for.
 //
+// A tiny call is over sooner than a thread wakes. Were those served in order, a queue of them would
+// never drain, and each would sleep. So on a busy device, a connection passes the queue for a
+// few calls in a row, and then joins it.
+//
 // Long work offers its turn after each slice. If it loses it, it keeps its lane, and waits again.
 #pragma once
 
@@ -58,6 +62,7 @@ typedef struct {
     double used;
     Nanoseconds last_end;
     Nanoseconds absence; // between its last two turns
+    unsigned passes;     // since it last waited
 } Flow;
 
 typedef enum { TURN_NONE, TURN_WAITING, TURN_GRANTED, TURN_RUNNING } TurnState;
@@ -112,6 +117,8 @@ typedef struct {
     double clock; // the `used` at which a tenant starts
     Expected expected[MOST_EXPECTED];
     Nanoseconds expects_until; // the latest of theirs
+    Turn *newcomer;            // it has just asked, and its thread is awake
+    unsigned passes;           // newcomers in a row that went before a tiny turn
     Turn *held;                // by the last policy_grant(), for a reason that time alone may end
 } Policy;
 

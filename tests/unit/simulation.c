@@ -36,6 +36,7 @@ static void dispatch(Simulation *simulation) {
         assert_int_equal(turn->lane < SHORT_LANES, client->habit.time <= LONGEST_SHORT);
         policy_start(&simulation->policy, turn, now);
         client->reaches_device = client->started == now ? now : now + WAKING;
+        simulation->wakings += client->started != now;
         client->left_of_segment = (double)client->habit.segment;
         simulation->on_device[simulation->on_device_count++] = client;
     }
@@ -99,9 +100,12 @@ static bool end_or_yield(Simulation *simulation, SimulatedClient *client) {
 }
 
 static void tick(Simulation *simulation) {
-    for (size_t i = 0; i < simulation->client_count; i++)
-        if (simulation->clients[i].next_call <= simulation->now)
-            call(simulation, &simulation->clients[i]);
+    // None is always the first of those that call at once.
+    const size_t offset = (size_t)rand_r(&simulation->seed);
+    for (size_t i = 0; i < simulation->client_count; i++) {
+        SimulatedClient *client = &simulation->clients[(i + offset) % simulation->client_count];
+        if (client->next_call <= simulation->now) call(simulation, client);
+    }
     work(simulation);
     simulation->now += TICK;
     const size_t before = simulation->on_device_count;
@@ -122,6 +126,7 @@ void simulation_run(Simulation *simulation, Nanoseconds duration) {
         client->longest_call = 0;
     }
     simulation->measured_time = duration;
+    simulation->wakings = 0;
     for (const Nanoseconds end = simulation->now + duration; simulation->now < end;)
         tick(simulation);
 }

@@ -49,6 +49,8 @@ typedef struct {
     size_t on_device_count;
     Nanoseconds now;
     Nanoseconds measured_time;
+    unsigned seed;
+    size_t wakings;
     size_t most_long_running;
 } Simulation;
 

@@ -117,6 +117,20 @@ TEST(work_that_cannot_fill_the_device_runs_side_by_side) {
     assert_true(simulation_part(simulation, many, 64) > 0.9);
 }
 
+TEST(most_of_a_crowd_of_tiny_calls_need_not_sleep_and_none_starves) {
+    Simulation *simulation = simulation_start(SIMULATED_GPU);
+    const SimulatedClient *crowd = simulation_add(simulation, MOST_SIMULATED_CLIENTS, small_call);
+    warm_up_and_run(simulation, 200 * MS);
+    size_t calls = 0;
+    for (size_t i = 0; i < MOST_SIMULATED_CLIENTS; i++) calls += crowd[i].calls;
+    for (size_t i = 0; i < MOST_SIMULATED_CLIENTS; i++) {
+        assert_true(crowd[i].longest_call < 5 * MS);
+        assert_true(crowd[i].calls > calls / MOST_SIMULATED_CLIENTS / 2);
+    }
+    assert_true(simulation->wakings < calls / 4);
+    assert_true(simulation_part(simulation, crowd, MOST_SIMULATED_CLIENTS) > 0.5);
+}
+
 TEST(a_slow_client_is_not_waited_for) {
     Simulation *simulation = simulation_start(SIMULATED_GPU);
     const SimulatedClient *slow =
@@ -228,6 +242,7 @@ int main(void) {
         cmocka_unit_test(a_small_call_never_queues_behind_long_ones),
         cmocka_unit_test(a_tenants_connections_share_evenly),
         cmocka_unit_test(work_that_cannot_fill_the_device_runs_side_by_side),
+        cmocka_unit_test(most_of_a_crowd_of_tiny_calls_need_not_sleep_and_none_starves),
         cmocka_unit_test(a_slow_client_is_not_waited_for),
         cmocka_unit_test(priority_orders_a_tenants_own_work_and_starves_nothing),
         cmocka_unit_test(a_lower_priority_comes_later_and_the_default_last),
