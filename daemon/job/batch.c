@@ -90,7 +90,10 @@ Status batch_open(Batch *batch, const BatchedCall *leader, size_t most_rows) {
     TRY(describe_request(batch, leader));
     batch->invocation = *leader->job->invocation;
     batch->invocation.request = &batch->request;
-    TRY(job_open(&batch->job, leader->job->context, &batch->invocation, UNKNOWN_SIZE));
+    // Each member's session is charged its own part.
+    batch->context = *leader->job->context;
+    batch->context.session = NULL;
+    TRY(job_open(&batch->job, &batch->context, &batch->invocation, UNKNOWN_SIZE));
     TRY(check_plan(&batch->job));
     for (size_t i = 0; i < batch->request.input_count; i++) TRY(join_input(batch, leader, i));
     return STATUS_OK;

@@ -22,6 +22,7 @@ static inline BatchedCall *call_of(BatchMember *member) {
 // Zero is a closed one.
 typedef struct {
     Job job;
+    Context context;
     Invocation invocation;
     Inference request;
     size_t rows; // the members'

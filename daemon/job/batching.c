@@ -100,6 +100,7 @@ static Status hand_out(const Batch *batch, const BatchedCall *leader, Nanosecond
         job->ticket.queue_time += ticket->queue_time;
         job->ticket.device_time =
             ticket->device_time * (Nanoseconds)member->rows / (Nanoseconds)batch->rows;
+        if (job->context->session) job->context->session->device_time += job->ticket.device_time;
     }
     count_execution(&batch->job, batch->rows, input, clock_now() - computed);
     return STATUS_OK;

@@ -4,6 +4,7 @@
 #include "tests/api/wire.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -154,6 +155,25 @@ TEST(metrics_count_batches_by_their_rows) {
     assert_int_equal(metric("model_batch_rows_count" OF_NET), 2);
     assert_true(metric("model_device_seconds_total" OF_NET) > 0);
     assert_true(metric("model_queued_calls" OF_NET) + metric("model_running_calls" OF_NET) == 0);
+}
+
+TEST(each_members_session_is_charged_for_its_rows) {
+    char headers[2][128];
+    for (int i = 0; i < 2; i++)
+        snprintf(headers[i], sizeof headers[i], "Tensord-Session: %s",
+                 json_string_value(json_object_get(expect("POST /v2/sessions", "{}")->json, "id")));
+    store(X, LAYER, WHEN_FULL(3));
+    call_together(CALL("{'inputs':{'x':[[1,2]]}}", .headers = {headers[0]}),
+                  CALL("{'inputs':{'x':[[1,2],[3,4]]}}", .headers = {headers[1]}));
+    const json_t *sessions = json_object_get(expect("GET /v2/usage")->json, "sessions");
+    double seconds[2];
+    for (size_t i = 0; i < 2; i++)
+        seconds[i] =
+            json_number_value(json_object_get(json_array_get(sessions, i), "device_seconds"));
+    assert_true(seconds[1] > 0);
+    assert_true(fabs(seconds[1] - 2 * seconds[0]) < 3e-6);
+    for (int i = 0; i < 2; i++)
+        expect(format("DELETE /v2/sessions/%s", strchr(headers[i], ' ') + 1));
 }
 
 TEST(only_calls_of_like_shapes_and_outputs_are_joined) {
@@ -465,6 +485,7 @@ int main(void) {
         shared(what_cannot_be_batched_is_refused_by_its_step),
         shared(each_call_gets_its_own_rows),
         shared(metrics_count_batches_by_their_rows),
+        shared(each_members_session_is_charged_for_its_rows),
         shared(only_calls_of_like_shapes_and_outputs_are_joined),
         shared(some_calls_run_alone),
         shared(a_lone_call_runs_after_the_delay),

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import tritonclient.http as triton
 
 import tensord
 
@@ -230,6 +229,7 @@ def test_random_programs_give_each_call_what_it_gets_alone(td):
 
 
 def test_python_and_tritonclient_call_a_batched_program(td, daemon):
+    triton = pytest.importorskip("tritonclient.http")
     p = td.program()
     p.output(y=p.softmax(p.input("x", shape=(-1, 3))))
     model = p.save(
