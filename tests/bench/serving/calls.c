@@ -45,6 +45,8 @@ static void *call_until_the_end(void *argument) {
     Text head = numbered(load.head, client->number);
     Text body = numbered(load.body, client->number);
     Text latencies = {0};
+    // A connection may be open long before the server has accepted it.
+    wire_call(socket, "GET /v2/health/live HTTP/1.1", (Bytes){0}, (Bytes){reply, sizeof reply});
     pthread_barrier_wait(&load.ready);
     pthread_barrier_wait(&load.ready);
     for (Nanoseconds before = clock_now(); before < load.end;) {
