@@ -4,6 +4,14 @@
 
 #include <utlist.h>
 
+// ThreadSanitizer knows sem_post(), and not sem_clockwait().
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define NOTE_SIGNAL_TAKEN(semaphore) __tsan_acquire(semaphore)
+#else
+#define NOTE_SIGNAL_TAKEN(semaphore) (void)(semaphore)
+#endif
+
 #define CLIENT_CHECK_INTERVAL (50 * MILLISECOND)
 #define HELD_CHECK_INTERVAL (250 * MICROSECOND)
 
@@ -134,6 +142,7 @@ static bool sleep_once(Scheduler *scheduler, Ticket *ticket, Nanoseconds until) 
     ticket->is_signalled = false;
     unlock(scheduler);
     const bool was_signalled = sem_clockwait(&ticket->signal, CLOCK_MONOTONIC, &time) == 0;
+    if (was_signalled) NOTE_SIGNAL_TAKEN(&ticket->signal);
     if (was_signalled && is_granted(ticket)) return true;
     lock(scheduler);
     ticket->wakes_at = 0;

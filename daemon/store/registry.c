@@ -119,10 +119,11 @@ void slot_lock(Slot *slot, Access access) {
 }
 
 // A writer that wakes to check has lost its place, so readers leave the lock to it.
+// ThreadSanitizer does not know the waits that take another clock.
 static bool lock_briefly(Slot *slot, bool writes) {
-    const struct timespec until = clock_timespec(clock_now() + 20 * MILLISECOND);
-    if (writes) return pthread_rwlock_clockwrlock(&slot->lock, CLOCK_MONOTONIC, &until) == 0;
-    if (pthread_rwlock_clockrdlock(&slot->lock, CLOCK_MONOTONIC, &until) != 0) return false;
+    const struct timespec until = clock_timespec(clock_read(CLOCK_REALTIME) + 20 * MILLISECOND);
+    if (writes) return pthread_rwlock_timedwrlock(&slot->lock, &until) == 0;
+    if (pthread_rwlock_timedrdlock(&slot->lock, &until) != 0) return false;
     if (slot->overdue_writers == 0) return true;
     slot_unlock(slot);
     clock_sleep(MILLISECOND / 20);
