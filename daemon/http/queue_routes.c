@@ -34,8 +34,7 @@ static void copy_ticket(void *context, const Ticket *ticket) {
     call->is_running = ticket->state == TICKET_RUNNING;
     call->priority = ticket->turn.priority;
     call->arrival = ticket->arrival;
-    call->device_time =
-        ticket->device_time + (ticket->turn.state == TURN_NONE ? 0 : ticket->turn.ran);
+    call->device_time = ticket->device_time;
     copy_name(call->model, ticket->model);
     copy_name(call->id, ticket->id);
 }

@@ -79,9 +79,10 @@ Cost *job_cost(Job *job) {
 
 static bool is_due(void *context) {
     Watch *watch = context;
-    const Ticket *ticket = &watch->job->ticket;
+    Ticket *ticket = &watch->job->ticket;
     const Nanoseconds now = clock_now();
     if (watch->status == STATUS_OK && now >= watch->next_check) {
+        scheduler_note_progress(job_scheduler(watch->job), ticket, now);
         watch->status = ticket_check(ticket);
         watch->next_check = now + CHECK_INTERVAL;
     }

@@ -323,7 +323,10 @@ Turn *policy_grant(Policy *policy, Nanoseconds now) {
     Share *share = turn->share;
     unsigned *outranked = &share->outranked[turn->track];
     const bool outranks = rank_of(share->queues[turn->track]->prev) > rank_of(turn);
-    *outranked = outranks && *outranked < MOST_OUTRANKED ? *outranked + 1 : 0;
+    // While begun work keeps the oldest from beginning, that one's turn is still to come.
+    if (*outranked < MOST_OUTRANKED || turn->lane == NO_LANE)
+        *outranked = (*outranked + 1) % (MOST_OUTRANKED + 1);
+    if (!outranks) *outranked = 0;
     dequeue(policy, turn);
     take_room(policy, turn);
     policy->clock = larger(policy->clock, share->used);

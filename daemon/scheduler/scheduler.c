@@ -123,7 +123,7 @@ static bool ask(Scheduler *scheduler, Ticket *ticket, const Cost *cost, bool sta
     turn->cost = cost_time(cost);
     turn->load = cost_load(cost);
     ticket->starts_when_granted = starts;
-    ticket->wakes_at = ticket->elapsed = 0;
+    ticket->wakes_at = ticket->elapsed = ticket->counted = 0;
     atomic_store_explicit(&ticket->is_granted, false, memory_order_relaxed);
     policy_ask(&scheduler->policy, turn, now);
     dispatch(scheduler, now);
@@ -299,15 +299,29 @@ Status scheduler_yield(Scheduler *scheduler, Ticket *ticket) {
     return status;
 }
 
+static void count_device_time(Ticket *ticket) {
+    const Nanoseconds more = ticket->turn.ran - ticket->counted;
+    if (more <= 0) return;
+    ticket->counted += more;
+    ticket->device_time += more;
+    ADD(ticket->queue->tally.device_time, more);
+    if (ticket->model_tally) ADD(ticket->model_tally->device_time, more);
+}
+
+void scheduler_note_progress(Scheduler *scheduler, Ticket *ticket, Nanoseconds now) {
+    lock(scheduler);
+    dispatch(scheduler, now);
+    count_device_time(ticket);
+    unlock(scheduler);
+}
+
 void scheduler_leave(Scheduler *scheduler, Ticket *ticket, Cost *measured, Nanoseconds now,
                      bool is_last) {
     Turn *turn = &ticket->turn;
     lock(scheduler);
     ticket->elapsed += now - ticket->slice_start;
     give_up_turn(scheduler, ticket, now);
-    ticket->device_time += turn->ran;
-    ADD(ticket->queue->tally.device_time, turn->ran);
-    if (ticket->model_tally) ADD(ticket->model_tally->device_time, turn->ran);
+    count_device_time(ticket);
     if (is_last) set_state(ticket, TICKET_UNLISTED, now);
     unlock(scheduler);
     if (measured) cost_measure(measured, ticket->elapsed, turn->ran);
@@ -315,10 +329,7 @@ void scheduler_leave(Scheduler *scheduler, Ticket *ticket, Cost *measured, Nanos
 
 void scheduler_visit(Scheduler *scheduler, const Queue *queue, TicketVisitor *visit,
                      void *context) {
-    const Nanoseconds now = clock_now();
     lock(scheduler);
-    // It brings the times of those that are running up to date.
-    dispatch(scheduler, now);
     for (const Ticket *ticket = queue->tickets; ticket; ticket = ticket->next)
         visit(context, ticket);
     unlock(scheduler);

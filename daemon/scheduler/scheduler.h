@@ -45,6 +45,8 @@ Status scheduler_enter(Scheduler *scheduler, Ticket *ticket, const Cost *cost, N
 // With nothing left on the device: lets work that is owed it go first. After a failure it may only
 // leave.
 Status scheduler_yield(Scheduler *scheduler, Ticket *ticket);
+// Brings a long run's device time up to date.
+void scheduler_note_progress(Scheduler *scheduler, Ticket *ticket, Nanoseconds now);
 // `measured` learns how long the run took, unless it is NULL. `is_last` forgets it too.
 void scheduler_leave(Scheduler *scheduler, Ticket *ticket, Cost *measured, Nanoseconds now,
                      bool is_last);

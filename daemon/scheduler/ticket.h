@@ -49,6 +49,7 @@ struct Ticket {
     Flow own_flow;
     Nanoseconds state_since;
     Nanoseconds elapsed; // on the device, in this run
+    Nanoseconds counted; // of this run, in the tallies
     Nanoseconds slice_start;
     Nanoseconds slice_end;
     Nanoseconds wakes_at; // 0: it is not asleep

@@ -232,10 +232,10 @@ TEST(an_endless_program_keeps_nobody_out) {
     check_waits_for_locks_end();
     check_priority();
     check_full_queue();
+    assert_true(metric("model_device_seconds_total{tenant=\"a\",model=\"endless\"}") > 0.01);
     cancel(0, endless);
     expect_unchanged();
     expect("GET /v2/usage", NULL, "{'queued':0,'running':0}");
-    assert_true(metric("model_device_seconds_total{tenant=\"a\",model=\"endless\"}") > 0);
     assert_true(metric("model_queue_seconds_total{tenant=\"a\",model=\"endless\"}") > 0.05);
     assert_true(metric("device_seconds_total{tenant=\"a\"}") >
                 metric("model_device_seconds_total{tenant=\"a\",model=\"relu\"}"));

@@ -154,8 +154,21 @@ TEST(priority_orders_a_tenants_own_work_and_starves_nothing) {
     for (size_t i = 0; i < 2; i++) assert_true(second[i].calls > 2 && last[i].calls > 2);
 }
 
+TEST(a_priority_starves_nothing_however_many_slices_its_calls_take) {
+    for (Nanoseconds slices = 2; slices < 12; slices++) {
+        Simulation *simulation = simulation_start(SIMULATED_GPU);
+        Habit habit = {.time = slices * SLICE, .segment = SLICE};
+        const SimulatedClient *last = simulation_add(simulation, 1, habit);
+        habit.priority = 1;
+        simulation_add(simulation, 2, habit);
+        warm_up_and_run(simulation, 3 * SECOND);
+        assert_true(last->calls > 0);
+    }
+}
+
 TEST(a_lower_priority_comes_later_and_the_default_last) {
-    static const uint64_t asked[] = {0, 7, 1, 2}, granted[] = {1, 2, 7, 0};
+    static const uint64_t asked[] = {0, 7, 1, 2};
+    static const uint64_t granted[] = {1, 2, 7, 0};
     Policy policy;
     policy_init(&policy);
     Share share = {1};
@@ -245,6 +258,7 @@ int main(void) {
         cmocka_unit_test(most_of_a_crowd_of_tiny_calls_need_not_sleep_and_none_starves),
         cmocka_unit_test(a_slow_client_is_not_waited_for),
         cmocka_unit_test(priority_orders_a_tenants_own_work_and_starves_nothing),
+        cmocka_unit_test(a_priority_starves_nothing_however_many_slices_its_calls_take),
         cmocka_unit_test(a_lower_priority_comes_later_and_the_default_last),
         cmocka_unit_test(endless_work_gives_way_to_other_tenants_and_to_much_shorter_work),
         cmocka_unit_test(endless_work_of_many_tenants_leaves_a_lane),
