@@ -7,26 +7,26 @@
 
 namespace {
 
-struct TaskJob {
-    Tasks tasks;
-    Faults faults;
-};
-
-struct ElementJob {
-    Elementwise work;
-    size_t count;
-};
-
-struct LineJob {
-    Lines lines;
-    Faults faults;
-};
-
-struct DrawJob {
-    Draws draws;
+template <typename Work>
+struct ItemJob {
+    Work work;
     size_t count;
     Faults faults;
 };
+
+template <typename Work>
+DEVICE void run_items(const ItemJob<Work> &job,
+                      uint64_t (*run_item)(const Work *, size_t index, unsigned position)) {
+    FOR_GRID(index, job.count) {
+        const uint64_t fault = run_item(&job.work, index, job.faults.position);
+        if (fault != NO_FAULT) job.faults.record(fault);
+    }
+}
+
+template <typename Work>
+void launch_items(Lane *lane, void (*kernel)(ItemJob<Work>), const Work *work, size_t count) {
+    cuda_launch(lane, kernel, grid_over(count), ItemJob<Work>{*work, count, faults_of(lane)});
+}
 
 // Gathers wait on memory, so the rarer kinds of task must not take registers that cost a block.
 #if __CUDA_ARCH__ >= 800
@@ -35,16 +35,24 @@ constexpr int RESIDENT_BLOCKS = 6;
 constexpr int RESIDENT_BLOCKS = 4;
 #endif
 
-__global__ __launch_bounds__(BLOCK,
-                             RESIDENT_BLOCKS) void run_tasks(const __grid_constant__ TaskJob job) {
+__global__
+__launch_bounds__(BLOCK,
+                  RESIDENT_BLOCKS) void run_tasks(const __grid_constant__ ItemJob<Tasks> job) {
     await_earlier_kernels();
-    FOR_GRID(task, job.tasks.count) {
-        const uint64_t fault = run_task(&job.tasks, task, job.faults.position);
-        if (fault != NO_FAULT) job.faults.record(fault);
-    }
+    run_items(job, run_task);
 }
 
-__global__ void run_elementwise(const __grid_constant__ ElementJob job) {
+__global__ void run_lines(const __grid_constant__ ItemJob<Lines> job) {
+    await_earlier_kernels();
+    run_items(job, run_line_task);
+}
+
+__global__ void run_draws(const __grid_constant__ ItemJob<Draws> job) {
+    await_earlier_kernels();
+    run_items(job, run_draw);
+}
+
+__global__ void run_elementwise(const __grid_constant__ ItemJob<Elementwise> job) {
     await_earlier_kernels();
     FOR_GRID(index, job.count) {
         const Offsets at = offsets_of(&job.work, index);
@@ -52,38 +60,20 @@ __global__ void run_elementwise(const __grid_constant__ ElementJob job) {
     }
 }
 
-__global__ void run_lines(const __grid_constant__ LineJob job) {
-    await_earlier_kernels();
-    FOR_GRID(task, job.lines.count) {
-        const uint64_t fault = run_line_task(&job.lines, task, job.faults.position);
-        if (fault != NO_FAULT) job.faults.record(fault);
-    }
-}
-
-__global__ void run_draws(const __grid_constant__ DrawJob job) {
-    await_earlier_kernels();
-    FOR_GRID(i, job.count) {
-        const uint64_t fault = run_draw(&job.draws, i, job.faults.position);
-        if (fault != NO_FAULT) job.faults.record(fault);
-    }
-}
-
 } // namespace
 
 void cuda_tasks(Lane *lane, const Tasks *tasks) {
-    cuda_launch(lane, run_tasks, grid_over(tasks->count), TaskJob{*tasks, faults_of(lane)});
-}
-
-void cuda_elementwise(Lane *lane, const Elementwise *work) {
-    const size_t count = shape_count(&work->shape);
-    cuda_launch(lane, run_elementwise, grid_over(count), ElementJob{*work, count});
+    launch_items(lane, run_tasks, tasks, tasks->count);
 }
 
 void cuda_lines(Lane *lane, const Lines *lines) {
-    cuda_launch(lane, run_lines, grid_over(lines->count), LineJob{*lines, faults_of(lane)});
+    launch_items(lane, run_lines, lines, lines->count);
 }
 
 void cuda_draws(Lane *lane, const Draws *draws) {
-    const size_t count = tensor_count(&draws->result);
-    cuda_launch(lane, run_draws, grid_over(count), DrawJob{*draws, count, faults_of(lane)});
+    launch_items(lane, run_draws, draws, tensor_count(&draws->result));
+}
+
+void cuda_elementwise(Lane *lane, const Elementwise *work) {
+    launch_items(lane, run_elementwise, work, shape_count(&work->shape));
 }
