@@ -23,11 +23,62 @@ struct Segment {
     }
 };
 
-DEVICE bool is_set(const Tensor &flags, size_t index) {
-    if (!flags.data) return false;
-    return datatype_is_float(flags.datatype) ? load_double(flags.data, flags.datatype, index) != 0
-                                             : load_integer(flags.data, flags.datatype, index) != 0;
-}
+// Steps whose loads are all in flight at once.
+constexpr int BATCH = 4;
+
+// A batch's flags, as the bits that were loaded: testing them at once would wait for the loads.
+struct Flags {
+    uint32_t words[BATCH] = {};
+    uint32_t value_bits; // all but a float's sign
+
+    DEVICE_MEMBER Flags(const Tensor &flags, const size_t (&indices)[BATCH])
+        : value_bits(flags.datatype == DATATYPE_FP32    ? INT32_MAX
+                     : datatype_is_half(flags.datatype) ? INT16_MAX
+                                                        : UINT32_MAX) {
+        if (!flags.data) return;
+        switch (datatype_size(flags.datatype)) {
+        case 1: load<uint8_t>(flags, indices); break;
+        case 2: load<uint16_t>(flags, indices); break;
+        case 4: load<uint32_t>(flags, indices); break;
+        default: load<uint64_t>(flags, indices);
+        }
+    }
+
+    template <typename Bits>
+    DEVICE_MEMBER void load(const Tensor &flags, const size_t (&indices)[BATCH]) {
+#pragma unroll
+        for (int k = 0; k < BATCH; k++) {
+            const Bits bits = static_cast<const Bits *>(flags.data)[indices[k]];
+            if constexpr (sizeof(Bits) <= sizeof *words)
+                words[k] = bits;
+            else
+                words[k] = (flags.datatype == DATATYPE_FP64 ? bits << 1 : bits) != 0;
+        }
+    }
+
+    DEVICE_MEMBER bool operator[](int k) const {
+        return (words[k] & value_bits) != 0;
+    }
+};
+
+// The same for a batch's numbers.
+template <Datatype TYPE>
+struct Numbers {
+    using Bits = typename Storage<TYPE>::Bits;
+    Bits bits[BATCH];
+
+    DEVICE_MEMBER Numbers(const Tensor &tensor, const size_t (&indices)[BATCH]) {
+#pragma unroll
+        for (int k = 0; k < BATCH; k++)
+            bits[k] = static_cast<const Bits *>(tensor.data)[indices[k]];
+    }
+
+    DEVICE_MEMBER double operator[](int k) const {
+        Pack<TYPE> pack = {};
+        memcpy(pack.words, &bits[k], sizeof(Bits));
+        return pack[0];
+    }
+};
 
 // Walks from step `end` back to `first`, given the advantage at `end`.
 template <Datatype TYPE, bool WRITES>
@@ -36,19 +87,31 @@ DEVICE Segment walk_back(const AdvantageJob &job, size_t environment, size_t fir
     const Advantages &tensors = job.tensors;
     const double decay = tensors.gamma * tensors.lambda;
     Segment segment = {following, 1, false};
-    for (size_t step = end; step-- > first;) {
-        const size_t index = step * job.environments + environment;
-        const double reward = load_double(tensors.rewards.data, TYPE, index);
-        const double value = load_double(tensors.values.data, TYPE, index);
-        const double next_value = load_double(tensors.next_values.data, TYPE, index);
-        const bool terminated = is_set(tensors.terminated, index);
-        const bool ends = is_set(tensors.truncated, index) || terminated || step + 1 == job.steps;
-        const double surprise = reward + tensors.gamma * (terminated ? 0 : next_value) - value;
-        segment = {Segment{surprise, decay, ends}.before(segment.offset), segment.factor * decay,
-                   segment.ends || ends};
-        if (!WRITES) continue;
-        store_double(tensors.advantages.data, TYPE, index, segment.offset);
-        store_double(tensors.returns.data, TYPE, index, segment.offset + value);
+    while (end > first) {
+        // A short batch loads its earliest step again.
+        const int count = static_cast<int>(min_size(end - first, BATCH));
+        size_t indices[BATCH] = {(end - 1) * job.environments + environment};
+#pragma unroll
+        for (int k = 1; k < BATCH; k++)
+            indices[k] = indices[k - 1] - (k < count ? job.environments : 0);
+        const Numbers<TYPE> rewards(tensors.rewards, indices);
+        const Numbers<TYPE> values(tensors.values, indices);
+        const Numbers<TYPE> next_values(tensors.next_values, indices);
+        const Flags terminated(tensors.terminated, indices);
+        const Flags truncated(tensors.truncated, indices);
+#pragma unroll
+        for (int k = 0; k < BATCH; k++) {
+            if (k >= count) break;
+            const bool ends = truncated[k] || terminated[k] || (k == 0 && end == job.steps);
+            const double surprise =
+                rewards[k] + tensors.gamma * (terminated[k] ? 0 : next_values[k]) - values[k];
+            segment = {Segment{surprise, decay, ends}.before(segment.offset),
+                       segment.factor * decay, segment.ends || ends};
+            if (!WRITES) continue;
+            store_double(tensors.advantages.data, TYPE, indices[k], segment.offset);
+            store_double(tensors.returns.data, TYPE, indices[k], segment.offset + values[k]);
+        }
+        end -= static_cast<size_t>(count);
     }
     return segment;
 }

@@ -21,13 +21,26 @@ static void want_environment(const Call *call, double *const *in, size_t column,
     }
 }
 
-static void check_gae(Call call, Datatype datatype, Shape shape, double end_chance) {
+// An integer that is set has only its top bit, and so has a float that is not.
+static Tensor upload_flags(Datatype datatype, Shape shape, const double *flags) {
+    const size_t count = shape_count(&shape);
+    const double span = ldexp(1, 8 * (int)datatype_size(datatype) - 1);
+    const double top_bit = datatype_is_signed_integer(datatype) ? -span : span;
+    const double set = datatype_is_integer(datatype) ? top_bit : 1;
+    double *values = host_array(count, sizeof *values);
+    for (size_t i = 0; i < count; i++) values[i] = flags[i] == 0 ? -0.0 : set;
+    return upload(datatype, shape, values);
+}
+
+static void check_gae(Call call, Datatype datatype, Shape shape, double end_chance,
+                      Datatype flag_type) {
     const size_t count = shape_count(&shape);
     double *in[INPUT_COUNT];
     for (int k = 0; k < INPUT_COUNT; k++) {
         in[k] = random_values(count, 0, 1);
         for (size_t i = 0; k >= TERMINATED && i < count; i++) in[k][i] = in[k][i] < end_chance;
-        call.inputs[k] = upload(k == TERMINATED ? DATATYPE_BOOL : datatype, shape, in[k]);
+        call.inputs[k] = k == TERMINATED ? upload_flags(flag_type, shape, in[k])
+                                         : upload(datatype, shape, in[k]);
     }
     run_call(&call);
     Wanted *advantages = wanted_array(count);
@@ -46,21 +59,27 @@ TEST(long_and_wide_rollouts) {
         for (size_t type = 0; type < FLOAT_TYPE_COUNT; type++) {
             device.misalignment = (i + type) % 2;
             check_gae(forward_call("gae"), float_types[type], (Shape){2, {dims[i][0], dims[i][1]}},
-                      0.01);
+                      0.01, DATATYPE_BOOL);
         }
     }
+}
+
+TEST(flags_of_every_type) {
+    for (Datatype flags = DATATYPE_BOOL; flags < DATATYPE_END; flags++)
+        check_gae(forward_call("gae"), DATATYPE_FP32, (Shape){2, {203, 9}}, 0.1, flags);
 }
 
 TEST(rounding_does_not_pile_up_over_an_endless_episode) {
     Call call = forward_call("gae");
     set_parameter(&call, "gamma", 0.99999);
     set_parameter(&call, "lambda", 1);
-    check_gae(call, DATATYPE_FP32, (Shape){2, {small_run() ? 3000 : 200000, 2}}, 0);
+    check_gae(call, DATATYPE_FP32, (Shape){2, {small_run() ? 3000 : 200000, 2}}, 0, DATATYPE_BOOL);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(long_and_wide_rollouts),
+        cmocka_unit_test(flags_of_every_type),
         cmocka_unit_test(rounding_does_not_pile_up_over_an_endless_episode),
     };
     return run_on_each_backend(tests, COUNT_OF(tests));
