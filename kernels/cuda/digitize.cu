@@ -1,11 +1,18 @@
 #include "kernels/cuda/pack.cuh"
 #include "kernels/math/bin_search.h"
 
+#include <algorithm>
+
 namespace {
 
 // A block builds its table once and then stays, so blocks are large and there are few.
 constexpr unsigned TABLE_BLOCK = 1024;
-constexpr size_t CHEAP_TABLE = 512; // boundaries
+// Only these have room for two. The host sizes its grids as if all had.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr unsigned RESIDENT_BLOCKS = 2;
+#else
+constexpr unsigned RESIDENT_BLOCKS = 1;
+#endif
 constexpr size_t TABLE_WORDS = 12000;
 constexpr size_t MIN_TABLE_CELLS = 2048;
 constexpr unsigned BATCH = 8;
@@ -13,14 +20,18 @@ constexpr unsigned BATCH = 8;
 struct DigitizeJob {
     Digitize digitize;
     size_t count;
-    uint32_t cells;
     Faults faults;
+    uint32_t cells;
 };
 
+// Also clears a histogram, which saves a launch.
 __global__ void prepare_thresholds(const __grid_constant__ DigitizeJob job) {
     await_earlier_kernels();
-    FOR_GRID(i, job.digitize.boundary_count) {
-        const uint64_t fault = prepare_threshold(&job.digitize, i, job.faults.position);
+    const Digitize &digitize = job.digitize;
+    FOR_GRID(i, digitize.boundary_count + 1) {
+        if (digitize.histogram) static_cast<uint64_t *>(digitize.result.data)[i] = 0;
+        if (i == digitize.boundary_count) return;
+        const uint64_t fault = prepare_threshold(&digitize, i, job.faults.position);
         if (fault != NO_FAULT) job.faults.record(fault);
     }
 }
@@ -58,25 +69,57 @@ DEVICE CellTable build_table(const DigitizeJob &job, uint32_t *words) {
     __syncthreads();
     const CellTable table = cell_table(thresholds, count, words + count, job.cells);
     for (uint32_t i = threadIdx.x; i <= count; i += TABLE_BLOCK) fill_starts(&table, i);
+    __syncthreads();
+    // A start leaves half its word for the cell's size, so that one load gives both.
+    static_assert(TABLE_WORDS <= UINT16_MAX);
+    auto *halves = reinterpret_cast<uint16_t *>(table.starts);
+    for (size_t cell = threadIdx.x; cell < table.cells; cell += TABLE_BLOCK)
+        halves[2 * cell + 1] = halves[2 * cell + 2] - halves[2 * cell];
     return table;
 }
 
-// Calls found(index, bin) for each of the block's elements.
+// Most cells hold one threshold at most, which takes no branch.
+DEVICE uint32_t search_table(const CellTable &table, float x) {
+    const uint32_t entry = table.starts[cell_of(table.scale, x)];
+    const uint32_t start = entry & UINT16_MAX;
+    const float first = entry >= 1 << 16 ? table.thresholds[start] : NAN;
+    uint32_t bin = start + (x >= first);
+    if (((x >= first) & (entry >= 2 << 16)) | isnan(x))
+        bin =
+            isnan(x) ? table.count : search_floats(table.thresholds, bin, start + (entry >> 16), x);
+    return bin;
+}
+
+// Calls found(x) for each of the block's elements, in no order. Each thread keeps a few packs on
+// their way while it works on one.
 template <Datatype TYPE, typename Found>
-DEVICE void search_all(const DigitizeJob &job, const CellTable &table, Found found) {
-    constexpr size_t TILE = size_t{BATCH} * TABLE_BLOCK;
-    const void *x = job.digitize.x.data;
-    size_t first = blockIdx.x * TILE + threadIdx.x;
-    for (; first + (TILE - TABLE_BLOCK) < job.count; first += gridDim.x * TILE) {
-        float values[BATCH];
+DEVICE void visit_elements(const DigitizeJob &job, Found found) {
+    using P = Pack<TYPE>;
+    constexpr int AHEAD = 2;
+    const auto *x = static_cast<const typename P::Bits *>(job.digitize.x.data);
+    const size_t lead =
+        min_size(job.count, -reinterpret_cast<uintptr_t>(x) % PACK_BYTES / sizeof *x);
+    const size_t end = job.count - (job.count - lead) % P::SIZE;
+    const size_t thread = size_t{blockIdx.x} * TABLE_BLOCK + threadIdx.x;
+    if (thread < lead) found(load_float(x, TYPE, thread));
+    if (end + thread < job.count) found(load_float(x, TYPE, end + thread));
+
+    const size_t stride = size_t{gridDim.x} * TABLE_BLOCK * P::SIZE;
+    size_t index = lead + thread * P::SIZE;
+    P ahead[AHEAD] = {};
 #pragma unroll
-        for (size_t i = 0; i < BATCH; i++) values[i] = load_float(x, TYPE, first + i * TABLE_BLOCK);
+    for (size_t k = 0; k < AHEAD; k++)
+        if (index + k * stride < end) ahead[k].load_once(x, index + k * stride);
+    while (index < end) {
 #pragma unroll
-        for (size_t i = 0; i < BATCH; i++)
-            found(first + i * TABLE_BLOCK, search_table(&table, values[i]));
+        for (P &pack : ahead) {
+            if (index >= end) return;
+#pragma unroll
+            for (int i = 0; i < P::SIZE; i++) found(pack[i]);
+            if (index + AHEAD * stride < end) pack.load_once(x, index + AHEAD * stride);
+            index += stride;
+        }
     }
-    for (; first < job.count; first += TABLE_BLOCK)
-        found(first, search_table(&table, load_float(x, TYPE, first)));
 }
 
 template <Datatype TYPE>
@@ -84,22 +127,36 @@ DEVICE void count_bins(const DigitizeJob &job, const CellTable &table) {
     uint32_t *counts = table.starts + table.cells + 1;
     for (uint32_t bin = threadIdx.x; bin <= table.count; bin += TABLE_BLOCK) counts[bin] = 0;
     __syncthreads();
-    search_all<TYPE>(job, table, [&](size_t, uint32_t bin) { atomicAdd(&counts[bin], 1); });
+    visit_elements<TYPE>(job, [&](float x) { atomicAdd(&counts[search_table(table, x)], 1); });
     __syncthreads();
     for (uint32_t bin = threadIdx.x; bin <= table.count; bin += TABLE_BLOCK)
         if (counts[bin] > 0) add_count(job.digitize, bin, counts[bin]);
 }
 
+// Neighbouring threads take neighbouring elements, so that their wider results are stored together.
 template <Datatype TYPE, typename Index>
 DEVICE void write_bins(const DigitizeJob &job, const CellTable &table) {
-    Index *bins = static_cast<Index *>(job.digitize.result.data);
-    search_all<TYPE>(job, table,
-                     [&](size_t i, uint32_t bin) { __stcs(&bins[i], static_cast<Index>(bin)); });
+    constexpr size_t TILE = size_t{BATCH} * TABLE_BLOCK;
+    const void *x = job.digitize.x.data;
+    const auto write = [&](size_t index, float value) {
+        __stcs(static_cast<Index *>(job.digitize.result.data) + index,
+               static_cast<Index>(search_table(table, value)));
+    };
+    size_t first = blockIdx.x * TILE + threadIdx.x;
+    for (; first + (TILE - TABLE_BLOCK) < job.count; first += gridDim.x * TILE) {
+        float values[BATCH];
+#pragma unroll
+        for (size_t i = 0; i < BATCH; i++) values[i] = load_float(x, TYPE, first + i * TABLE_BLOCK);
+#pragma unroll
+        for (size_t i = 0; i < BATCH; i++) write(first + i * TABLE_BLOCK, values[i]);
+    }
+    for (; first < job.count; first += TABLE_BLOCK) write(first, load_float(x, TYPE, first));
 }
 
 template <Datatype TYPE>
 __global__
-__launch_bounds__(TABLE_BLOCK) void search_with_table(const __grid_constant__ DigitizeJob job) {
+__launch_bounds__(TABLE_BLOCK,
+                  RESIDENT_BLOCKS) void search_with_table(const __grid_constant__ DigitizeJob job) {
     await_earlier_kernels();
     extern __shared__ uint32_t words[];
     // Thresholds out of order would leave holes in the table.
@@ -115,15 +172,21 @@ __launch_bounds__(TABLE_BLOCK) void search_with_table(const __grid_constant__ Di
     }
 }
 
+// Blocks that end soon keep stores busiest, but each must take a few tiles to pay for its table.
+size_t table_blocks(const DigitizeJob &job, size_t multiprocessors) {
+    const size_t tiles = divide_up(job.count, size_t{BATCH} * TABLE_BLOCK);
+    const size_t resident = RESIDENT_BLOCKS * multiprocessors;
+    return min_size(tiles, job.digitize.histogram ? resident
+                                                  : std::clamp(tiles / 3, resident, 8 * resident));
+}
+
 void launch_with_table(Lane *lane, DigitizeJob job, size_t other_words) {
     const Datatype datatype = job.digitize.x.datatype;
     const size_t cells =
         min_size(useful_cells(job.digitize.boundary_count), TABLE_WORDS - other_words);
     job.cells = static_cast<uint32_t>(cells);
-    const size_t per_multiprocessor = job.digitize.boundary_count <= CHEAP_TABLE ? 8 : 4;
-    const size_t most = per_multiprocessor * cuda_of(lane->backend)->multiprocessors;
-    const Grid grid = {min_size(divide_up(job.count, size_t{BATCH} * TABLE_BLOCK), most),
-                       TABLE_BLOCK, (other_words + cells) * sizeof(uint32_t)};
+    const Grid grid = {table_blocks(job, cuda_of(lane->backend)->multiprocessors), TABLE_BLOCK,
+                       (other_words + cells) * sizeof(uint32_t)};
     auto *kernel = datatype == DATATYPE_FP16 ? search_with_table<DATATYPE_FP16>
                                              : search_with_table<DATATYPE_BF16>;
     cuda_launch(lane, datatype == DATATYPE_FP32 ? search_with_table<DATATYPE_FP32> : kernel, grid,
@@ -133,11 +196,10 @@ void launch_with_table(Lane *lane, DigitizeJob job, size_t other_words) {
 } // namespace
 
 void cuda_digitize(Lane *lane, const Digitize *digitize) {
-    const DigitizeJob job = {*digitize, tensor_count(&digitize->x), 0, faults_of(lane)};
-    cuda_launch(lane, prepare_thresholds, grid_over(digitize->boundary_count), job);
-    const uint64_t zero = 0;
-    if (digitize->histogram) cuda_fill(lane, &digitize->result, &zero);
-    const size_t other_words = (digitize->boundary_count + 1) * (digitize->histogram ? 2 : 1);
+    const size_t bins = digitize->boundary_count + 1;
+    const DigitizeJob job = {*digitize, tensor_count(&digitize->x), faults_of(lane)};
+    cuda_launch(lane, prepare_thresholds, grid_over(bins), job);
+    const size_t other_words = bins * (digitize->histogram ? 2 : 1);
     if (searches_floats(digitize->x.datatype) && other_words + MIN_TABLE_CELLS <= TABLE_WORDS)
         launch_with_table(lane, job, other_words);
     else

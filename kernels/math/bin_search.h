@@ -2,7 +2,7 @@
 //
 // Each boundary first becomes a threshold: the least x for which it counts. That settles the side
 // and the two types once, and leaves one comparison, x >= threshold. Where x fits a float, so do
-// the thresholds, and a table of even cells narrows the search to the few that share x's cell.
+// the thresholds, and a table of cells narrows the search to the few that share x's cell.
 #pragma once
 
 #include "kernels/digitize.h"
@@ -11,6 +11,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 HOST_DEVICE bool searches_floats(Datatype x) {
     return x == DATATYPE_FP32 || datatype_is_half(x);
@@ -67,13 +68,20 @@ SCALAR uint32_t search_exact(const Exact *thresholds, uint32_t count, Exact x) {
     return low;
 }
 
+// Cells are even in x, or else in its bits, which grow as its logarithm does.
+typedef struct {
+    float origin;
+    float scale;
+    float last; // the last cell's number
+    bool logarithmic;
+} CellScale;
+
 typedef struct {
     const float *thresholds;
     uint32_t count;
     uint32_t *starts; // cell c holds the thresholds from starts[c] up to starts[c + 1]
     uint32_t cells;
-    float origin;
-    float scale;
+    CellScale scale;
 } CellTable;
 
 // More cells than this no longer shorten the search.
@@ -81,33 +89,67 @@ HOST_DEVICE size_t useful_cells(size_t thresholds) {
     return 16 * thresholds + 1;
 }
 
-// The outermost thresholds are left out of the span, because they are often infinite.
-SCALAR CellTable cell_table(const float *thresholds, uint32_t count, uint32_t *starts,
-                            uint32_t cells) {
-    CellTable table = {thresholds, count, starts, cells, 0, 1};
-    if (count < 4) return table;
-    const float spacing = (thresholds[count - 2] - thresholds[1]) / (float)(count - 3);
-    const float scale = (float)cells / (spacing * (float)(count - 1));
-    if (scale > 0 && scale <= FLT_MAX && thresholds[1] - spacing >= -FLT_MAX) {
-        table.origin = thresholds[1] - spacing;
-        table.scale = scale;
-    }
-    return table;
+SCALAR float coordinate_of(float x, bool logarithmic) {
+    int32_t bits = 0;
+    memcpy(&bits, &x, sizeof bits);
+    return logarithmic ? (float)bits : x;
 }
 
-// Never decreases as x grows, which is all that the search relies on. NaN is in the last cell.
-SCALAR uint32_t cell_of(const CellTable *table, float x) {
-    const float last = (float)(table->cells - 1);
-    const float position = (x - table->origin) * table->scale;
-    const float below_last = position < last ? position : last;
+// Never decreases as x grows, which is all that the search relies on. A NaN threshold is past
+// infinity.
+SCALAR uint32_t cell_of(CellScale cells, float x) {
+    const float position = (coordinate_of(x, cells.logarithmic) - cells.origin) * cells.scale;
+#ifdef __CUDACC__
+    return __float2uint_rz(fminf(position, cells.last)); // which stops at 0
+#else
+    const float below_last = position < cells.last ? position : cells.last;
     return (uint32_t)(int32_t)(below_last > 0 ? below_last : 0);
+#endif
+}
+
+// The outermost thresholds are left out of the span, because they are often infinite.
+SCALAR CellScale scale_over(const float *thresholds, uint32_t count, uint32_t cells,
+                            bool logarithmic) {
+    CellScale result = {0, 1, (float)(cells - 1), logarithmic};
+    if (count < 4) return result;
+    const float low = coordinate_of(thresholds[1], logarithmic);
+    const float high = coordinate_of(thresholds[count - 2], logarithmic);
+    const float spacing = (high - low) / (float)(count - 3);
+    const float scale = (float)cells / (spacing * (float)(count - 1));
+    // The bits of negative numbers are out of order, so those must all be in the first cell.
+    const float origin = logarithmic ? fmaxf(low - spacing, 0) : low - spacing;
+    if (scale > 0 && scale <= FLT_MAX && origin >= -FLT_MAX) {
+        result.origin = origin;
+        result.scale = scale;
+    }
+    return result;
+}
+
+// Takes the scale that spreads the middle half of the thresholds over more cells. Those with a long
+// tail would crowd into the first few even ones.
+SCALAR CellScale best_scale(const float *thresholds, uint32_t count, uint32_t cells) {
+    const CellScale even = scale_over(thresholds, count, cells, false);
+    if (count < 4) return even;
+    const CellScale logarithmic = scale_over(thresholds, count, cells, true);
+    const float low = thresholds[count / 4];
+    const float high = thresholds[count - 1 - count / 4];
+    const bool spreads_more = cell_of(logarithmic, high) - cell_of(logarithmic, low) >
+                              cell_of(even, high) - cell_of(even, low);
+    return spreads_more ? logarithmic : even;
+}
+
+SCALAR CellTable cell_table(const float *thresholds, uint32_t count, uint32_t *starts,
+                            uint32_t cells) {
+    const CellTable table = {thresholds, count, starts, cells,
+                             best_scale(thresholds, count, cells)};
+    return table;
 }
 
 // Call for each index from 0 to the count inclusive. The thresholds must be in order.
 SCALAR void fill_starts(const CellTable *table, uint32_t index) {
-    const uint32_t first = index == 0 ? 0 : cell_of(table, table->thresholds[index - 1]) + 1;
+    const uint32_t first = index == 0 ? 0 : cell_of(table->scale, table->thresholds[index - 1]) + 1;
     const uint32_t last =
-        index == table->count ? table->cells : cell_of(table, table->thresholds[index]);
+        index == table->count ? table->cells : cell_of(table->scale, table->thresholds[index]);
     for (uint32_t cell = first; cell <= last; cell++) table->starts[cell] = index;
 }
 
@@ -119,11 +161,4 @@ SCALAR uint32_t search_floats(const float *thresholds, uint32_t low, uint32_t hi
         high = reached ? high : middle;
     }
     return low;
-}
-
-SCALAR uint32_t search_table(const CellTable *table, float x) {
-    const uint32_t cell = cell_of(table, x);
-    const uint32_t found =
-        search_floats(table->thresholds, table->starts[cell], table->starts[cell + 1], x);
-    return isnan(x) ? table->count : found;
 }

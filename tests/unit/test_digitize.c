@@ -97,7 +97,7 @@ TEST(every_index_type) {
 
 // Boundaries, their neighbours in FP32, points between them, and the values that are not finite.
 static Tensor probes(Datatype datatype, const double *boundaries, size_t count, size_t length) {
-    static const double specials[] = {NAN, INFINITY, -INFINITY, 0, -0.0, FLT_MAX, -FLT_MAX};
+    static const double specials[] = {NAN, -NAN, INFINITY, -INFINITY, 0, -0.0, FLT_MAX, -FLT_MAX};
     double *x = random_values(length, -10, 110);
     for (size_t i = 0; count > 0 && i < length; i++) {
         const size_t index = random_bits() % count;
@@ -121,6 +121,11 @@ static double even(double index, double count) {
 // The logistic distribution's quantiles stand in for the normal's.
 static double log_normal(double index, double count) {
     return exp(log((index + 1) / (count - index)) / 1.7);
+}
+
+// A long tail that starts below zero, where a float's bits are out of order.
+static double shifted_log_normal(double index, double count) {
+    return pow(log_normal(index, count), 4) - 1e-3;
 }
 
 static double repeated(double index, double count) {
@@ -148,8 +153,8 @@ static void check_spacing(Spacing *spacing, size_t count, Datatype datatype, siz
 }
 
 TEST(every_spacing_and_count) {
-    static Spacing *const spacings[] = {even,      log_normal,    repeated,
-                                        all_equal, infinite_ends, whole_range};
+    static Spacing *const spacings[] = {even,          log_normal,  repeated,          all_equal,
+                                        infinite_ends, whole_range, shifted_log_normal};
     static const size_t counts[] = {0,   128, 10007, 1,    2,    3,    4,    5,     31,
                                     255, 256, 1000,  4096, 4097, 8191, 8192, 16385, 70001};
     for (size_t spacing = 0; spacing < COUNT_OF(spacings); spacing++) {
@@ -160,6 +165,13 @@ TEST(every_spacing_and_count) {
     }
 }
 
+TEST(short_and_misaligned_data) {
+    for (size_t length = 1; length < 20; length++) {
+        device.misalignment = length % 3;
+        check_spacing(log_normal, 31, length % 2 ? DATATYPE_FP32 : DATATYPE_BF16, length);
+    }
+}
+
 TEST(many_boundaries_or_elements) {
     skip_if_small();
     check_spacing(log_normal, 1000003, DATATYPE_FP32, 70001);
@@ -167,6 +179,7 @@ TEST(many_boundaries_or_elements) {
     check_spacing(log_normal, 4096, DATATYPE_FP32, 500009);
     check_spacing(even, 4096, DATATYPE_FP32, 200003);
     check_spacing(log_normal, 128, DATATYPE_FP32, 200003);
+    check_spacing(even, 5, DATATYPE_FP32, 4000037);
 }
 
 TEST(default_boundaries_are_a_linspace) {
@@ -225,6 +238,7 @@ int main(void) {
         cmocka_unit_test(every_pair_of_types_compares_exactly),
         cmocka_unit_test(every_index_type),
         cmocka_unit_test(every_spacing_and_count),
+        cmocka_unit_test(short_and_misaligned_data),
         cmocka_unit_test(many_boundaries_or_elements),
         cmocka_unit_test(default_boundaries_are_a_linspace),
         cmocka_unit_test(unusable_boundaries_are_a_fault),

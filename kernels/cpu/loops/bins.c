@@ -15,7 +15,7 @@ static void search_block(const BinSearch *search, size_t first, size_t count, in
     count = whole_vectors(count);
     // NaN is past the last cell, which starts after every threshold.
     FOR_VECTORS(i, count) {
-        bins[i] = (int32_t)(isnan(values[i]) ? table.cells : cell_of(&table, values[i]));
+        bins[i] = (int32_t)(isnan(values[i]) ? table.cells : cell_of(table.scale, values[i]));
     }
     for (size_t i = 0; i < count; i++) bins[i] = (int32_t)table.starts[bins[i]];
     for (int32_t step = search->first_step; step > 0; step /= 2) {
