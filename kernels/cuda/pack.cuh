@@ -128,6 +128,24 @@ struct alignas(PACK_BYTES) Pack {
         }
     }
 
+    // Of all their elements, leaving NaN out. Half types are compared in pairs, still packed.
+    template <int COUNT>
+    DEVICE Real largest_of(const Pack (&packs)[COUNT]) {
+#if __CUDA_ARCH__ >= 800
+        if constexpr (sizeof(Bits) == 2) {
+            Pack pair = packs[0];
+#pragma unroll
+            for (int n = 1; n < 4 * COUNT; n++)
+                pair.words[0] = larger_pair(pair.words[0], packs[n / 4].words[n % 4]);
+            return fmax(pair[0], pair[1]);
+        }
+#endif
+        Real largest = packs[0][0];
+#pragma unroll
+        for (int n = 1; n < COUNT * SIZE; n++) largest = fmax(largest, packs[n / SIZE][n % SIZE]);
+        return largest;
+    }
+
     DEVICE Pack of(const Real (&values)[SIZE]) {
         Pack pack;
         if constexpr (sizeof(Bits) == sizeof(Real)) {
@@ -141,6 +159,14 @@ struct alignas(PACK_BYTES) Pack {
     }
 
   private:
+    DEVICE uint32_t larger_pair(uint32_t a, uint32_t b) {
+        if constexpr (TYPE == DATATYPE_BF16)
+            asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+        else
+            asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+        return a;
+    }
+
     DEVICE uint32_t round_pair(float low, float high) {
         uint32_t word = 0;
         if constexpr (TYPE == DATATYPE_BF16) {

@@ -34,14 +34,19 @@ struct PackedWalk {
         return start + static_cast<unsigned>(column + lead);
     }
 
-    DEVICE_MEMBER bool is_whole(int first) const {
-        return aligned && first >= 0 && first + SIZE <= length;
+    DEVICE Datatype datatype() {
+        return TYPE;
     }
 
-    DEVICE_MEMBER Unit load(const void *data, int unit, bool scores) const {
+    // Whether these two units and those between can each be moved with one instruction.
+    DEVICE_MEMBER bool are_whole(int first, int last) const {
+        return aligned && column(first) >= 0 && column(last) + SIZE <= length;
+    }
+
+    DEVICE_MEMBER Unit load(const void *data, int unit, bool scores, bool known_whole) const {
         const int first = column(unit);
         Unit pack;
-        if (is_whole(first))
+        if (known_whole || are_whole(unit, unit))
             pack.load(data, index(first));
         else
             pack.load_part(data, index(first), -first, length - first,
@@ -51,7 +56,7 @@ struct PackedWalk {
 
     DEVICE_MEMBER void store(void *data, int unit, const real (&values)[SIZE]) const {
         const int first = column(unit);
-        if (is_whole(first))
+        if (are_whole(unit, unit))
             Unit::of(values).store(data, index(first));
         else
             Unit::of(values).store_part(data, index(first), -first, length - first);
@@ -67,6 +72,14 @@ struct StridedWalk {
         }
 
         DEVICE void forget_unpacked() {}
+
+        template <int COUNT>
+        DEVICE real largest_of(const Unit (&units)[COUNT]) {
+            real largest = units[0].value;
+#pragma unroll
+            for (int k = 1; k < COUNT; k++) largest = fmax(largest, units[k].value);
+            return largest;
+        }
     };
     using Position = int64_t;
     static constexpr int SIZE = 1;
@@ -74,11 +87,19 @@ struct StridedWalk {
     size_t start;
     size_t stride;
     int64_t length;
-    Datatype datatype;
+    Datatype type;
 
     DEVICE_MEMBER StridedWalk(const RowJob &job, size_t row, bool exists)
         : start(row_start(job.axis, row)), stride(job.axis.inner),
-          length(exists ? static_cast<int64_t>(job.axis.length) : 0), datatype(job.datatype) {}
+          length(exists ? static_cast<int64_t>(job.axis.length) : 0), type(job.datatype) {}
+
+    DEVICE_MEMBER Datatype datatype() const {
+        return type;
+    }
+
+    DEVICE_MEMBER bool are_whole(int64_t /*first*/, int64_t last) const {
+        return last < length;
+    }
 
     DEVICE int64_t column(int64_t unit) {
         return unit;
@@ -92,12 +113,12 @@ struct StridedWalk {
         return start + static_cast<size_t>(column) * stride;
     }
 
-    DEVICE_MEMBER Unit load(const void *data, int64_t unit, bool scores) const {
-        if (unit < length) return {load_real<real>(data, datatype, index(unit))};
+    DEVICE_MEMBER Unit load(const void *data, int64_t unit, bool scores, bool known_whole) const {
+        if (known_whole || unit < length) return {load_real<real>(data, type, index(unit))};
         return {scores ? -REAL(INFINITY) : 0};
     }
 
     DEVICE_MEMBER void store(void *data, int64_t unit, const real (&values)[SIZE]) const {
-        if (unit < length) store_real(data, datatype, index(unit), values[0]);
+        if (unit < length) store_real(data, type, index(unit), values[0]);
     }
 };

@@ -3,6 +3,14 @@
 
 namespace {
 
+// Keeps the compiler from giving each address that follows from a loop's count a register of its
+// own, and from setting them all up for a loop that mostly runs once.
+DEVICE void hide_count(int &count) {
+    asm volatile("" : "+r"(count));
+}
+
+DEVICE void hide_count(int64_t & /*count*/) {}
+
 // One thread's part in one row.
 template <RowMode MODE, typename Walk>
 struct RowShare {
@@ -23,6 +31,7 @@ struct RowShare {
     real by_exponential;
     real offset;
     bool counts;
+    bool wrote_target;
 
     DEVICE_MEMBER bool reads_partners() const {
         return MODE == RowMode::SPREAD_CLASSES ? job.partner != nullptr
@@ -34,12 +43,20 @@ struct RowShare {
                static_cast<Position>(team.member);
     }
 
-    DEVICE_MEMBER void load(Position batch) {
+    DEVICE_MEMBER void load_units(Position batch, bool known_whole) {
 #pragma unroll
         for (int k = 0; k < BATCH_UNITS; k++) {
-            scores[k] = walk.load(job.x, unit(batch, k), true);
-            if (reads_partners()) partners[k] = walk.load(job.partner, unit(batch, k), false);
+            scores[k] = walk.load(job.x, unit(batch, k), true, known_whole);
+            if (reads_partners())
+                partners[k] = walk.load(job.partner, unit(batch, k), false, known_whole);
         }
+    }
+
+    DEVICE_MEMBER void load(Position batch) {
+        if (Walk::SIZE > 1 && walk.are_whole(unit(batch, 0), unit(batch, BATCH_UNITS - 1)))
+            load_units(batch, true);
+        else
+            load_units(batch, false);
     }
 
     DEVICE_MEMBER bool is_held(Position batch) const {
@@ -83,10 +100,7 @@ struct RowShare {
 
     // A reference that only rises in whole steps is rarely rounded, however long the row.
     DEVICE_MEMBER void add_batch(Totals<MODE, double> &totals, Position batch) const {
-        real largest = scores[0][0];
-#pragma unroll
-        for (int n = 1; n < BATCH_UNITS * Walk::SIZE; n++)
-            largest = fmax(largest, scores[n / Walk::SIZE][n % Walk::SIZE]);
+        const real largest = Unit::largest_of(scores);
         if (largest > totals.reference + 1) totals.raise_reference(largest);
         auto sums = RowTotals<MODE>::none(totals.reference);
 #pragma unroll
@@ -103,6 +117,7 @@ struct RowShare {
         auto totals = Totals<MODE, double>::none();
 #pragma unroll 1
         for (Position batch = 0; batch < static_cast<Position>(job.batches); batch++) {
+            hide_count(batch);
             load(batch);
             if (is_held(batch)) swap_with_shared<true>(batch);
             add_batch(totals, batch);
@@ -128,6 +143,7 @@ struct RowShare {
     DEVICE_MEMBER void write() {
 #pragma unroll 1
         for (Position batch = static_cast<Position>(job.batches) - 1;;) {
+            hide_count(batch);
 #pragma unroll
             for (int k = 0; k < BATCH_UNITS; k++) {
                 scores[k].forget_unpacked();
@@ -137,6 +153,8 @@ struct RowShare {
                 for (int i = 0; i < Walk::SIZE; i++)
                     results[i] = result(k, i, walk.column(unit(batch, k)) + i);
                 walk.store(job.result, unit(batch, k), results);
+                if (MODE == RowMode::ONE_CLASS)
+                    wrote_target |= unit(batch, k) == walk.unit_of(target);
             }
             if (--batch < 0) return;
             if (is_held(batch))
@@ -171,7 +189,7 @@ struct RowShare {
         // Only now, so that the row's loads need not wait for its index.
         if (MODE == RowMode::ONE_CLASS) take_target(given);
         const bool picks = MODE == RowMode::ONE_CLASS && counts;
-        const real picked = picks ? load_real<real>(job.x, job.datatype, walk.index(target)) : 0;
+        const real picked = picks ? load_real<real>(job.x, walk.datatype(), walk.index(target)) : 0;
         const real weight = picks ? targets.weight<real>(target) : 0;
         const real slope = job.result && counts ? targets.term_slope<real>(team.row) : 0;
 
@@ -187,9 +205,8 @@ struct RowShare {
         if (!job.result) return;
         write();
         // Rewriting one element is cheaper than testing them all. Its own thread does, in order.
-        if (picks && walk.unit_of(target) % static_cast<Position>(team.size) ==
-                         static_cast<Position>(team.member))
-            store_real(job.result, job.datatype, walk.index(target),
+        if (picks && wrote_target)
+            store_real(job.result, walk.datatype(), walk.index(target),
                        real_decay(picked - reference) * by_exponential - offset);
     }
 };
