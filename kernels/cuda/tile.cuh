@@ -35,10 +35,14 @@ struct Tile {
         : map(map), first(first), spacing(spacing), begin(begin), end(end),
           whole(map.aligned && first >= begin && index(PACKS - 1) + P::SIZE <= end), rows{},
           inputs{} {
-        if (!HAS_CHANNELS && F::INPUTS > 1 && map.run != 0) {
-#pragma unroll
-            for (int pack = 0; pack < PACKS; pack++) rows[pack] = index(pack) / map.run;
+        const bool has_gaps = !HAS_CHANNELS && F::INPUTS > 1 && map.run != 0;
+        // The usual case is compiled apart, with rows known to be 0.
+        if (whole && !has_gaps) {
+            load<true>();
+            return;
         }
+#pragma unroll
+        for (int pack = 0; has_gaps && pack < PACKS; pack++) rows[pack] = index(pack) / map.run;
         if (whole)
             load<true>();
         else
@@ -91,6 +95,13 @@ struct Tile {
             P::of(values).store_part(output.data, offset(output, pack), lead(pack), length(pack));
     }
 
+    // Zeroes the terms of elements that are not its own.
+    DEVICE_MEMBER void clear_others(int pack, real (&terms)[P::SIZE]) const {
+#pragma unroll
+        for (int i = 0; i < P::SIZE; i++)
+            if (i < lead(pack) || i >= length(pack)) terms[i] = 0;
+    }
+
     // unloaded(k, i) stands in for element i of input k; add(i, term) gets each weighted output 0.
     template <typename Unloaded, typename Add>
     DEVICE_MEMBER void apply(const Parameters &parameters, Unloaded unloaded, Add add) const {
@@ -111,11 +122,9 @@ struct Tile {
 #pragma unroll
             for (int k = 0; k < F::OUTPUTS; k++)
                 if (map.outputs[k].data) store(map.outputs[k], pack, outputs[k]);
-            const int own_from = whole ? 0 : lead(pack);
-            const int own_to = whole ? P::SIZE : length(pack);
+            if (!whole) clear_others(pack, outputs[0]);
 #pragma unroll
-            for (int i = 0; i < P::SIZE; i++)
-                if (i >= own_from && i < own_to) add(i, outputs[0][i] * TERM_WEIGHT);
+            for (int i = 0; i < P::SIZE; i++) add(i, outputs[0][i] * TERM_WEIGHT);
         }
     }
 };

@@ -51,10 +51,14 @@ FORMULA float real_expm1(float x) {
     return fabsf(x) < 0.125F ? series : direct;
 }
 
+// For an excess within 3/32 of zero.
+FORMULA float log1p_series(float excess) {
+    return excess * (1 + excess * (-0.49999785F + excess * (0.33479755F - excess * 0.25156693F)));
+}
+
 // ln(1 + excess), given its log2 as the hardware has it.
 FORMULA float logarithm_from(float binary, float excess) {
-    const float series =
-        excess * (1 + excess * (-0.49999785F + excess * (0.33479755F - excess * 0.25156693F)));
+    const float series = log1p_series(excess);
     const float direct = binary * static_cast<float>(M_LN2);
     return fabsf(excess) < 0.09375F ? series : direct;
 }
@@ -65,6 +69,12 @@ FORMULA float real_log(float x) {
 
 FORMULA float real_log_of_normal(float x) {
     return logarithm_from(hardware_log2(x), x - 1);
+}
+
+// For an x up to 1/2. Its logarithm is far enough from zero to be had from a scaled x.
+FORMULA float real_log_of_small(float x) {
+    return fmaf(hardware_log2(x * 0x1p23F), static_cast<float>(M_LN2),
+                static_cast<float>(-23 * M_LN2));
 }
 
 FORMULA float real_log1p(float x) {

@@ -83,6 +83,8 @@ FORMULA real sign_of(real x) {
 #define real_reciprocal(x) (1 / (x))
 // For a divisor that a whole loop shares.
 #define real_quotient(x, divisor) ((x) / (divisor))
+// For an x up to 1/2.
+#define real_log_of_small real_log
 #if defined(REAL_BITS) && REAL_BITS == 32
 #include "kernels/math/cpu_float.h"
 #else

@@ -57,6 +57,25 @@ TEST(trpo_masks_vanishing_probabilities) {
     }
 }
 
+TEST(trpo_takes_ratios_near_1_and_at_the_ends_of_the_range) {
+    static const double olds[] = {1e-20, 0.3, 0.85, 0.91, 0.999, 1};
+    static const double news[] = {1e-44, 1e-39, 3e-38, 1e-37, 1e-20, 0.28,
+                                  0.3,   0.32,  0.9,   0.92,  1,     6e4};
+    enum { PAIRS = COUNT_OF(olds) * COUNT_OF(news) };
+    for (size_t type = 0; type < FLOAT_TYPE_COUNT; type++) {
+        Call call = random_call(trpo, float_types[type], shape_vector(PAIRS));
+        double old_probs[PAIRS];
+        double new_probs[PAIRS];
+        for (size_t i = 0; i < PAIRS; i++) {
+            old_probs[i] = olds[i / COUNT_OF(news)];
+            new_probs[i] = news[i % COUNT_OF(news)];
+        }
+        overwrite(&call.inputs[3], old_probs);
+        overwrite(&call.inputs[4], new_probs);
+        check_reduction(call, "none", 0);
+    }
+}
+
 // The bound on a long sum would hide a lost element, so here every term is 1 or 4.
 static void check_exact_sum(Datatype datatype, size_t length) {
     double *predicted = host_array(length, sizeof *predicted);
@@ -107,6 +126,7 @@ int main(void) {
         cmocka_unit_test(every_reduction_and_upstream),
         cmocka_unit_test(only_wanted_gradients_are_written),
         cmocka_unit_test(trpo_masks_vanishing_probabilities),
+        cmocka_unit_test(trpo_takes_ratios_near_1_and_at_the_ends_of_the_range),
         cmocka_unit_test(a_sum_counts_each_element_once),
         cmocka_unit_test(a_long_sum_does_not_drift),
     };

@@ -16,17 +16,19 @@ FORMULA real checked_weight(const real *in) {
     return outside ? REAL(NAN) : in[WEIGHT];
 }
 
-FORMULA real log_if_true(const real *in) {
-    return at_least(real_log(in[Y_PRED]), LOWEST_LOG);
-}
-
-FORMULA real log_if_false(const real *in) {
-    return at_least(real_log1p(-in[Y_PRED]), LOWEST_LOG);
+// Of the two outcomes, only the rarer can reach the limit, and only the likelier has a logarithm
+// near zero. Telling them apart spares each logarithm the other's care.
+FORMULA real log_chance(const real *in, bool outcome) {
+    const bool true_is_rarer = in[Y_PRED] < REAL(0.5);
+    const real least = true_is_rarer ? in[Y_PRED] : 1 - in[Y_PRED];
+    const real rarer = at_least(real_log_of_small(least), LOWEST_LOG);
+    const real likelier = real_log1p(-least);
+    return true_is_rarer == outcome ? rarer : likelier;
 }
 
 FORMULA real value(const real *in, const real *p) {
     return checked_weight(in) *
-           ((in[Y_TRUE] - 1) * log_if_false(in) - in[Y_TRUE] * log_if_true(in));
+           ((in[Y_TRUE] - 1) * log_chance(in, false) - in[Y_TRUE] * log_chance(in, true));
 }
 
 FORMULA real slope(const real *in, const real *p) {
@@ -35,7 +37,7 @@ FORMULA real slope(const real *in, const real *p) {
 }
 
 FORMULA real target_slope(const real *in, const real *p) {
-    return checked_weight(in) * (log_if_false(in) - log_if_true(in));
+    return checked_weight(in) * (log_chance(in, false) - log_chance(in, true));
 }
 
 LOSS_KERNELS(binary_cross_entropy, 3, value, slope);

@@ -17,13 +17,31 @@ FORMULA bool is_left_out(real old_prob, real new_prob, bool masks) {
     return small & !isnan(old_prob) & !isnan(new_prob);
 }
 
+#if defined(__CUDACC__) && REAL_BITS == 32
+// Makes a probability and its reciprocal both normal. The term and its slope share that reciprocal.
+FORMULA real normalizer_of(real new_prob) {
+    return real_abs(new_prob) < 4 * FLT_MIN ? 0x1p24F : 0.25F;
+}
+
+FORMULA real over_new_prob(real x, real new_prob) {
+    return (x * normalizer_of(new_prob)) * real_reciprocal(new_prob * normalizer_of(new_prob));
+}
+#else
+FORMULA real over_new_prob(real x, real new_prob) {
+    return x / new_prob;
+}
+#endif
+
 // ln(old / new). Adding FLT_MIN keeps a logarithm from the subnormals, and only changes terms that
 // are negligible.
 FORMULA real log_ratio(real old_prob, real new_prob) {
 #if !defined(REAL_BITS) || REAL_BITS == 64
     return real_log(old_prob) - real_log(new_prob);
 #elif defined(__CUDACC__)
-    return real_log_of_normal(old_prob + FLT_MIN) - real_log(new_prob);
+    const real scale = normalizer_of(new_prob);
+    const real binary = hardware_log2(old_prob * scale + FLT_MIN) - hardware_log2(new_prob * scale);
+    const real series = log1p_series(over_new_prob(old_prob - new_prob, new_prob));
+    return real_abs(binary) < 0.125F ? series : binary * REAL(M_LN2);
 #else
     // A division is cheaper than a second logarithm. Scaling keeps it from overflowing.
     const bool is_tiny = new_prob < 0x1p-64F;
@@ -46,7 +64,7 @@ FORMULA void kl_slope(const real *in, real *out, const real *p, bool masks) {
         out[1] = (is_left_out(in[0], in[1], true) ? 0 : -pull / in[1]) * in[2];
     } else {
         // An infinite slope must not reach a loss that gives this term no weight.
-        const real slope = -(pull * in[2]) / in[1];
+        const real slope = over_new_prob(-(pull * in[2]), in[1]);
         out[1] = (pull * in[2] == 0) & !isnan(in[1]) ? 0 : slope;
     }
 }
