@@ -3,19 +3,27 @@
 
 #include "kernels/cuda/tile.cuh"
 
-template <int SIZE>
+template <Datatype TYPE, int SIZE>
 DEVICE void look_up_channels(const ChannelMap<BandLayout> &job, size_t column,
                              real (&values)[SIZE]) {
     const BandLayout &layout = job.layout;
-    size_t within = column % layout.inner;
-    size_t channel = column / layout.inner % layout.channels;
+    const auto inner = static_cast<unsigned>(layout.inner); // a longer one makes runs
+    auto within = static_cast<unsigned>(column % layout.inner);
+    size_t channels[SIZE] = {column / layout.inner % layout.channels};
 #pragma unroll
-    for (int i = 0; i < SIZE; i++) {
-        const bool is_new = i == 0 || within == 0;
-        values[i] = is_new ? job.map.fixed[CHANNEL_INPUT].value<real>(channel) : values[i - 1];
-        if (++within < layout.inner) continue;
-        within = 0;
-        channel = channel + 1 < layout.channels ? channel + 1 : 0;
+    for (int i = 1; i < SIZE; i++) {
+        within = within + 1 < inner ? within + 1 : 0;
+        const size_t channel = channels[i - 1] + (within == 0);
+        channels[i] = channel == layout.channels ? 0 : channel;
+    }
+    // With the type known, no load waits for the one before.
+    const FixedInput &learned = job.map.fixed[CHANNEL_INPUT];
+    if (learned.data && learned.datatype == TYPE) {
+#pragma unroll
+        for (int i = 0; i < SIZE; i++) values[i] = load_real<real>(learned.data, TYPE, channels[i]);
+    } else {
+#pragma unroll
+        for (int i = 0; i < SIZE; i++) values[i] = learned.value<real>(channels[i]);
     }
 }
 
@@ -52,8 +60,10 @@ __launch_bounds__(BLOCK) void band_map(const __grid_constant__ ChannelMap<BandLa
     constexpr int PACKS = packs_per_thread(PACK_BYTES / SIZE, F::INPUTS - 1, false);
     const BandLayout &layout = job.layout;
     const unsigned across = static_cast<unsigned>(layout.blocks_across);
-    const unsigned width = F::LOOP == LOOP_CHANNEL_SUM ? BLOCK / layout.layers : BLOCK;
-    const size_t column = (size_t{blockIdx.x % across} * width + threadIdx.x % width) * SIZE;
+    const unsigned width = F::LOOP == LOOP_CHANNEL_SUM ? layout.width : BLOCK;
+    const unsigned layer = threadIdx.x >> (__ffs(static_cast<int>(width)) - 1);
+    const size_t column =
+        (size_t{blockIdx.x % across} * width + (threadIdx.x & (width - 1))) * SIZE;
     const size_t band = blockIdx.x / across;
     const size_t band_length = layout.band_rows * layout.period;
     const size_t end =
@@ -61,11 +71,11 @@ __launch_bounds__(BLOCK) void band_map(const __grid_constant__ ChannelMap<BandLa
     const size_t spacing = layout.layers * layout.period;
     const Parameters parameters(job.map.parameters);
     real learned[SIZE];
-    look_up_channels(job, column, learned);
+    look_up_channels<TYPE>(job, column, learned);
 
     real sums[SIZE] = {};
-    for (size_t first = band * band_length + threadIdx.x / width * layout.period + column;
-         first < end; first += PACKS * spacing)
+    for (size_t first = band * band_length + layer * layout.period + column; first < end;
+         first += PACKS * spacing)
         Tile<F, TYPE, PACKS>(job.map, first, spacing, 0, end)
             .apply(
                 parameters, [&](int, int i) { return learned[i]; },

@@ -1,4 +1,5 @@
 // Chooses among a formula's kernels, and lays the work out for it.
+#include "kernels/cuda/channel_sums.cuh"
 #include "kernels/cuda/map_arguments.cuh"
 
 #include <numeric>
@@ -101,7 +102,8 @@ static BandLayout band_layout(Axis axis, Datatype datatype, bool sums) {
     layout.period = channel_period(layout.channels * layout.inner, count, pack);
     const size_t rows = divide_up(count, layout.period);
     layout.layers = sums && rows >= 64 ? BLOCK / WARP : 1;
-    layout.blocks_across = divide_up(layout.period, BLOCK / layout.layers * pack);
+    layout.width = BLOCK / layout.layers;
+    layout.blocks_across = divide_up(layout.period, layout.width * pack);
     const size_t tallest =
         layout.layers * (sums ? 2UL : 1UL) * (datatype_is_half(datatype) ? 16UL : 6UL);
     const size_t wanted = min_size(divide_up(rows * layout.blocks_across, ENOUGH_BLOCKS), tallest);
@@ -147,32 +149,15 @@ static Axis partial_sums_of(Axis channels, Datatype datatype) {
             layout.folded ? layout.inner / pack_size(datatype) : layout.inner};
 }
 
-// Summing their inner dimension leaves doubles, which follow them in the scratch.
-static size_t partial_sums_bytes(Axis sums, Datatype datatype) {
-    return round_up(sums.outer * sums.length * sums.inner *
-                        datatype_size(datatype_computed(datatype)),
-                    DEVICE_ALIGNMENT);
-}
-
 size_t cuda_channel_sum_scratch(Axis channels, Datatype datatype) {
     if (channels.outer * channels.length * channels.inner == 0) return 0;
-    const Axis sums = partial_sums_of(channels, datatype);
-    return partial_sums_bytes(sums, datatype) +
-           (sums.inner > 1 ? sums.outer * sums.length * sizeof(double) : 0);
+    return partial_sums_scratch(partial_sums_of(channels, datatype), datatype_computed(datatype));
 }
 
 static void sum_channels(Lane *lane, const Map *map) {
-    const Axis axis = partial_sums_of(map->channels, map->datatype);
-    Tensor sums = {map->scratch, datatype_computed(map->datatype)};
-    const double divisor = map->sum_divisor * term_weight(datatype_size(sums.datatype));
-    if (axis.inner > 1) {
-        const Tensor inner_sums = {static_cast<char *>(map->scratch) +
-                                       partial_sums_bytes(axis, map->datatype),
-                                   DATATYPE_FP64};
-        cuda_sum_axis(lane, &sums, {axis.outer * axis.length, axis.inner, 1}, &inner_sums, 1);
-        sums = inner_sums;
-    }
-    cuda_sum_axis(lane, &sums, {1, axis.outer, axis.length}, &map->sum, divisor);
+    const Tensor sums = {map->scratch, datatype_computed(map->datatype)};
+    add_partial_sums(lane, sums, partial_sums_of(map->channels, map->datatype), &map->sum,
+                     map->sum_divisor * term_weight(datatype_size(sums.datatype)));
 }
 
 static void launch_channels(Lane *lane, const Map *map) {

@@ -52,6 +52,7 @@ struct BandLayout {
     size_t inner;
     size_t period;
     unsigned layers;
+    unsigned width; // a layer's threads, a power of two
     size_t blocks_across;
     size_t band_rows;
     size_t bands;

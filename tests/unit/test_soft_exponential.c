@@ -27,7 +27,8 @@ TEST(small_channel_shapes) {
 
 // A GPU sums such columns within its blocks.
 TEST(many_rows_of_channels) {
-    static const Shape shapes[] = {{2, {259, 1024}}, {2, {140009, 3}}, {3, {1101, 5, 64}}};
+    static const Shape shapes[] = {
+        {2, {259, 1024}}, {2, {140009, 3}}, {3, {1101, 5, 64}}, {3, {2903, 3, 49}}};
     check_shapes(shapes, small_run() ? 1 : COUNT_OF(shapes), small_run() ? 1 : FLOAT_TYPE_COUNT);
 }
 
