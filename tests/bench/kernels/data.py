@@ -69,6 +69,10 @@ def quantile_boundaries(count: int) -> Inputs:
     return inputs
 
 
+def log_normal_boundaries(count: int) -> Inputs:
+    return lambda data: [data.normal().exp_(), data.normal((count,)).exp_().sort().values]
+
+
 SPECIAL_INPUTS: dict[str, Inputs] = {
     "trpo_loss": lambda data: [*policy(data), data.probabilities(), data.probabilities()],
     "ppo_loss": policy,

@@ -6,7 +6,16 @@ from dataclasses import dataclass, replace
 
 import torch
 from bridge import Op, op_table
-from data import Data, Inputs, Shape, adam, even_boundaries, inputs_of, quantile_boundaries
+from data import (
+    Data,
+    Inputs,
+    Shape,
+    adam,
+    even_boundaries,
+    inputs_of,
+    log_normal_boundaries,
+    quantile_boundaries,
+)
 
 FLAT = 2**26
 ROW_LENGTHS = (128, 4096, 32768, 131072)
@@ -15,7 +24,7 @@ TYPE_NAMES = {torch.float32: "FP32", torch.bfloat16: "BF16"}
 CORE_SHAPES: dict[str, list[Shape]] = {
     "trpo_loss": [(4194304, 18), (262144, 256), (2048, 32768), (1000003, 67)],
     "squared_hinge_loss": [(FLAT,), (FLAT - 5,)],
-    "soft_exponential": [(64, 256, 4096), (65536, 1024), (65, 255, 4099)],
+    "soft_exponential": [(64, 256, 4096), (65536, 1024), (65, 255, 4099), (14266, 96, 49)],
 }
 SHAPES: dict[str, Shape] = {
     "trpo_loss": (262144, 256),
@@ -25,6 +34,15 @@ SHAPES: dict[str, Shape] = {
     "nll_loss": (65536, 1024),
     "gae": (128, 262144),
     "quantile_boundaries": (2**23,),
+}
+# Shares of the floor that replace the target of a row's kind.
+OWN_TARGETS = {
+    "histogram FP32": 0.85,
+    "gae FP32": 0.85,
+    "binary_cross_entropy BF16": 0.85,
+    "cross_entropy BF16": 0.85,
+    "cross_entropy_grad BF16": 0.85,
+    "trpo_loss_grad BF16": 0.85,
 }
 PARAMETERS = {"threshold": {"threshold": 0.1, "value": 20.0}}
 ALONG_ROWS = ("softmax", "log_softmax", "cross_entropy")
@@ -55,10 +73,14 @@ class Row:
     check_finite: bool = False
 
     @property
-    def name(self) -> str:
+    def op_and_type(self) -> str:
         op = self.op.name + "_grad" * self.backward if self.op else "Adam"
+        return f"{op} {TYPE_NAMES[self.data.dtype]}"
+
+    @property
+    def name(self) -> str:
         shape = "×".join(map(str, self.data.shape))
-        return f"{op} {TYPE_NAMES[self.data.dtype]} {shape} {self.detail}".strip()
+        return f"{self.op_and_type} {shape} {self.detail}".strip()
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -97,6 +119,7 @@ def core_rows(ops: dict[str, Op], selection: Selection) -> Iterator[Row]:
     for count in (128, 4096):
         yield Row(ops["digitize"], flat, even_boundaries(count), 0.85, f"{count} even", 2)
         yield Row(ops["digitize"], flat, quantile_boundaries(count), 0.7, f"{count} quantiles", 2)
+    yield Row(ops["digitize"], flat, log_normal_boundaries(1000), 0.85, "1000 log-normal", 2)
     yield from op_rows(ops["adam_step"], flat, 0.88, cpu_target=2)
     single = replace(flat, shape=(1, *flat.shape))
     yield Row(None, single, adam, 0.95, cpu_target=1)
@@ -120,4 +143,8 @@ def select_rows(selection: Selection) -> list[Row]:
     for op in ops.values():
         if op.name != "digitize" and op.name not in FOR_PROGRAMS:
             rows += catalogue_rows(op, selection)
-    return [row for row in rows if re.search(selection.pattern, row.name)]
+    return [
+        replace(row, floor_target=OWN_TARGETS.get(row.op_and_type, row.floor_target))
+        for row in rows
+        if re.search(selection.pattern, row.name)
+    ]
