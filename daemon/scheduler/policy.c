@@ -20,7 +20,7 @@ enum {
     MUCH_SHORTER = 4,
     MOST_PASSES_OF_ONE = 7,
     MOST_PASSES = 16,
-    BUSY_LANES = 6,
+    BUSY_LANES = 10,
     FARTHEST_SEARCH = 64, // for a place in a queue; beyond that the order is only roughly right
     // Long lanes that work of many slices leaves to other tenants, and to work of one slice.
     LANES_FOR_OTHERS = 4,

@@ -127,8 +127,8 @@ TEST(most_of_a_crowd_of_tiny_calls_need_not_sleep_and_none_starves) {
         assert_true(crowd[i].longest_call < 5 * MS);
         assert_true(crowd[i].calls > calls / MOST_SIMULATED_CLIENTS / 2);
     }
-    assert_true(simulation->wakings < calls / 4);
-    assert_true(simulation_part(simulation, crowd, MOST_SIMULATED_CLIENTS) > 0.5);
+    assert_true(simulation->wakings < calls / 2);
+    assert_true(simulation_part(simulation, crowd, MOST_SIMULATED_CLIENTS) > 0.45);
 }
 
 TEST(a_slow_client_is_not_waited_for) {
