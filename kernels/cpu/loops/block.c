@@ -66,19 +66,34 @@ void block_write(const real *from, void *data, Datatype datatype, size_t first, 
 }
 
 // Enough sums side by side to hide an addition's latency, and then a tree of them.
-double block_sum(const real *values, size_t count) {
-    enum { WAYS = 2 * VECTOR };
+enum { WAYS = 32 };
+
+#if defined(__AVX512F__) && REAL_BITS == 32
+// The compiler would load 16 at a time, and take as long to part them as to add them.
+static double sum_of_rounds(const real *values, size_t rounds) {
+    __m512d sums[WAYS / 8] = {0};
+    for (const real *end = values + rounds * WAYS; values < end; values += WAYS)
+#pragma GCC unroll 4
+        for (size_t i = 0; i < WAYS / 8; i++)
+            sums[i] += _mm512_cvtps_pd(_mm256_loadu_ps(values + 8 * i));
+    return _mm512_reduce_add_pd((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+#else
+static double sum_of_rounds(const real *values, size_t rounds) {
     double sums[WAYS] = {0};
-    size_t i = 0;
-    for (; i + WAYS <= count; i += WAYS)
+    for (const real *end = values + rounds * WAYS; values < end; values += WAYS)
 #pragma GCC unroll 32
-        for (size_t way = 0; way < WAYS; way++) sums[way] += (double)values[i + way];
-    double quarters[WAYS / 4];
+        for (size_t i = 0; i < WAYS; i++) sums[i] += (double)values[i];
 #pragma GCC unroll 8
-    for (size_t way = 0; way < WAYS / 4; way++)
-        quarters[way] = (sums[way] + sums[way + 8]) + (sums[way + 16] + sums[way + 24]);
-    double sum = ((quarters[0] + quarters[4]) + (quarters[2] + quarters[6])) +
-                 ((quarters[1] + quarters[5]) + (quarters[3] + quarters[7]));
-    for (; i < count; i++) sum += (double)values[i];
+    for (size_t i = 0; i < 8; i++)
+        sums[i] = (sums[i] + sums[i + 8]) + (sums[i + 16] + sums[i + 24]);
+    return ((sums[0] + sums[4]) + (sums[2] + sums[6])) +
+           ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+}
+#endif
+
+double block_sum(const real *values, size_t count) {
+    double sum = count >= WAYS ? sum_of_rounds(values, count / WAYS) : 0;
+    for (size_t i = count / WAYS * WAYS; i < count; i++) sum += (double)values[i];
     return sum;
 }
