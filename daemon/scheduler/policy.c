@@ -16,6 +16,7 @@ static const Nanoseconds most_backlog[TRACK_COUNT] = {2 * MILLISECOND, 4 * MILLI
 
 enum {
     EXPECTATION_PARTS = 4, // a client is waited for this much less than its turn took
+    RETURNS_PER_CHANCE = 3,
     MOST_OUTRANKED = 8,
     MUCH_SHORTER = 4,
     MOST_PASSES_OF_ONE = 7,
@@ -367,11 +368,20 @@ static void charge_short(Policy *policy, Turn *turn, Nanoseconds elapsed) {
         overtaken->progress -= (double)time * turn->load / overtaken->running_load;
 }
 
+// A client may be slow only because the next turn takes the core that it needs. So one that is busy
+// gets another chance now and then.
+static bool is_worth_expecting(const Turn *turn, Nanoseconds patience) {
+    Flow *flow = turn->flow;
+    if (flow->absence <= patience) return true;
+    return turn->ran >= LONGEST_TINY && flow->absence < BRIEF_ABSENCE &&
+           ++flow->late_returns % RETURNS_PER_CHANCE == 0;
+}
+
 static void finish(Policy *policy, Turn *turn, Nanoseconds elapsed) {
     if (turn->track == TRACK_SHORT) charge_short(policy, turn, elapsed);
     turn->ran = least(turn->ran, elapsed);
     const Nanoseconds patience = least(turn->ran / EXPECTATION_PARTS, LONGEST_EXPECTATION);
-    if (turn->flow->absence > patience) return;
+    if (!is_worth_expecting(turn, patience)) return;
     Expected *place = policy->expected;
     for (size_t i = 1; i < MOST_EXPECTED; i++)
         if (policy->expected[i].until < place->until) place = &policy->expected[i];

@@ -62,7 +62,8 @@ typedef struct {
     double used;
     Nanoseconds last_end;
     Nanoseconds absence; // between its last two turns
-    unsigned passes;     // since it last waited
+    unsigned late_returns;
+    unsigned passes; // since it last waited
 } Flow;
 
 typedef enum { TURN_NONE, TURN_WAITING, TURN_GRANTED, TURN_RUNNING } TurnState;

@@ -141,6 +141,15 @@ TEST(a_slow_client_is_not_waited_for) {
     assert_true(simulation_part(simulation, slow, 9) > 0.98);
 }
 
+TEST(a_client_that_is_always_a_little_late_wastes_little) {
+    Simulation *simulation = simulation_start(SIMULATED_GPU);
+    const SimulatedClient *late =
+        simulation_add(simulation, 1, (Habit){0, 5 * MS, .pause = 8 * MS});
+    simulation_add(simulation, 8, (Habit){1, 5 * MS});
+    warm_up_and_run(simulation, SECOND);
+    assert_true(simulation_part(simulation, late, 9) > 0.95);
+}
+
 TEST(priority_orders_a_tenants_own_work_and_starves_nothing) {
     Simulation *simulation = simulation_start(SIMULATED_GPU);
     const SimulatedClient *first = simulation_add(simulation, 4, (Habit){0, 5 * MS, .priority = 1});
@@ -257,6 +266,7 @@ int main(void) {
         cmocka_unit_test(work_that_cannot_fill_the_device_runs_side_by_side),
         cmocka_unit_test(most_of_a_crowd_of_tiny_calls_need_not_sleep_and_none_starves),
         cmocka_unit_test(a_slow_client_is_not_waited_for),
+        cmocka_unit_test(a_client_that_is_always_a_little_late_wastes_little),
         cmocka_unit_test(priority_orders_a_tenants_own_work_and_starves_nothing),
         cmocka_unit_test(a_priority_starves_nothing_however_many_slices_its_calls_take),
         cmocka_unit_test(a_lower_priority_comes_later_and_the_default_last),

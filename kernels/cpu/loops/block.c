@@ -72,18 +72,20 @@ enum { WAYS = 32 };
 // The compiler would load 16 at a time, and take as long to part them as to add them.
 static double sum_of_rounds(const real *values, size_t rounds) {
     __m512d sums[WAYS / 8] = {0};
-    for (const real *end = values + rounds * WAYS; values < end; values += WAYS)
+    for (const real *end = values + rounds * WAYS; values < end; values += WAYS) {
 #pragma GCC unroll 4
         for (size_t i = 0; i < WAYS / 8; i++)
             sums[i] += _mm512_cvtps_pd(_mm256_loadu_ps(values + 8 * i));
+    }
     return _mm512_reduce_add_pd((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 #else
 static double sum_of_rounds(const real *values, size_t rounds) {
     double sums[WAYS] = {0};
-    for (const real *end = values + rounds * WAYS; values < end; values += WAYS)
+    for (const real *end = values + rounds * WAYS; values < end; values += WAYS) {
 #pragma GCC unroll 32
         for (size_t i = 0; i < WAYS; i++) sums[i] += (double)values[i];
+    }
 #pragma GCC unroll 8
     for (size_t i = 0; i < 8; i++)
         sums[i] = (sums[i] + sums[i + 8]) + (sums[i + 16] + sums[i + 24]);
