@@ -10,6 +10,7 @@
 typedef struct {
     Entry entry;
     uint64_t runs;
+    bool is_salvaged;     // so what it deletes may have been lost already
     const char *session;  // that it ran under, or NULL
     const char **deleted; // names, and then NULL
     Contents filled;      // with no buffer

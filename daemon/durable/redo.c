@@ -50,6 +50,7 @@ static Status read_one(const Redo *redo, Replayed *one) {
                          one->parts.bytes,
                          one->parts.end};
     one->logged.runs = one->record->header.runs;
+    one->logged.is_salvaged = recovery->purpose == PURPOSE_SALVAGE;
     TRY(find_source(redo, one));
     TRY(logged_entry_read(&one->logged, one->json, &source));
     TRY(items_load_whole(&one->images, &source, json_object_get(one->json, "images")));

@@ -53,14 +53,13 @@ static Status open_again(Context *context, const Entry *entry) {
     return session_open(context, entry->name, &terms);
 }
 
-// In a salvage, some may have been lost already.
-static Status unless_absent(Status status) {
-    return status == STATUS_NOT_FOUND ? STATUS_OK : status;
+static Status unless_lost(const LoggedEntry *logged, Status status) {
+    return status == STATUS_NOT_FOUND && logged->is_salvaged ? STATUS_OK : status;
 }
 
 static Status delete_again(Redoing *redoing) {
     for (const char **each = redoing->logged->deleted; *each; each++, redoing->deleted++)
-        TRY(unless_absent(tensor_delete(&redoing->context, *each, (Condition){0})));
+        TRY(unless_lost(redoing->logged, tensor_delete(&redoing->context, *each, (Condition){0})));
     return STATUS_OK;
 }
 
@@ -90,11 +89,11 @@ static Status do_again(Redoing *redoing) {
     case ENTRY_CHANGE_OPTIMIZER:
         return optimizer_redefine(context, name, &logged->spec, logged->created_as);
     case ENTRY_RESET_OPTIMIZER: return optimizer_reset(context, name, (OptimizerView){0});
-    case ENTRY_DELETE_OPTIMIZER: return unless_absent(optimizer_delete(context, name));
+    case ENTRY_DELETE_OPTIMIZER: return unless_lost(logged, optimizer_delete(context, name));
     case ENTRY_PUT_STATE: return optimizer_put_state(context, name, &collection);
     case ENTRY_PATCH_STATE: return optimizer_patch_state(context, name, &collection);
     case ENTRY_PUT_PROGRAM: return store_again(context, logged);
-    case ENTRY_DELETE_PROGRAM: return unless_absent(transact_program(context, name, NULL));
+    case ENTRY_DELETE_PROGRAM: return unless_lost(logged, transact_program(context, name, NULL));
     case ENTRY_CALL: return call_again(redoing);
     case ENTRY_OPEN_SESSION: return open_again(context, entry);
     case ENTRY_END_SESSION: return session_end(context, name);
