@@ -23,6 +23,7 @@ TIDY_CUDA = -x cuda -std=c++17 --cuda-host-only --cuda-path=$(CUDA_HOME) -nocuda
     -isystem $(CUDA_HOME)/include/cccl -Wno-unknown-cuda-version
 
 $(TIDIED): $(LINTERS_INSTALLED) $(BUILD)/generated/op_list.h
+tidy/kernels/jit/nvrtc.c: $(BUILD)/generated/jit_headers.h
 
 $(filter %.c,$(TIDIED)): tidy/%: %
 	$(Q)$(if $(filter kernels/cpu/loops/%,$<),,$(call tidy,$(TIDY_C) $(FORMULA_FLAGS)))
@@ -44,7 +45,7 @@ check-style: $(LINTERS_INSTALLED)
 	$(Q)$(LINTERS)/mypy --no-error-summary
 	$(Q)$(LINTERS)/shellcheck $(SCRIPTS)
 	$(Q).ci/check-layers
-	$(Q)! grep -rPzl '__global__[^{]*+\{(?!\s*await_earlier_kernels)' kernels || \
+	$(Q)! grep -rPzl --include='*.cu*' '__global__[^{]*+\{(?!\s*await_earlier_kernels)' kernels || \
 	    { echo ": a kernel must begin with await_earlier_kernels()"; false; }
 
 format: $(LINTERS_INSTALLED)

@@ -1,9 +1,11 @@
 #include "daemon/checkup.h"
+#include "kernels/jit/compiler.h"
 
 #include "daemon/durable/directory.h"
 #include "daemon/http/tls.h"
 #include "daemon/import/tenants_file.h"
 #include "daemon/system/device_choice.h"
+#include "kernels/jit/compiler.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -33,6 +35,8 @@ static void check_libraries(Backend *backend) {
     printf(SUBJECT "%s\n", backend->is_host ? "OpenBLAS" : "cuBLAS",
            multiplies ? "found" : status_message());
     if (backend->is_host) return;
+    printf(SUBJECT "%s\n", "NVRTC",
+           compiler_find(backend->compiler) == STATUS_OK ? "found" : status_message());
     printf(SUBJECT "%s\n", "NVML",
            isnan(backend->read_figures(backend).memory_used_bytes)
                ? "the card's metrics need libnvidia-ml.so.1, which comes with the driver"

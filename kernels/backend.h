@@ -65,6 +65,13 @@ typedef struct {
     size_t bytes; // of host memory
 } Recording;
 
+typedef struct Fusion Fusion;
+typedef struct FusionCall FusionCall;
+typedef struct Compiler Compiler;
+
+// Which plans are optimised.
+typedef enum { FUSE_LARGE, FUSE_ALWAYS, FUSE_NEVER } FusionPolicy;
+
 struct Backend {
     char name[16]; // "cpu" or "cuda:N"
     char description[320];
@@ -74,6 +81,8 @@ struct Backend {
     bool is_host;           // the host can address its memory
     int device_id;          // CUDA's number for it
     const Sharing *sharing; // NULL if is_host
+    Compiler *compiler;     // of fusions; NULL if is_host
+    FusionPolicy fusion_policy;
     uint64_t unmappings;
 
     void (*close)(Backend *backend);
@@ -114,6 +123,8 @@ struct Backend {
     void (*elementwise)(Lane *lane, const Elementwise *work);
     void (*lines)(Lane *lane, const Lines *lines);
     void (*draws)(Lane *lane, const Draws *draws);
+    size_t (*fusion_scratch)(const Backend *backend, const Fusion *fusion);
+    void (*fusion)(Lane *lane, const FusionCall *call);
     // Loads the BLAS library on first use, and raises `*scratch_bytes` to what the product needs.
     Status (*prepare_product)(const Backend *backend, const Product *product,
                               size_t *scratch_bytes);
@@ -143,6 +154,8 @@ typedef struct {
 } CpuOptions;
 
 Status cpu_backend_open(const CpuOptions *options, Backend **backend);
+// Runs work on a few elements at once, on this thread, and the same on every machine.
+void cpu_evaluate(Work work);
 // STATUS_NOT_FOUND says that this process has no GPU. Any other failure is of one that it has.
 Status cuda_backend_open(int device, Backend **backend);
 

@@ -7,7 +7,8 @@ CPU_PASS_SOURCES := $(FORMULA_SOURCES) $(wildcard kernels/cpu/loops/*.c)
 PRECISIONS := 32 64
 
 KERNEL_OBJECTS := $(call objects,$(OP_SOURCES) \
-    $(filter-out kernels/no_cuda.c,$(wildcard kernels/*.c kernels/ops/*.c kernels/cpu/*.c)))
+    $(filter-out kernels/no_cuda.c,$(wildcard kernels/*.c kernels/ops/*.c kernels/cpu/*.c \
+        kernels/jit/*.c)))
 
 pass_objects = $(patsubst %.c,$(BUILD)/obj/$1_$2/%.o,$3)
 pass_defines = -DPASS_TARGET=$1 -DREAL_BITS=$2
@@ -70,10 +71,10 @@ $(foreach bits,$(PRECISIONS),$(eval $(call cuda_pass,$(bits))))
 
 # The slowest to compile come first, so that the rest fill the other cores meanwhile.
 KERNEL_OBJECTS := $(CUDA_OBJECTS) $(call objects,$(wildcard kernels/cuda/*.cu)) $(KERNEL_OBJECTS)
-KERNEL_LIBS := -L$(CUDA_HOME)/lib64 -lcudart_static -ldl -lrt
+KERNEL_LIBS := -L$(CUDA_HOME)/lib64 -lcudart_static -lxxhash -ldl -lrt
 else
 KERNEL_OBJECTS += $(call objects,kernels/no_cuda.c)
-KERNEL_LIBS := -ldl
+KERNEL_LIBS := -lxxhash -ldl
 endif
 
 $(BUILD)/generated/cuda_options: FORCE
@@ -88,6 +89,14 @@ $(BUILD)/generated/op_list.h: FORCE
 	$(call remember,$(foreach op,$(sort $(basename $(notdir $(OP_SOURCES)))),'OP($(op))'))
 
 $(call objects,kernels/ops/table.c): $(BUILD)/generated/op_list.h
+
+# What a kernel that is compiled at run time may include.
+JIT_HEADERS := $(wildcard kernels/jit/*.cuh kernels/ops/*.h kernels/math/*) kernels/jit/arguments.h
+$(BUILD)/generated/jit_headers.h: kernels/jit/embed.sh $(JIT_HEADERS) $(FORMULA_SOURCES)
+	$(call announce,GEN)
+	$(Q)$^ >$@
+
+$(call objects,kernels/jit/nvrtc.c): $(BUILD)/generated/jit_headers.h
 
 KERNELS := $(BUILD)/lib/libkernels.a
 $(KERNELS): $(KERNEL_OBJECTS)

@@ -34,6 +34,8 @@ typedef struct {
     int output_count;
     CpuFormula *cpu[CPU_TARGET_COUNT][PRECISION_COUNT];
     const CudaFormula *cuda[PRECISION_COUNT];
+    const char *name; // of its function
+    const char *file; // that defines it
 } Formula;
 
 // Without data, an input reads as `constant` and an output is dropped.

@@ -121,6 +121,8 @@ struct Op {
     Port outputs[MAX_OUTPUTS + 1];
     Parameter parameters[MAX_PARAMETERS + 1];
     bool is_loss;
+    // It fuses: on floats and flags it queues only maps and elementwise work, over whole tensors.
+    bool is_elementwise;
     bool is_view; // where the output has the input's datatype, it has its bytes too
 
     // The shape rule: checks what the ports cannot say, and describes the outputs. A dimension may

@@ -17,7 +17,8 @@ typedef struct {
     void *scratch;
     bool left_transposed; // it is stored as [depth, rows]
     bool right_transposed;
-    bool tf32; // FP32 factors may be rounded to ten bits
+    bool rectifies; // it gives max(result, 0); on a GPU, only if it is small
+    bool tf32;      // FP32 factors may be rounded to ten bits
     // Without a bias or row sums, there may be several, whose matrices lie end to end.
     size_t batches;
     bool left_is_shared; // one matrix serves them all
@@ -29,3 +30,18 @@ Product product_batches(const Product *product, size_t first, size_t count);
 
 // For a back end whose kernel for the product does not give the row sums too.
 void product_sum_rows(Lane *lane, const Product *product);
+
+enum { SMALL_PRODUCT_SIDE = 16 };
+
+static inline size_t product_squares(const Product *product) {
+    return divide_up(product->rows, SMALL_PRODUCT_SIDE) *
+           divide_up(product->columns, SMALL_PRODUCT_SIDE);
+}
+
+// Whether a GPU takes it by a kernel of our own.
+static inline bool product_is_small(const Product *product) {
+    enum { MOST_SQUARES = 256, MOST_DEPTH = 512 };
+    return product->datatype == DATATYPE_FP32 && product->batches == 1 &&
+           product->depth <= MOST_DEPTH && product_squares(product) > 0 &&
+           product_squares(product) <= MOST_SQUARES;
+}

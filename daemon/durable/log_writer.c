@@ -116,9 +116,10 @@ static Status compose(const LogWriter *writer, Record *record, const Transaction
     const Invocation *call = transaction->entry->call;
     if (transaction->is_deferred) return record_write_empty(&record->text, record->shelf->tenant);
     const uint64_t id = record->source_id = call ? source_id(call) : 0;
-    const RecordExtras extras = {
-        writer->maker.text, backend->libraries(backend, false), record->images, id,
-        id == OP_SOURCE || (id != 0 && *known_source(record->shelf, id) != id)};
+    const Libraries libraries = libraries_of(backend, NULL);
+    const RecordExtras extras = {writer->maker.text, libraries.text, record->images, id,
+                                 id == OP_SOURCE ||
+                                     (id != 0 && *known_source(record->shelf, id) != id)};
     return record_write(&record->text, transaction, &extras);
 }
 

@@ -1,7 +1,10 @@
 #include "daemon/durable/provenance.h"
 
+#include "kernels/jit/compiler.h"
+
 #include <link.h>
 #include <stdio.h>
+#include <string.h>
 #include <xxhash.h>
 
 // The program comes first. Its notes hold the linker's build id, which is a hash of all its code.
@@ -18,10 +21,24 @@ static int hash_notes(struct dl_phdr_info *program, size_t size, void *hash) {
 }
 
 Maker maker_of(const Backend *backend) {
+    static const char *const policies[] = {
+        [FUSE_LARGE] = "", [FUSE_ALWAYS] = " --fusion always", [FUSE_NEVER] = " --fusion off"};
     uint64_t build = 0;
     dl_iterate_phdr(hash_notes, &build);
     Maker maker;
-    snprintf(maker.text, sizeof maker.text, "tensord " TENSORD_VERSION " (%016llx) on %s",
-             (unsigned long long)build, backend->kind);
+    snprintf(maker.text, sizeof maker.text, "tensord " TENSORD_VERSION " (%016llx)%s on %s",
+             (unsigned long long)build, policies[backend->fusion_policy], backend->kind);
     return maker;
+}
+
+Libraries libraries_of(Backend *backend, const char *earlier) {
+    const char *blas =
+        !earlier || strcasestr(earlier, "BLAS") ? backend->libraries(backend, earlier != NULL) : "";
+    const char *compiler = backend->compiler && (!earlier || strstr(earlier, "NVRTC"))
+                               ? compiler_version(backend->compiler, earlier != NULL)
+                               : "";
+    Libraries libraries;
+    snprintf(libraries.text, sizeof libraries.text, "%s%s%s", blas,
+             *blas && *compiler ? " and " : "", compiler);
+    return libraries;
 }

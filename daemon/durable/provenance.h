@@ -8,3 +8,10 @@ typedef struct {
 } Maker;
 
 Maker maker_of(const Backend *backend);
+
+typedef struct {
+    char text[256];
+} Libraries;
+
+// Those that are loaded. Given an `earlier` such text, it loads and lists the kinds that that has.
+Libraries libraries_of(Backend *backend, const char *earlier);

@@ -87,7 +87,8 @@ static Status check_maker(const Survey *survey, const RecordParts *parts) {
             log_line("its log has computations by %s", parts->maker);
         return STATUS_OK;
     }
-    const char *libraries = *parts->libraries ? backend->libraries(backend, true) : "";
+    const Libraries found = libraries_of(backend, parts->libraries);
+    const char *libraries = found.text;
     if (strcmp(parts->maker, survey->maker.text) == 0 && strcmp(parts->libraries, libraries) == 0)
         return STATUS_OK;
     recovery->may_have_lost = true;

@@ -1,7 +1,7 @@
 #include "daemon/graph/builder.h"
 
+#include "daemon/graph/constants.h"
 #include "daemon/graph/primitives.h"
-#include "kernels/math/scalar.h"
 
 #include <math.h>
 #include <string.h>
@@ -23,6 +23,7 @@ static Status emit_node(Graph *graph, Node node, ValueId *outputs) {
 void build_again(Builder *builder, const Node *node, const ValueId *inputs, ValueId *outputs) {
     Node again = *node;
     again.inputs = inputs;
+    again.is_implied = true;
     if (builder->status == STATUS_OK && check(builder, emit_node(builder->graph, again, outputs)))
         return;
     for (size_t i = 0; i < node->op->outputs.count; i++) outputs[i] = NO_VALUE;
@@ -86,22 +87,11 @@ ValueId reduce(Builder *builder, const char *op, ValueId x, unsigned dimensions)
     return build(builder, op, ON(x), WITH({"dim", .dimensions = listed}, {"keepdim", true}));
 }
 
-static Status read_constant(const Numbers *numbers, Datatype datatype, size_t count, Sink sink) {
-    union {
-        double wide;
-        float single;
-        uint16_t half;
-    } element = {0};
-    store_double(&element, datatype, 0, numbers->constant);
-    return sink.write(sink.context, &element, count * datatype_size(datatype));
-}
-
 ValueId constant(Builder *builder, double value, Datatype datatype) {
     if (builder->status != STATUS_OK) return NO_VALUE;
-    const Numbers numbers = {.read = read_constant, .constant = value};
     ValueId id = NO_VALUE;
-    builder->status = graph_add_literal(builder->graph, "constant", builder->origin,
-                                        &(ValueType){datatype}, &numbers, &id);
+    builder->status =
+        graph_add_constant(builder->graph, builder->origin, (ValueType){datatype}, value, &id);
     return id;
 }
 

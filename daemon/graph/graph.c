@@ -38,7 +38,11 @@ Status graph_add_node(Graph *graph, const Node *node) {
     copy.inputs = pool_copy(pool, node->inputs, node->input_count * sizeof(ValueId));
     copy.outputs = pool_copy(pool, node->outputs, node->output_count * sizeof(ValueId));
     copy.attributes = pool_copy(pool, node->attributes, node->attribute_count * sizeof(Attribute));
-    if (!copy.inputs || !copy.outputs || !copy.attributes) return fail_out_of_host_memory();
+    if (node->origins)
+        copy.origins = (const char *const *)pool_copy(pool, (const void *)node->origins,
+                                                      node->origin_count * sizeof *node->origins);
+    if (!copy.inputs || !copy.outputs || !copy.attributes || !copy.origins != !node->origins)
+        return fail_out_of_host_memory();
     return ARRAY_APPEND(graph->nodes, graph->node_count, copy);
 }
 

@@ -62,6 +62,11 @@ typedef struct {
     size_t output_count;
     const Attribute *attributes; // those that are not left at their defaults
     size_t attribute_count;
+    bool is_implied; // a rule or a composite asked for it, and not the user
+    // For a node that a pass made of several.
+    const char *const *origins; // theirs, each of which may be NULL
+    size_t origin_count;
+    Fusion *fusion; // if that is what it runs
 } Node;
 
 // Zero is an empty one. It borrows its strings, its literals' text and its symbols.

@@ -6,6 +6,8 @@
 
 #include "daemon/graph/graph.h"
 
+#include <string.h>
+
 // Where a value lies: so far into one of the pieces of memory that a run is given.
 typedef struct {
     size_t base;
@@ -90,6 +92,14 @@ Status ports_find(const Ports *ports, const char *kind, const char *name, size_t
 
 static inline const OperatorPort *port_at(const Ports *ports, size_t position) {
     return &ports->items[min_size(position, ports->count - 1)];
+}
+
+static inline bool node_is(const Node *node, const char *op) {
+    return strcmp(node->op->name, op) == 0;
+}
+
+static inline bool node_is_view(const Graph *graph, const Node *node) {
+    return node->op->is_view && node->op->is_view(graph, node);
 }
 
 // With no memory.

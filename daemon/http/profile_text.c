@@ -12,7 +12,8 @@ static void append_step(Text *text, const char *origin) {
 
 // The user's steps whose work the node does.
 static void append_steps_of(Text *text, const Node *node) {
-    append_step(text, node->origin);
+    if (node->origin_count == 0) append_step(text, node->origin);
+    for (size_t i = 0; i < node->origin_count; i++) append_step(text, node->origins[i]);
 }
 
 static void begin_kernel(Text *text, const char *op, Nanoseconds time) {

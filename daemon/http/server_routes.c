@@ -1,10 +1,18 @@
 #include "daemon/http/routes.h"
 
+#include "kernels/jit/compiler.h"
+
 #include <string.h>
 
 static const char *default_durability(const Service *service) {
     if (!service->checkpointer) return "none";
     return service->options->defers ? "deferred" : "sync";
+}
+
+static const char *fusion_state(const Backend *backend) {
+    if (backend->fusion_policy == FUSE_NEVER) return "off";
+    if (backend->compiler && compiler_find(backend->compiler) != STATUS_OK) return "no_nvrtc";
+    return backend->fusion_policy == FUSE_ALWAYS ? "always" : "on";
 }
 
 Status get_server(Exchange *exchange) {
@@ -26,7 +34,7 @@ Status get_server(Exchange *exchange) {
                 exchange->service->checkpointer ? "true" : "false",
                 default_durability(exchange->service));
     text_append_quoted(reply_text(exchange), tenant->name);
-    text_append_string(reply_text(exchange), ",\"shm_prefix\":");
+    text_printf(reply_text(exchange), ",\"fusion\":\"%s\",\"shm_prefix\":", fusion_state(backend));
     text_append_quoted(reply_text(exchange), exchange->shm_prefix);
     text_append_string(reply_text(exchange), "}");
     return STATUS_OK;

@@ -81,6 +81,13 @@ static Status pause_between_runs(const Job *job) {
     return ticket_check(&job->ticket);
 }
 
+static Status compile(Job *job) {
+    job->must_compile = false;
+    scheduler_stand_by(job_scheduler(job), &job->ticket);
+    TRY(compile_within(&job->context->tenant->compiling, &job->plan->kernels));
+    return ticket_check(&job->ticket);
+}
+
 static Status run_all(Job *job) {
     TRY(feeds_finish(&job->feeds));
     const Entry entry = {ENTRY_CALL, .tensors = job->feeds.data,
@@ -89,7 +96,8 @@ static Status run_all(Job *job) {
     while (job->completed < job->repeat) {
         if (job->completed > 0) TRY(pause_between_runs(job));
         const Status status = transact(job->context, &entry, job_run_some, job);
-        TRY(job->was_turned_away ? STATUS_BUSY : status);
+        if (job->was_turned_away) return STATUS_BUSY;
+        TRY(job->must_compile ? compile(job) : status);
     }
     return results_deliver(&job->results);
 }

@@ -243,6 +243,8 @@ static Status run_locked(Run *run) {
     Job *job = run->job;
     const bool changes = job_changes_state(job);
     TRY(job_plan_locked(job));
+    job->must_compile = job->plan && !kernel_set_is_ready(&job->plan->kernels);
+    if (job->must_compile) return fail(STATUS_UNAVAILABLE, "its kernels are not ready");
     Cost *cost = job_cost(job);
     job->must_be_admitted = run->may_unlock && track_of(cost_time(cost)) == TRACK_LONG &&
                             !scheduler_try_admit(job_scheduler(job), &job->ticket, cost);

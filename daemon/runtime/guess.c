@@ -1,7 +1,6 @@
 #include "daemon/runtime/guess.h"
 
 #include <math.h>
-#include <string.h>
 
 // Of one core or multiprocessor. Times are in nanoseconds.
 typedef struct {
@@ -43,8 +42,8 @@ static double matrix_elements(const Graph *graph, ValueId id) {
 }
 
 static bool multiplies_matrices(const Node *node) {
-    const Op *row = node->op->row;
-    return row && (strcmp(row->name, "linear") == 0 || strcmp(row->name, "matmul") == 0);
+    return node_is(node, "linear") || node_is(node, "linear_grad") || node_is(node, "matmul") ||
+           node_is(node, "product");
 }
 
 Guess guess_node(const Graph *graph, const Node *node, const Backend *backend) {
@@ -52,6 +51,10 @@ Guess guess_node(const Graph *graph, const Node *node, const Backend *backend) {
     const double results = elements_of(graph, node->outputs, node->output_count);
     const double elements = elements_of(graph, node->inputs, node->input_count) + results;
     double work = elements * speeds->per_element;
+    // A core takes about as long for each of a fusion's instructions as for a pass over memory.
+    if (node->fusion && backend->is_host)
+        work +=
+            (double)(node->fusion->count * node->fusion->instruction_count) * speeds->per_element;
     if (!multiplies_matrices(node))
         return spread(work, elements / speeds->elements_at_once, backend);
     // A gradient's last input has the product's shape, and it makes two products of that size.

@@ -53,17 +53,19 @@ static void place(const Placer *placer, ValueId root, Location location) {
     placer->lives[root].is_placed = true;
 }
 
+// Fused kernels take their numbers as arguments, so often no literal has to be copied.
 static Status place_given(Placer *placer) {
     const Graph *graph = placer->graph;
     size_t *literal_bytes = &placer->layout->literal_bytes;
     for (ValueId id = 0; id < graph->value_count; id++) {
         const Value *value = &graph->values[id];
-        placer->lives[id].root = id;
+        const Life *life = &placer->lives[id];
         if (value->kind == VALUE_INPUT)
             place(placer, id, (Location){FIRST_INPUT_BASE + value->index});
         if (value->kind != VALUE_LITERAL) continue;
-        place(placer, id, (Location){BASE_ARENA, *literal_bytes});
-        *literal_bytes += packed_bytes(type_bytes(&value->type));
+        const bool is_used = life->is_read || life->last_use == FOR_EVER;
+        place(placer, id, (Location){BASE_ARENA, is_used ? *literal_bytes : NOWHERE});
+        if (is_used) *literal_bytes += packed_bytes(type_bytes(&value->type));
     }
     BlockId block = 0;
     return *literal_bytes > 0 ? heap_take(&placer->heap, *literal_bytes, &block) : STATUS_OK;
@@ -101,7 +103,6 @@ static void place_outputs(const Placer *placer, const Output *outputs, size_t co
     for (size_t i = 0; i < count; i++) {
         if (!takes_memory(placer, outputs[i].value)) continue;
         const ValueId root = placer->lives[outputs[i].value].root;
-        placer->lives[root].last_use = FOR_EVER;
         if (outputs[i].keeping == KEPT_AS_TENSOR)
             placer->layout->outputs[i] = place_in_buffer(placer, root);
     }
@@ -150,8 +151,11 @@ static Status place_all(Placer *placer, const Output *outputs, size_t output_cou
     if (!placer->lives || !layout->locations || !layout->scratch_offsets || !layout->outputs ||
         !layout->buffer_sizes)
         return fail_out_of_host_memory();
-    TRY(place_given(placer));
+    for (ValueId id = 0; id < graph->value_count; id++) placer->lives[id].root = id;
     for (uint32_t i = 0; i < graph->node_count; i++) note_node(placer, &graph->nodes[i], i);
+    for (size_t i = 0; i < output_count; i++)
+        root_life(placer, outputs[i].value)->last_use = FOR_EVER;
+    TRY(place_given(placer));
     place_outputs(placer, outputs, output_count);
     for (size_t i = 0; i < graph->node_count; i++)
         TRY(status_at(place_node(placer, i), graph->nodes[i].origin));

@@ -10,6 +10,9 @@
 // A run's bases are these, then one for each input, and then one for each buffer.
 enum { BASE_ARENA, BASE_STAGING, FIRST_INPUT_BASE };
 
+// The offset of a literal that nothing reads.
+#define NOWHERE SIZE_MAX
+
 enum { STAGED_OUTPUT_BYTES = LANE_STAGING_BYTES / 4, PACKED_ALIGNMENT = 16 };
 
 typedef enum {
@@ -41,10 +44,6 @@ typedef struct {
 Status layout_create(Layout *layout, const Graph *graph, const Output *outputs, size_t output_count,
                      const Backend *backend);
 void layout_free(Layout *layout);
-
-static inline bool node_is_view(const Graph *graph, const Node *node) {
-    return node->op->is_view && node->op->is_view(graph, node);
-}
 
 // What it takes of a staging area, or of the literals' part of the arena.
 static inline size_t packed_bytes(size_t bytes) {

@@ -1,5 +1,6 @@
 #include "daemon/runtime/plan.h"
 
+#include "daemon/runtime/optimize.h"
 #include "daemon/runtime/replay.h"
 
 #include <stdlib.h>
@@ -47,6 +48,7 @@ Status plan_create(const PlanRequest *request, Backend *backend, Plan **created)
     TRY(specialize(&plan->graph, request));
     if (request->objective_count > 0) TRY(differentiate(plan, request));
     if (request->symbols) return STATUS_OK;
+    TRY(plan_optimize(plan));
 
     const Graph *graph = &plan->graph;
     for (size_t i = 0; i < graph->node_count; i++)
@@ -62,22 +64,24 @@ static Status read_literal(const Plan *plan, ValueId id, Sink sink) {
     return status_at(status_about(status, "input", value->name), value->origin);
 }
 
-Status plan_load_literals(Plan *plan) {
-    if (plan->layout.literal_bytes == 0) return STATUS_OK;
-    plan->literals = calloc(plan->layout.literal_bytes, 1);
-    if (!plan->literals) return fail_out_of_host_memory();
-    for (ValueId id = 0; id < plan->graph.value_count; id++) {
-        if (plan->graph.values[id].kind != VALUE_LITERAL) continue;
-        char *cursor = plan->literals + plan->layout.locations[id].offset;
-        TRY(read_literal(plan, id, sink_to_memory(&cursor)));
-    }
-    return STATUS_OK;
-}
-
 static Status discard(void *context, const void *bytes, size_t count) {
     (void)context;
     (void)bytes;
     (void)count;
+    return STATUS_OK;
+}
+
+// One that nothing reads must be valid all the same.
+Status plan_load_literals(Plan *plan) {
+    if (plan->layout.literal_bytes == 0) return plan_check_literals(plan);
+    plan->literals = calloc(plan->layout.literal_bytes, 1);
+    if (!plan->literals) return fail_out_of_host_memory();
+    for (ValueId id = 0; id < plan->graph.value_count; id++) {
+        if (plan->graph.values[id].kind != VALUE_LITERAL) continue;
+        const size_t offset = plan->layout.locations[id].offset;
+        char *cursor = offset == NOWHERE ? NULL : plan->literals + offset;
+        TRY(read_literal(plan, id, cursor ? sink_to_memory(&cursor) : (Sink){discard}));
+    }
     return STATUS_OK;
 }
 
@@ -91,14 +95,16 @@ Status plan_check_literals(const Plan *plan) {
 size_t plan_bytes(const Plan *plan) {
     const Graph *graph = &plan->graph;
     const size_t for_each_port = sizeof(Output) + sizeof(Location) + 2 * sizeof(size_t);
-    return sizeof *plan + graph_bytes(graph) + plan->layout.literal_bytes +
-           graph->value_count * sizeof(Location) + graph->node_count * sizeof(size_t) +
+    return sizeof *plan + graph_bytes(graph) + kernel_set_bytes(&plan->kernels) +
+           plan->layout.literal_bytes + graph->value_count * sizeof(Location) +
+           graph->node_count * sizeof(size_t) +
            (graph->input_count + plan->output_count) * for_each_port;
 }
 
 void plan_destroy(Plan *plan) {
     if (!plan) return;
     replays_free(plan);
+    kernel_set_free(&plan->kernels);
     graph_free(&plan->graph);
     layout_free(&plan->layout);
     free(plan->outputs);

@@ -1,4 +1,5 @@
-// A graph made ready for one way of calling it: typed, differentiated and laid out in memory.
+// A graph made ready for one way of calling it: typed, differentiated, optimised and laid out in
+// memory.
 //
 // A plan holds no tensor and no address, only types and offsets. So whatever happens to the tensors
 // that a call reads, the plan for their types and shapes is right. Any number of runs may share
@@ -10,6 +11,7 @@
 #include "daemon/runtime/cache.h"
 #include "daemon/runtime/layout.h"
 #include "daemon/scheduler/cost.h"
+#include "kernels/jit/compiler.h"
 #include "kernels/lane_pool.h"
 
 // All that a plan depends on.
@@ -39,6 +41,7 @@ typedef struct {
     size_t launch_count;
     double guessed_time; // of its nodes together
     Cost cost;           // of a run, with its update
+    KernelSet kernels;   // of its fusions, which must be ready before it runs
 
     atomic_bool has_independent_rows; // once a batch has proved that
     Backend *backend;

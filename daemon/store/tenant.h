@@ -1,6 +1,7 @@
 // A tenant owns names and memory: every lookup and every allocation takes one.
 #pragma once
 
+#include "daemon/runtime/compile_budget.h"
 #include "daemon/runtime/plan_cache.h"
 #include "daemon/store/device.h"
 #include "daemon/store/gate.h"
@@ -60,6 +61,7 @@ struct Tenant {
     ModelStatistics steps_statistics; // of the programs that come with their calls
     Cache cache;
     PlanCounts plans;
+    CompileBudget compiling;
     Tenant *previous_on_device;
     Tenant *next_on_device;
 };

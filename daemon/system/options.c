@@ -88,6 +88,17 @@ static Status read_device(const char *text, void *field) {
     return STATUS_OK;
 }
 
+static Status read_fusion(const char *text, void *field) {
+    static const char *const words[] = {
+        [FUSE_LARGE] = "on", [FUSE_ALWAYS] = "always", [FUSE_NEVER] = "off"};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (strcmp(text, words[i]) != 0) continue;
+        *(FusionPolicy *)field = (FusionPolicy)i;
+        return STATUS_OK;
+    }
+    return fail(STATUS_BAD_PARAMETER, "\"%s\" is not on, off or always", text);
+}
+
 static Status read_log_format(const char *text, void *field) {
     *(bool *)field = strcmp(text, "json") == 0;
     if (*(bool *)field || strcmp(text, "text") == 0) return STATUS_OK;
@@ -191,6 +202,10 @@ static const Option table[] = {
      "avx512, avx2 or portable (default: the best that this processor runs)"},
     {"slow-request", "MILLISECONDS", "1000", read_count, FIELD(slow_request),
      "log where the time went of each call that takes longer; 0: none"},
+    {"fusion", "WHEN", "on", read_fusion, FIELD(fusion),
+     "on: optimise and fuse programs that have a tensor of 1,024 elements; always; or off"},
+    {"kernel-cache", "DIR", NULL, read_text, FIELD(kernel_cache),
+     "keep a GPU's compiled kernels here (default: tensord under $XDG_CACHE_HOME or ~/.cache)"},
     {"log-format", "FORMAT", "text", read_log_format, FIELD(logs_json), "text or json"},
     {"check", NULL, NULL, read_flag, FIELD(check),
      "say what a start would find and what to install, and exit"},
@@ -280,6 +295,8 @@ Status options_parse(Options *options, int argc, char **argv) {
         return fail(STATUS_BAD_PARAMETER, "--tls-cert and --tls-key go together");
     if (options->tenants && options->no_auth)
         return fail(STATUS_BAD_PARAMETER, "--tenants and --no-auth contradict each other");
+    if (!options->kernel_cache)
+        options->kernel_cache = default_cache_path(options->default_kernel_cache);
     return choose_state_dir(options, given);
 }
 

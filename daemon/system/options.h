@@ -1,7 +1,7 @@
 // The command line. Each option is also an environment variable, over which it wins.
 #pragma once
 
-#include "protocol/status.h"
+#include "kernels/backend.h"
 
 #include <limits.h>
 #include <stdbool.h>
@@ -50,6 +50,9 @@ typedef struct {
     size_t slow_request; // in milliseconds; 0: none is logged
     size_t threads;      // 0: one for each core
     const char *cpu_instructions;
+    FusionPolicy fusion;
+    const char *kernel_cache; // NULL: none
+    char default_kernel_cache[PATH_MAX];
     bool ephemeral;
     bool defers;
     bool replay_anyway;

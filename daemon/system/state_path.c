@@ -10,15 +10,15 @@
 #include <unistd.h>
 
 // NOLINTBEGIN(concurrency-mt-unsafe): there are no threads yet
-static void append_home(Text *path) {
-    const char *state_home = getenv("XDG_STATE_HOME");
+static void append_home(Text *path, const char *variable, const char *in_home) {
+    const char *named = getenv(variable);
     const char *home = getenv("HOME");
     const struct passwd *user = home && *home ? NULL : getpwuid(getuid());
     // The specification has a relative one ignored.
-    if (state_home && *state_home == '/')
-        text_append_string(path, state_home);
+    if (named && *named == '/')
+        text_append_string(path, named);
     else if (user || (home && *home))
-        text_printf(path, "%s/.local/state", user ? user->pw_dir : home);
+        text_printf(path, "%s/%s", user ? user->pw_dir : home, in_home);
 }
 // NOLINTEND(concurrency-mt-unsafe)
 
@@ -33,7 +33,7 @@ static void append_escaped(Text *path, const char *name) {
 Status default_state_path(const char *address, char path[static PATH_MAX]) {
     static const char unix_scheme[] = "unix:";
     Text text = {0};
-    append_home(&text);
+    append_home(&text, "XDG_STATE_HOME", ".local/state");
     const bool has_home = text.size > 0;
     text_append_string(&text, "/tensord/");
     // A relative path is another socket in each folder.
@@ -51,6 +51,14 @@ Status default_state_path(const char *address, char path[static PATH_MAX]) {
     if (has_home && fits) return STATUS_OK;
     return fail(STATUS_BAD_PARAMETER,
                 "there is no home folder to keep state in; give --state-dir, or --ephemeral");
+}
+
+const char *default_cache_path(char path[static PATH_MAX]) {
+    Text home = {0};
+    append_home(&home, "XDG_CACHE_HOME", ".cache");
+    const bool fits = home.size > 0 && snprintf(path, PATH_MAX, "%s/tensord", home.data) < PATH_MAX;
+    text_free(&home);
+    return fits ? path : NULL;
 }
 
 const char *nearest_existing(const char *path, char copy[static PATH_MAX]) {

@@ -1,4 +1,5 @@
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/fusion.h"
 #include "kernels/cpu/limits.h"
 #include "kernels/cpu/rows.h"
 
@@ -197,6 +198,8 @@ static const Backend functions = {
     .elementwise = cpu_elementwise,
     .lines = cpu_lines,
     .draws = cpu_draws,
+    .fusion_scratch = cpu_fusion_scratch,
+    .fusion = cpu_fusion,
     .prepare_product = cpu_prepare_product,
     .product = cpu_product,
     .update = cpu_update,
@@ -204,6 +207,12 @@ static const Backend functions = {
     .replay = cpu_replay,
     .forget = cpu_forget,
 };
+
+void cpu_evaluate(Work work) {
+    CpuBackend portable = {functions};
+    CpuLane lane = {{.backend = &portable.base, .fault = NO_FAULT}, NO_FAULT};
+    work.queue(&lane.base, work.context);
+}
 
 Status cpu_backend_open(const CpuOptions *options, Backend **backend) {
     CpuBackend opened = {.base = functions};

@@ -93,6 +93,17 @@ typedef struct {
     size_t depth;
 } Terms;
 
+static void rectify(void *row, Datatype datatype, size_t count) {
+    float *singles = row;
+    double *wides = row;
+    if (datatype == DATATYPE_FP64) {
+        for (size_t i = 0; i < count; i++) wides[i] = wides[i] < 0 ? 0 : wides[i];
+        return;
+    }
+#pragma omp simd
+    for (size_t i = 0; i < count; i++) singles[i] = singles[i] < 0 ? 0 : singles[i];
+}
+
 static void multiply_tile(const Product *p, size_t tile, size_t start, size_t depth) {
     const size_t size = datatype_size(p->datatype);
     const size_t row = tile / divide_up(p->columns, TILE) * TILE;
@@ -122,6 +133,8 @@ static void multiply_tile(const Product *p, size_t tile, size_t start, size_t de
         blas.single(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)depth, 1, left,
                     left_stride, right, right_stride, adds ? 1 : 0, result, (int)p->columns);
     sem_post(&blas.places);
+    for (size_t i = 0; p->rectifies && start + depth == p->depth && i < rows; i++)
+        rectify(result + i * p->columns * size, p->datatype, columns);
 }
 
 static size_t tile_count(const Product *product) {

@@ -2,6 +2,7 @@
 // them again skips all that led to them, as a CUDA graph does.
 #include "kernels/cpu/cpu.h"
 
+#include "kernels/fusion.h"
 #include "protocol/text.h"
 
 #include <stdlib.h>
@@ -44,6 +45,7 @@ static void note(Lane *lane, Replayer *replay, const void *arguments, size_t byt
     X(elementwise, Elementwise)                                                                    \
     X(lines, Lines)                                                                                \
     X(draws, Draws)                                                                                \
+    X(fusion, FusionCall)                                                                          \
     X(product, Product)
 
 #define DEFINE(name, Type)                                                                         \

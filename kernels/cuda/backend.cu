@@ -3,6 +3,7 @@
 
 extern "C" {
 #include "kernels/gpu_presence.h"
+#include "kernels/jit/compiler.h"
 }
 
 #include <cstdio>
@@ -46,6 +47,7 @@ static bool has_failed(Backend *backend) {
 
 static void close_backend(Backend *backend) {
     CudaBackend *cuda = cuda_enter(backend);
+    compiler_destroy(backend->compiler);
     if (cuda->pool_stream) {
         cudaStreamSynchronize(cuda->pool_stream);
         cudaStreamDestroy(cuda->pool_stream);
@@ -82,6 +84,8 @@ static void set_functions(Backend *backend) {
     backend->elementwise = cuda_elementwise;
     backend->lines = cuda_lines;
     backend->draws = cuda_draws;
+    backend->fusion_scratch = cuda_fusion_scratch;
+    backend->fusion = cuda_fusion;
     backend->prepare_product = cuda_prepare_product;
     backend->product = cuda_product;
     backend->update = cuda_update;
@@ -151,7 +155,7 @@ static Status describe(CudaBackend *cuda) {
     cuda->overlaps_launches = code.ptxVersion >= 90;
     cuda->write_value =
         reinterpret_cast<WriteValue *>(cuda_driver_function("cuStreamWriteValue32"));
-    return STATUS_OK;
+    return cuda_open_compiler(cuda, device.major * 10 + device.minor);
 }
 
 Status cuda_backend_open(int device, Backend **backend) {

@@ -221,7 +221,7 @@ const char *cuda_libraries(Backend *backend, bool loads) {
 }
 
 Status cuda_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes) {
-    if (cuda_is_small_product(product)) return STATUS_OK;
+    if (product_is_small(product)) return STATUS_OK;
     cuda_enter(const_cast<Backend *>(backend));
     TRY(load_blas());
     if (max_size(max_size(product->rows, product->columns), product->depth) > INT32_MAX)
@@ -231,7 +231,7 @@ Status cuda_prepare_product(const Backend *backend, const Product *product, size
 }
 
 void cuda_product(Lane *lane, const Product *product) {
-    if (cuda_is_small_product(product)) {
+    if (product_is_small(product)) {
         cuda_small_product(lane, product);
         return;
     }

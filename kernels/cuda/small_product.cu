@@ -4,7 +4,7 @@
 
 namespace {
 
-constexpr unsigned SIDE = 16;
+constexpr unsigned SIDE = SMALL_PRODUCT_SIDE;
 constexpr unsigned SPAN = BLOCK; // of the depth, which a block holds at a time
 // Padded, so that neighbouring lines start in different banks.
 constexpr unsigned PITCH = SPAN + 4;
@@ -85,28 +85,18 @@ __global__ __launch_bounds__(BLOCK) void multiply_squares(const Product product)
         for (unsigned k = column; sums_rows && k < length; k += SIDE)
             row_sum += static_cast<double>(left[row][k]);
     }
+    const float result = (sums.x + sums.y) + (sums.z + sums.w) + bias;
     if (exists)
         static_cast<float *>(product.result)[(top + row) * columns + edge + column] =
-            (sums.x + sums.y) + (sums.z + sums.w) + bias;
+            product.rectifies && result < 0 ? 0 : result;
     if (!sums_rows) return;
     row_sum = warp_sum(row_sum, SIDE);
     if (exists && column == 0)
         static_cast<float *>(product.row_sums)[top + row] = static_cast<float>(row_sum);
 }
 
-size_t square_count(const Product *product) {
-    return divide_up(product->rows, SIDE) * divide_up(product->columns, SIDE);
-}
-
 } // namespace
 
-bool cuda_is_small_product(const Product *product) {
-    constexpr size_t MOST_SQUARES = 256;
-    return product->datatype == DATATYPE_FP32 && product->batches == 1 &&
-           product->depth <= size_t{2} * SPAN && square_count(product) > 0 &&
-           square_count(product) <= MOST_SQUARES;
-}
-
 void cuda_small_product(Lane *lane, const Product *product) {
-    cuda_launch(lane, multiply_squares, {square_count(product)}, *product);
+    cuda_launch(lane, multiply_squares, {product_squares(product)}, *product);
 }

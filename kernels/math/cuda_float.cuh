@@ -29,10 +29,44 @@ FORMULA float real_quotient(float x, float divisor) {
     return (x * scale) * real_reciprocal(divisor * scale);
 }
 
+// For an excess within 3/32 of zero.
+FORMULA float log1p_series(float excess) {
+    return excess * (1 + excess * (-0.49999785F + excess * (0.33479755F - excess * 0.25156693F)));
+}
+
+#ifdef IS_COARSE
+// Shorter ones, good to 4e-5, for a fused kernel whose data is of half types.
+FORMULA float exp_of_share(float x, float share) {
+    return hardware_exp2(x * (share * static_cast<float>(M_LOG2E)));
+}
+
+FORMULA float real_expm1(float x) {
+    return fabsf(x) < 0x1p-7F ? x * (1 + 0.5F * x) : exp_of_share(x, 1) - 1;
+}
+
+FORMULA float logarithm_from(float binary, float excess) {
+    return fabsf(excess) < 0x1p-7F ? excess * (1 - 0.5F * excess)
+                                   : binary * static_cast<float>(M_LN2);
+}
+#else
 // exp(share * x), with log2(e) in two parts. `share` is a power of two.
 FORMULA float exp_of_share(float x, float share) {
     return hardware_exp2(fmaf(x, share * 0x1.715476p0F, x * (share * 0x1.4ae0cp-26F)));
 }
+
+FORMULA float real_expm1(float x) {
+    const float series = x * (1 + x * (0.50000028F + x * (0.16677454F + x * 0.04165923F)));
+    const float direct = exp_of_share(x, 1) - 1;
+    return fabsf(x) < 0.125F ? series : direct;
+}
+
+// ln(1 + excess), given its log2 as the hardware has it.
+FORMULA float logarithm_from(float binary, float excess) {
+    const float series = log1p_series(excess);
+    const float direct = binary * static_cast<float>(M_LN2);
+    return fabsf(excess) < 0.09375F ? series : direct;
+}
+#endif
 
 // Squaring reaches the subnormals.
 FORMULA float real_exp(float x) {
@@ -43,24 +77,6 @@ FORMULA float real_exp(float x) {
 // exp(x) for x up to about 1, or 0 where that is subnormal.
 FORMULA float real_decay(float x) {
     return hardware_exp2(x * static_cast<float>(M_LOG2E));
-}
-
-FORMULA float real_expm1(float x) {
-    const float series = x * (1 + x * (0.50000028F + x * (0.16677454F + x * 0.04165923F)));
-    const float direct = exp_of_share(x, 1) - 1;
-    return fabsf(x) < 0.125F ? series : direct;
-}
-
-// For an excess within 3/32 of zero.
-FORMULA float log1p_series(float excess) {
-    return excess * (1 + excess * (-0.49999785F + excess * (0.33479755F - excess * 0.25156693F)));
-}
-
-// ln(1 + excess), given its log2 as the hardware has it.
-FORMULA float logarithm_from(float binary, float excess) {
-    const float series = log1p_series(excess);
-    const float direct = binary * static_cast<float>(M_LN2);
-    return fabsf(excess) < 0.09375F ? series : direct;
 }
 
 FORMULA float real_log(float x) {

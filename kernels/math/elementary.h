@@ -18,11 +18,20 @@ __attribute__((simd("notinbranch"))) real LIBM(pow)(real, real);
 #define real_pow LIBM(pow)
 #define real_floor LIBM(floor)
 
-// CUDA is built with approximate ones, by which floor(6 / 3) might be 1.
-#if defined(__CUDACC__) && REAL_BITS == 32
+// CUDA is built with approximate ones, by which floor(6 / 3) might be 1. And in a fused kernel it
+// would add a product before rounding it, by which x - x might not be 0.
+#if defined(__CUDACC__) && !defined(IS_COARSE)
+#if REAL_BITS == 32
+#define exact_sum __fadd_rn
 #define exact_quotient __fdiv_rn
 #define exact_sqrt __fsqrt_rn
 #else
+#define exact_sum __dadd_rn
+#define exact_quotient __ddiv_rn
+#define exact_sqrt __dsqrt_rn
+#endif
+#else
+#define exact_sum(a, b) ((a) + (b))
 #define exact_quotient(a, b) ((a) / (b))
 #define exact_sqrt real_sqrt
 #endif

@@ -2,10 +2,13 @@
 // values rather than branch, so that loops over them vectorise.
 #pragma once
 
+// Source that is compiled at run time has kernels/jit/prelude.cuh instead.
+#ifndef __CUDACC_RTC__
 #include "protocol/datatype.h"
 
 #include <float.h>
 #include <math.h>
+#endif
 
 #if defined(REAL_BITS) && REAL_BITS == 32
 typedef float real;

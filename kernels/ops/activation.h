@@ -26,7 +26,7 @@
 
 #define ACTIVATION_ROW(op, text, check, launch, ...)                                               \
     ROW(op, .summary = (text), .inputs = {ACTIVATION_INPUT}, .outputs = {ACTIVATION_OUTPUT},       \
-        .infer = (check), .forward = (launch), .backward = (launch),                               \
+        .is_elementwise = true, .infer = (check), .forward = (launch), .backward = (launch),       \
         .forward_formula = &op##_forward_formula, .backward_formula = &op##_backward_formula,      \
         .parameters = {__VA_ARGS__})
 

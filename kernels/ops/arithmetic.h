@@ -12,7 +12,7 @@
 
 #define ARITHMETIC_ROW(op, text, for_integers, ...)                                                \
     ROW(op, .summary = (text), .inputs = {__VA_ARGS__}, .outputs = {DATA_OUTPUT},                  \
-        .infer = arithmetic_infer, .forward = arithmetic_forward,                                  \
+        .is_elementwise = true, .infer = arithmetic_infer, .forward = arithmetic_forward,          \
         .forward_formula = &op##_forward_formula, .variant = (for_integers))
 
 #define UNARY(op, text, kind, for_integers)                                                        \
@@ -34,7 +34,8 @@
 // input alone stands on both sides.
 #define PREDICATE_ROW(op, text, launch, accepted, ...)                                             \
     ROW(op, .summary = (text), .inputs = {__VA_ARGS__}, .outputs = {{"y", PORT_FLAGS}},            \
-        .infer = predicate_infer, .forward = (launch), .variant = (accepted))
+        .is_elementwise = true, .infer = predicate_infer, .forward = (launch),                     \
+        .variant = (accepted))
 
 // clang-format off
 #define TESTED_INPUT(name, kind) {name, kind, .derivative = DERIVATIVE_CONSTANT}

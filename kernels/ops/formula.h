@@ -6,7 +6,10 @@
 // loop, a set of CUDA kernels or, where OP_ROW is defined, the Formula `name_formula`.
 #pragma once
 
-#ifdef __CUDACC__
+#ifdef __CUDACC_RTC__
+#include "kernels/math/real.h"
+#define KERNEL(name, loop, inputs, outputs) struct name##_is_called_by_a_fusion
+#elif defined(__CUDACC__)
 #include "kernels/cuda/map_kernels.cuh"
 #define KERNEL CUDA_KERNEL
 #elif defined(PASS_TARGET)
@@ -28,8 +31,8 @@
 #define KERNEL(name, loop, inputs, outputs)                                                        \
     CPU_PASSES_DECLARE(CpuFormula, name);                                                          \
     CUDA_PASSES_DECLARE(name);                                                                     \
-    static const Formula name##_formula = {loop, inputs, outputs, CPU_PASSES_TABLE(name),          \
-                                           CUDA_PASSES_TABLE(name)}
+    static const Formula name##_formula = {                                                        \
+        loop, inputs, outputs, CPU_PASSES_TABLE(name), CUDA_PASSES_TABLE(name), #name, __FILE__}
 
 // An op has a pair of kernels for each form that a parameter chooses between, since a vector loop
 // would work out every form and then select.

@@ -45,9 +45,10 @@ typedef enum { REDUCTION_MEAN, REDUCTION_SUM, REDUCTION_NONE, REDUCTION_BATCH_ME
 #define REDUCTION_PARAMETER CHOICE_PARAMETER("reduction", REDUCTION_MEAN, loss_reductions)
 
 #define LOSS_ROW(op, text, launch, ...)                                                            \
-    ROW(op, .summary = (text), .outputs = {LOSS_OUTPUT}, .is_loss = true, .infer = loss_infer,     \
-        .forward = (launch), .backward = (launch), .forward_formula = &op##_forward_formula,       \
-        .backward_formula = &op##_backward_formula, __VA_ARGS__)
+    ROW(op, .summary = (text), .outputs = {LOSS_OUTPUT}, .is_loss = true, .is_elementwise = true,  \
+        .infer = loss_infer, .forward = (launch), .backward = (launch),                            \
+        .forward_formula = &op##_forward_formula, .backward_formula = &op##_backward_formula,      \
+        __VA_ARGS__)
 
 #define LOSS(op, text, ...)                                                                        \
     LOSS_KERNELS(op, 2, value, slope);                                                             \

@@ -12,7 +12,7 @@ from contextlib import closing
 
 import pytest
 import torch
-from harness import RefusedError
+from harness import DEVICE, Daemon, RefusedError
 from op_generators import GENERATORS, TWICE_DIFFERENTIABLE
 from random_program import RandomProgram, SecondOrderProgram, float_ports, models_of
 from reference.case import datatype_of
@@ -160,3 +160,12 @@ def test_minimize_matches_autograd_or_refuses(daemon, ops):
 def test_gradients_can_be_differentiated_again(daemon, ops):
     smooth = {name: op for name, op in ops.items() if name in TWICE_DIFFERENTIABLE}
     check_programs(daemon, smooth, SecondOrderProgram, PROGRAMS // 2)
+
+
+def test_fused_programs_match_autograd_too(ops):
+    """A GPU compiles each one's kernels."""
+    smooth = {name: op for name, op in ops.items() if name in TWICE_DIFFERENTIABLE}
+    count = PROGRAMS // (2 if DEVICE == "cpu" else 20)
+    with Daemon("--fusion", "always") as fusing:
+        check_programs(fusing, ops, RandomProgram, count)
+        check_programs(fusing, smooth, SecondOrderProgram, count // 4)

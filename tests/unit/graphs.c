@@ -54,6 +54,7 @@ Plan *make_plan(const Graph *graph, InputSpec *inputs, const Output *outputs, si
     Plan *plan = NULL;
     assert_ok(plan_create(&request, device.backend, &plan));
     assert_ok(plan_load_literals(plan));
+    assert_ok(kernel_set_make_ready(&plan->kernels));
     return plan;
 }
 

@@ -17,7 +17,9 @@ TEST(a_chain_needs_room_for_two_links) {
     Graph graph = {0};
     ValueId last = add_input(&graph, "x");
     for (int i = 0; i < 50; i++) last = add_unary(&graph, "tanh", last);
+    device.backend->fusion_policy = FUSE_NEVER;
     Plan *plan = make_plan(&graph, (InputSpec[]){{"x", FLOATS(LARGE)}}, &(Output){last}, 1, NULL);
+    device.backend->fusion_policy = FUSE_LARGE;
     assert_int_equal(plan->layout.arena_bytes, 2 * LARGE_BYTES);
     assert_int_equal(plan->layout.buffer_count, 1);
     assert_true(same_place(plan->layout.locations[last], plan->layout.outputs[0]));

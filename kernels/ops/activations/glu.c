@@ -57,5 +57,6 @@ static void launch(Lane *lane, const Call *call) {
 
 #endif
 
-ACTIVATION_ROW(glu, "a * sigmoid(b), where a and b are the halves of x along dim", infer, launch,
-               DIM_PARAMETER);
+ROW(glu, .summary = "a * sigmoid(b), where a and b are the halves of x along dim",
+    .inputs = {ACTIVATION_INPUT}, .outputs = {ACTIVATION_OUTPUT}, .parameters = {DIM_PARAMETER},
+    .infer = infer, .forward = launch, .backward = launch);

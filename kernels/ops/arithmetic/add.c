@@ -1,7 +1,7 @@
 #include "kernels/ops/arithmetic.h"
 
 FORMULA real value(real a, real b) {
-    return a + b;
+    return exact_sum(a, b);
 }
 
 BINARY(add, "a + b", PORT_OPERAND, INTEGER_ADD);

@@ -62,4 +62,5 @@ ROW(clamp, .summary = "x, but at least min, and then at most max",
                {"max", PORT_ARITHMETIC, .optional = true, GRADIENT("grad_max")}},
     .outputs = {DATA_OUTPUT},
     .parameters = {REAL_PARAMETER("min", -(double)INFINITY), REAL_PARAMETER("max", INFINITY)},
-    .infer = infer, .forward = forward, .forward_formula = &clamp_forward_formula);
+    .is_elementwise = true, .infer = infer, .forward = forward,
+    .forward_formula = &clamp_forward_formula);

@@ -26,6 +26,6 @@ static void launch(Lane *lane, const Call *call) {
 #endif
 
 ROW(scale, .summary = "factor * x", .inputs = {{"x", PORT_ARITHMETIC, GRADIENT("grad_x")}},
-    .outputs = {DATA_OUTPUT}, .parameters = {REAL_PARAMETER("factor", 1)},
+    .outputs = {DATA_OUTPUT}, .parameters = {REAL_PARAMETER("factor", 1)}, .is_elementwise = true,
     .infer = op_infer_like_input, .forward = launch, .backward = launch,
     .forward_formula = &scale_forward_formula, .backward_formula = &scale_backward_formula);

@@ -1,7 +1,7 @@
 #include "kernels/ops/arithmetic.h"
 
 FORMULA real value(real a, real b) {
-    return a - b;
+    return exact_sum(a, -b);
 }
 
 BINARY(sub, "a - b", PORT_ARITHMETIC, INTEGER_SUBTRACT);

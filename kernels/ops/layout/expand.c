@@ -22,4 +22,5 @@ static void forward(Lane *lane, const Call *call) {
 
 ROW(expand, .summary = "x broadcast to a shape, in which -1 keeps a dimension as it is",
     .inputs = {DATA_INPUT}, .outputs = {DATA_OUTPUT},
-    .parameters = {{"shape", PARAMETER_SHAPE, NAN}}, .infer = infer, .forward = forward);
+    .parameters = {{"shape", PARAMETER_SHAPE, NAN}}, .is_elementwise = true, .infer = infer,
+    .forward = forward);

@@ -15,4 +15,4 @@ ROW(where, .summary = "a where condition is not zero, and otherwise b",
     .inputs = {TESTED_INPUT("condition", PORT_FLAGS),
                {"a", PORT_OPERAND, GRADIENT("grad_a")},
                {"b", PORT_OPERAND, GRADIENT("grad_b")}},
-    .outputs = {DATA_OUTPUT}, .infer = infer, .forward = forward);
+    .outputs = {DATA_OUTPUT}, .is_elementwise = true, .infer = infer, .forward = forward);

@@ -1,20 +1,28 @@
-// What bridge.py calls: one job at a time, on memory that the caller owns. A job is an op's call or
-// an Adam update, and is set up once and then run many times.
-#include "kernels/op.h"
+// What bridge.py calls: one job at a time, on memory that the caller owns. A job is an op's call,
+// an Adam update or a program, and is set up once and then run many times.
+#include "daemon/durable/call_text.h"
+#include "daemon/runtime/execute.h"
 
 #include <limits.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_BLOCKS = MAX_OUTPUTS + MAX_INPUTS + 1 };
+enum { MAX_BLOCKS = MAX_PORTS + FIRST_INPUT_BASE, MAX_BASES = FIRST_INPUT_BASE + 2 * MAX_PORTS };
 
 static Backend *backend;
 static Lane *lane;
 
 static struct {
-    Call call; // no op: the job is the update
+    Call call; // no op: the job is the program, or else the update
     Update update;
+    Function *function;
+    InputSpec inputs[MAX_PORTS];
+    Output outputs[MAX_PORTS];
+    size_t output_count;
+    Plan *plan;
+    char *bases[MAX_BASES];
+    Tensor first_output;
     const Tensor *first_result;
     size_t bytes_written;
     void *blocks[MAX_BLOCKS];
@@ -55,6 +63,8 @@ const char *bridge_device(void) {
 void bridge_end_job(void) {
     while (job.block_count > 0) backend->release(backend, job.blocks[--job.block_count]);
     update_free(&job.update);
+    plan_destroy(job.plan);
+    function_destroy(job.function);
     memset(&job, 0, sizeof job);
 }
 
@@ -106,6 +116,46 @@ Status bridge_plan_call(void) {
     return allocate(call->scratch_bytes, &call->scratch);
 }
 
+Status bridge_begin_program(const char *steps) {
+    return source_read(steps, &job.function);
+}
+
+Status bridge_feed(const char *name, void *data, const char *datatype, const char *shape) {
+    size_t index = 0;
+    if (!names_get(&job.function->inputs, name, &index) || index >= MAX_PORTS)
+        return fail(STATUS_BAD_NAME, "there is no input \"%s\"", name);
+    job.bases[FIRST_INPUT_BASE + index] = data;
+    job.inputs[index] = (InputSpec){"input", .same_as = index};
+    TRY(datatype_parse(datatype, &job.inputs[index].type.datatype));
+    return shape_parse(shape, &job.inputs[index].type.shape);
+}
+
+Status bridge_keep(const char *name) {
+    size_t value = 0;
+    if (!names_get(&job.function->outputs, name, &value) || job.output_count == MAX_PORTS)
+        return fail(STATUS_BAD_NAME, "there is no output \"%s\"", name);
+    job.outputs[job.output_count++] = (Output){(ValueId)value, KEPT_AS_TENSOR};
+    return STATUS_OK;
+}
+
+Status bridge_plan_program(void) {
+    const Graph *graph = &job.function->graph;
+    TRY(plan_create(
+        &(PlanRequest){graph, 1, job.inputs, graph->input_count, job.outputs, job.output_count},
+        backend, &job.plan));
+    TRY(plan_load_literals(job.plan));
+    TRY(kernel_set_make_ready(&job.plan->kernels));
+    const Layout *layout = &job.plan->layout;
+    TRY(allocate(layout->arena_bytes, (void **)&job.bases[BASE_ARENA]));
+    for (size_t i = 0; i < layout->buffer_count; i++) {
+        TRY(allocate(layout->buffer_sizes[i], (void **)&job.bases[layout->first_buffer_base + i]));
+        job.bytes_written += layout->buffer_sizes[i];
+    }
+    job.first_output = plan_output(job.plan, job.bases, 0);
+    job.first_result = &job.first_output;
+    return STATUS_OK;
+}
+
 size_t bridge_bytes_written(void) {
     return job.bytes_written;
 }
@@ -141,6 +191,8 @@ void bridge_queue(size_t times) {
     for (size_t i = 0; i < times; i++) {
         if (job.call.op)
             op_launch(lane, &job.call);
+        else if (job.plan)
+            plan_queue(job.plan, lane, job.bases);
         else
             backend->update(lane, &job.update);
     }

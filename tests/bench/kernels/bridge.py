@@ -42,6 +42,10 @@ set_input = declare("set_input", check_status, c_int, c_void_p, c_char_p, c_char
 set_parameter = declare("set_parameter", check_status, c_char_p, c_double)
 plan_call = declare("plan_call", check_status)
 plan_adam = declare("plan_adam", check_status, *[c_void_p] * 4, c_size_t, c_size_t, c_bool)
+begin_program = declare("begin_program", check_status, c_char_p)
+feed = declare("feed", check_status, c_char_p, c_void_p, c_char_p, c_char_p)
+keep = declare("keep", check_status, c_char_p)
+plan_program = declare("plan_program", check_status)
 bytes_written = declare("bytes_written", c_size_t)
 read_result = declare("read_result", check_status, c_void_p, c_size_t)
 queue = declare("queue", None, c_size_t)
@@ -51,7 +55,7 @@ end_job = declare("end_job", None)
 
 @dataclass(frozen=True)
 class Op:
-    index: int
+    index: int  # -1 for a program
     name: str
     is_loss: bool
     gradients: tuple[int, ...]  # the inputs that have one
@@ -66,10 +70,9 @@ def op_table() -> dict[str, Op]:
     return ops
 
 
-def give(index: int, tensor: Tensor) -> None:
+def described(tensor: Tensor) -> tuple[int, bytes, bytes]:
     datatype = str(tensor.dtype).removeprefix("torch.")
-    shape = ",".join(map(str, tensor.shape))
-    set_input(index, tensor.data_ptr(), datatype.encode(), shape.encode())
+    return tensor.data_ptr(), datatype.encode(), ",".join(map(str, tensor.shape)).encode()
 
 
 def prepare_call(
@@ -81,9 +84,18 @@ def prepare_call(
 ) -> None:
     begin_call(op.index, backward)
     for index, tensor in enumerate(inputs):
-        give(index, tensor)
+        set_input(index, *described(tensor))
     if upstream is not None:
-        give(UPSTREAM, upstream)
+        set_input(UPSTREAM, *described(upstream))
     for name, value in parameters.items():
         set_parameter(name.encode(), value)
     plan_call()
+
+
+def prepare_program(steps: bytes, results: Sequence[str], inputs: Sequence[Tensor]) -> None:
+    begin_program(steps)
+    for index, tensor in enumerate(inputs):
+        feed(b"x%d" % index, *described(tensor))
+    for name in results:
+        keep(name.encode())
+    plan_program()

@@ -7,6 +7,7 @@ from functools import partial
 
 import bridge
 import torch
+from programs import PROGRAMS, write
 from rows import Row
 from timing import seconds_per_call, synchronize, torch_batch
 from torch import Tensor
@@ -45,6 +46,10 @@ def prepare_job(row: Row, operands: Operands) -> int:
         pointers = [tensor.data_ptr() for tensor in operands.inputs]
         bridge.plan_adam(*pointers, *row.data.shape, row.check_finite)
         return (7 + row.check_finite) * operands.inputs[0].nbytes
+    if program := PROGRAMS.get(row.op.name):
+        bridge.prepare_program(*write(program, operands.tensors, row.backward), operands.tensors)
+        reads = program.backward_reads if row.backward else 1
+        return reads * sum(each.nbytes for each in operands.tensors) + int(bridge.bytes_written())
     bridge.prepare_call(row.op, row.backward, operands.inputs, operands.upstream, row.parameters)
     read = operands.tensors[1:] if row.op.name == "nll_loss" else operands.tensors
     return sum(tensor.nbytes for tensor in read) + int(bridge.bytes_written())
@@ -60,7 +65,8 @@ def run_job(device: str, times: int) -> None:
 def compare(row: Row, eager: Variant) -> None:
     results = eager()
     wanted: Tensor = results[0] if isinstance(results, tuple) else results
-    got = torch.empty_like(wanted, dtype=torch.float32 if wanted.dim() == 0 else wanted.dtype)
+    is_widened = wanted.dim() == 0 and row.op and row.op.name not in PROGRAMS
+    got = torch.empty_like(wanted, dtype=torch.float32 if is_widened else wanted.dtype)
     synchronize(row.data.device)
     bridge.read_result(got.data_ptr(), got.nbytes)
     error = float((got.float() - wanted.float()).norm() / wanted.float().norm())

@@ -5,8 +5,6 @@ from pathlib import Path
 from measure import Measurement
 from rows import Row
 
-GPU_TARGET = 0.97  # times PyTorch's speed
-
 
 class Report:
     def __init__(self, path: Path | None, on_gpu: bool, copy_rate: float) -> None:
@@ -41,7 +39,7 @@ class Report:
             return [*cells, "", ""]
         variant, seconds = min(result.pytorch.items(), key=lambda item: item[1])
         ratio = seconds / result.seconds
-        missed = ratio < (GPU_TARGET if self.on_gpu else row.cpu_target)
+        missed = ratio < (row.gpu_target if self.on_gpu else row.cpu_target)
         return [*cells, f"{variant} {seconds * 1e6:.0f}", marked(f"{ratio:.2f}", missed)]
 
     def add(self, row: Row, result: Measurement) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 import torch
 from bridge import Op, op_table
@@ -16,6 +17,7 @@ from data import (
     log_normal_boundaries,
     quantile_boundaries,
 )
+from programs import PROGRAMS
 
 FLAT = 2**26
 ROW_LENGTHS = (128, 4096, 32768, 131072)
@@ -48,7 +50,7 @@ PARAMETERS = {"threshold": {"threshold": 0.1, "value": 20.0}}
 ALONG_ROWS = ("softmax", "log_softmax", "cross_entropy")
 # These are not one pass over their data, and have no form that torch.compile takes whole.
 IRREGULAR = ("histogram", "quantile_boundaries", "gae")
-# The benchmark of programs covers these.
+# The rows of programs cover these.
 FOR_PROGRAMS = frozenset(
     """
     abs add clamp cos div erf exp expm1 floor log log1p maximum minimum mul neg pow rsqrt scale sign
@@ -69,6 +71,7 @@ class Row:
     floor_target: float | None  # on a GPU
     detail: str = ""
     cpu_target: float = 0.9  # times PyTorch's speed
+    gpu_target: float = 0.97
     backward: bool = False
     check_finite: bool = False
 
@@ -137,12 +140,22 @@ def catalogue_rows(op: Op, selection: Selection) -> Iterator[Row]:
             yield from op_rows(op, data, None if op.name in IRREGULAR else target)
 
 
+def program_rows(selection: Selection) -> Iterator[Row]:
+    for name, program in PROGRAMS.items():
+        op = Op(-1, name, program.is_loss, program.gradients)
+        for shape, dtype in product(program.shapes, TYPE_NAMES):
+            row = Row(op, selection.data(shape, dtype), program.inputs, 0.85, gpu_target=1)
+            row = replace(row, cpu_target=2) if name == "program:gated" else row
+            yield from (row, replace(row, backward=True))
+
+
 def select_rows(selection: Selection) -> list[Row]:
     ops = op_table()
     rows = list(core_rows(ops, selection))
     for op in ops.values():
         if op.name != "digitize" and op.name not in FOR_PROGRAMS:
             rows += catalogue_rows(op, selection)
+    rows += program_rows(selection)
     return [
         replace(row, floor_target=OWN_TARGETS.get(row.op_and_type, row.floor_target))
         for row in rows

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from formulas import Formula, adam_in_place, checked_adam_in_place, formula_of
+from programs import PROGRAMS, PYTORCH
 from rows import Row
 from timing import synchronize
 from torch import Tensor
@@ -40,6 +41,8 @@ def make_operands(row: Row) -> Operands:
 
 def row_formula(row: Row) -> Formula:
     assert row.op
+    if row.op.name in PROGRAMS:
+        return partial(PROGRAMS[row.op.name].formula, PYTORCH)
     return partial(formula_of(row.op.name), **row.parameters)
 
 

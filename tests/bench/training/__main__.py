@@ -4,6 +4,7 @@ import sys
 
 from chain_rows import annealed_steps, long_chain
 from client_rows import minilm_step, small_call, torch_adam
+from compiling_rows import first_calls
 from daemon_rows import run_rows
 from program_rows import small_network, wide_network
 
@@ -12,6 +13,7 @@ ROWS = {
     "wide": wide_network,
     "chain": long_chain,
     "annealed": annealed_steps,
+    "compiling": first_calls,
     "adam": torch_adam,
     "minilm": minilm_step,
     "call": small_call,

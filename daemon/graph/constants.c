@@ -1,0 +1,74 @@
+#include "daemon/graph/constants.h"
+
+#include "daemon/graph/row_rules.h"
+#include "kernels/math/scalar.h"
+
+typedef union {
+    double wide;
+    float single;
+    uint16_t half;
+    uint8_t flag;
+} Element;
+
+static bool is_number(const ValueType *type) {
+    return shape_count(&type->shape) == 1 &&
+           (datatype_is_float(type->datatype) || type->datatype == DATATYPE_BOOL);
+}
+
+static double number_in(const Element *element, Datatype datatype) {
+    return datatype == DATATYPE_BOOL ? element->flag != 0 : load_double(element, datatype, 0);
+}
+
+static bool read_literal(const Graph *graph, ValueId id, Element *element) {
+    const Value *value = &graph->values[id];
+    if (value->kind != VALUE_LITERAL || !is_number(&value->type)) return false;
+    const Numbers *numbers = &graph->literals[value->index];
+    char *cursor = (char *)element;
+    return numbers->read(numbers, value->type.datatype, 1, sink_to_memory(&cursor)) == STATUS_OK;
+}
+
+bool literal_number(const Graph *graph, ValueId id, double *number) {
+    Element element = {0};
+    if (id == NO_VALUE || !read_literal(graph, id, &element)) return false;
+    *number = number_in(&element, graph_type(graph, id)->datatype);
+    return true;
+}
+
+static Status read_constant(const Numbers *numbers, Datatype datatype, size_t count, Sink sink) {
+    Element element = {0};
+    if (datatype == DATATYPE_BOOL)
+        element.flag = numbers->constant != 0;
+    else
+        store_double(&element, datatype, 0, numbers->constant);
+    return sink.write(sink.context, &element, count * datatype_size(datatype));
+}
+
+Status graph_add_constant(Graph *graph, const char *origin, ValueType type, double number,
+                          ValueId *id) {
+    const Numbers numbers = {.read = read_constant, .constant = number};
+    return graph_add_literal(graph, "constant", origin, &type, &numbers, id);
+}
+
+static void launch_call(Lane *lane, void *call) {
+    op_launch(lane, call);
+}
+
+bool node_number(const Graph *graph, const Node *node, double *number) {
+    const Op *row = node->op->row;
+    if (!row || !(row->is_elementwise || row->is_view) || node->op->is_backward ||
+        node->output_count != 1 || !is_number(graph_type(graph, node->outputs[0])))
+        return false;
+    Element inputs[MAX_INPUTS] = {0};
+    for (size_t i = 0; i < node->input_count; i++)
+        if (graph_has(graph, node->inputs[i]) && !read_literal(graph, node->inputs[i], &inputs[i]))
+            return false;
+    Call call;
+    if (row_call(&call, graph, node, NULL) != STATUS_OK) return false;
+    for (size_t i = 0; i < node->input_count; i++)
+        if (tensor_is_present(&call.inputs[i])) call.inputs[i].data = &inputs[i];
+    Element output = {0};
+    call.outputs[0].data = &output;
+    cpu_evaluate((Work){launch_call, &call});
+    *number = number_in(&output, call.outputs[0].datatype);
+    return true;
+}

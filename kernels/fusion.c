@@ -1,0 +1,33 @@
+#include "kernels/fusion.h"
+
+Axis fusion_parts_axis(const Fusion *fusion, size_t output, SumParts parts) {
+    const AccessPattern access = fusion->outputs[output].access;
+    switch (access_extent(access)) {
+    case EXTENT_SCALAR: return (Axis){1, parts.of_total, 1};
+    case EXTENT_ELEMENT: return (Axis){1, parts.of_column, fusion->columns};
+    default: return (Axis){access.length, fusion_rows(fusion) / access.length * parts.of_row, 1};
+    }
+}
+
+size_t fusion_parts_offset(const Fusion *fusion, size_t output, SumParts parts) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < output; i++) {
+        if (!fusion->outputs[i].is_sum) continue;
+        const Axis axis = fusion_parts_axis(fusion, i, parts);
+        bytes += round_up(axis.outer * axis.length * axis.inner * sizeof(double), DEVICE_ALIGNMENT);
+    }
+    return bytes;
+}
+
+void fusion_finish_sums(Lane *lane, const FusionCall *call, SumParts parts) {
+    const Fusion *fusion = call->fusion;
+    for (size_t i = 0; i < fusion->output_count; i++) {
+        const FusionOutput *output = &fusion->outputs[i];
+        if (!output->is_sum) continue;
+        const Tensor from = {(char *)call->scratch + fusion_parts_offset(fusion, i, parts),
+                             DATATYPE_FP64};
+        const Tensor to = {call->outputs[i], output->datatype};
+        lane->backend->sum_axis(lane, &from, fusion_parts_axis(fusion, i, parts), &to,
+                                output->divisor);
+    }
+}

@@ -1,0 +1,220 @@
+// What the optimising passes make of particular graphs, and that each still gives the same.
+#include "daemon/graph/builder.h"
+#include "tests/unit/device.h"
+#include "tests/unit/graphs.h"
+
+enum { MOST_INPUTS = 64, ROWS = 48, COLUMNS = 64, ELEMENTS = ROWS * COLUMNS };
+
+static struct {
+    Graph graph;
+    InputSpec specs[MOST_INPUTS];
+    Tensor tensors[MOST_INPUTS];
+    Plan *plan;
+} made;
+
+static Builder builder = {&made.graph};
+static Builder *const b = &builder;
+
+static void clear(void) {
+    plan_destroy(made.plan);
+    graph_free(&made.graph);
+    made.plan = NULL;
+    builder = (Builder){&made.graph};
+}
+
+static ValueId given(Datatype datatype, Shape shape, double *values) {
+    const size_t index = made.graph.input_count;
+    const ValueId id = add_input(&made.graph, "input");
+    made.specs[index] = (InputSpec){"input", {datatype, shape}};
+    made.graph.values[id].type = made.specs[index].type;
+    made.tensors[index] = upload(datatype, shape, values);
+    return id;
+}
+
+static ValueId random_input(Datatype datatype, Shape shape) {
+    return given(datatype, shape, random_values(shape_count(&shape), -1, 1));
+}
+
+static ValueId matrix(void) {
+    return random_input(DATATYPE_FP32, (Shape){2, {ROWS, COLUMNS}});
+}
+
+static ValueId row(void) {
+    return random_input(DATATYPE_FP32, shape_vector(COLUMNS));
+}
+
+static ValueId trained(ValueId id) {
+    made.specs[made.graph.values[id].index].is_trained = true;
+    return id;
+}
+
+static ValueId number(double value) {
+    return constant(b, value, DATATYPE_FP32);
+}
+
+static double **run_with(FusionPolicy policy, ValueId result) {
+    assert_ok(b->status);
+    bool trains = false;
+    for (size_t i = 0; i < made.graph.input_count; i++) trains |= made.specs[i].is_trained;
+    plan_destroy(made.plan);
+    device.backend->fusion_policy = policy;
+    made.plan = make_plan(&made.graph, made.specs, &(Output){result, KEPT_AS_TENSOR}, 1,
+                          trains ? &(Objective){result, NULL, "test"} : NULL);
+    device.backend->fusion_policy = FUSE_LARGE;
+    return run_plan(made.plan, made.tensors);
+}
+
+// Returns the optimised plan's result, which is near the other's.
+static double *check(ValueId result, size_t launches, double tolerance) {
+    double **wanted = run_with(FUSE_NEVER, result);
+    double **got = run_with(FUSE_LARGE, result);
+    if (launches > 0) assert_int_equal(made.plan->launch_count, launches);
+    for (size_t i = 0; i < made.plan->output_count; i++)
+        for (size_t k = 0; k < shape_count(&plan_output_type(made.plan, i)->shape); k++)
+            if (!(got[i][k] == wanted[i][k] || (isnan(got[i][k]) && isnan(wanted[i][k])) ||
+                  fabs(got[i][k] - wanted[i][k]) <= tolerance * (1 + fabs(wanted[i][k]))))
+                fail_test("output %zu has %.9g at %zu, and not %.9g", i, got[i][k], k,
+                          wanted[i][k]);
+    return got[0];
+}
+
+static size_t nodes(const char *op) {
+    return count_nodes(&made.plan->graph, op);
+}
+
+TEST(constants_fold_equal_nodes_merge_and_dead_ones_go) {
+    const ValueId x = matrix();
+    unary(b, "log_softmax", x);
+    const ValueId one = unary(b, "exp", binary(b, "sub", number(3), number(3)));
+    const ValueId same = unary(b, "softmax", binary(b, "mul", x, one));
+    check(binary(b, "add", unary(b, "softmax", x), same), 2, 0);
+    assert_int_equal(nodes("softmax") + nodes("add"), 2);
+    assert_int_equal(made.plan->layout.literal_bytes, 0);
+    clear();
+}
+
+TEST(a_small_plan_is_left_alone) {
+    const ValueId x = random_input(DATATYPE_FP32, shape_vector(1023));
+    check(unary(b, "exp", unary(b, "neg", x)), 2, 0);
+    clear();
+}
+
+// An update would move it while it is read.
+TEST(a_gradient_is_never_a_view_of_a_parameter) {
+    const ValueId loss = unary(b, "sum", binary(b, "mul", trained(matrix()), trained(matrix())));
+    check(loss, 0, 1e-5);
+    for (size_t i = 1; i < made.plan->output_count; i++)
+        assert_int_equal(made.plan->layout.outputs[i].base, BASE_ARENA);
+    clear();
+}
+
+TEST(a_formula_and_its_gradients_are_one_kernel) {
+    const ValueId x = trained(matrix());
+    const ValueId y = trained(matrix());
+    const ValueId gate = binary(b, "pow", unary(b, "sigmoid", binary(b, "mul", x, y)), number(2));
+    const ValueId terms = binary(b, "mul", gate, unary(b, "softplus", binary(b, "add", x, y)));
+    check(unary(b, "mean", binary(b, "div", terms, number(4))), 1, 1e-6);
+    clear();
+}
+
+TEST(layer_norm_and_its_gradients_are_one_kernel) {
+    const ValueId x = trained(matrix());
+    const ValueId centered = binary(b, "sub", x, reduce(b, "mean", x, 2));
+    const ValueId scale = unary(b, "rsqrt", reduce(b, "mean", unary(b, "square", centered), 2));
+    const ValueId scaled = binary(b, "mul", binary(b, "mul", centered, scale), trained(row()));
+    const ValueId y = binary(b, "add", scaled, trained(row()));
+    check(unary(b, "sum", binary(b, "mul", y, matrix())), 1, 2e-5);
+    clear();
+}
+
+TEST(what_is_cheap_is_computed_again_and_not_stored) {
+    const ValueId p = unary(b, "sigmoid", random_input(DATATYPE_FP32, shape_vector(1 << 20)));
+    check(binary(b, "div", p, unary(b, "sum", p)), 2, 1e-6);
+    assert_true(made.plan->layout.arena_bytes < 1 << 20);
+    clear();
+}
+
+TEST(a_product_less_itself_is_zero) {
+    const ValueId x = binary(b, "mul", matrix(), number(1e30));
+    const ValueId z = binary(b, "mul", x, matrix());
+    check(unary(b, "exp", binary(b, "sub", z, reduce(b, "amax", z, 2))), 1, 0);
+    clear();
+}
+
+TEST(half_types_are_rounded_where_that_decides_something) {
+    const Shape shape = {2, {ROWS, COLUMNS}};
+    ValueId z =
+        binary(b, "mul", random_input(DATATYPE_BF16, shape), random_input(DATATYPE_BF16, shape));
+    check(binary(b, "eq", z, reduce(b, "amax", z, 2)), 1, 0);
+    clear();
+    z = binary(b, "div", random_input(DATATYPE_FP16, shape), constant(b, 0.003, DATATYPE_FP16));
+    check(unary(b, "floor", z), 1, 0);
+    clear();
+    const ValueId narrow = cast(b, matrix(), DATATYPE_BF16);
+    const ValueId wide = cast(b, narrow, DATATYPE_FP32);
+    for (size_t i = 0; i < made.graph.node_count; i++) made.graph.nodes[i].is_implied = false;
+    check(binary(b, "add", wide, wide), 1, 0);
+    clear();
+}
+
+TEST(infinities_and_nan_stay_in_their_rows) {
+    double *values = random_values(ELEMENTS, -1, 1);
+    values[3] = NAN;
+    values[COLUMNS] = INFINITY;
+    for (size_t i = 0; i < COLUMNS; i++) values[2 * COLUMNS + i] = 3e38;
+    const ValueId x = given(DATATYPE_FP32, (Shape){2, {ROWS, COLUMNS}}, values);
+    const double *got =
+        check(binary(b, "maximum", reduce(b, "mean", x, 2), reduce(b, "amin", x, 2)), 1, 1e-6);
+    assert_true(isnan(got[0]) && isinf(got[1]) && got[2] == (double)3e38F && isfinite(got[3]));
+    clear();
+}
+
+TEST(a_long_chain_and_a_wide_sum_are_cut_into_kernels) {
+    ValueId x = matrix();
+    for (int i = 0; i < 400; i++) x = unary(b, i % 2 ? "neg" : "softsign", x);
+    check(x, 0, 1e-5);
+    assert_in_range(made.plan->launch_count, 2, 5);
+    clear();
+    x = matrix();
+    for (int i = 1; i < MOST_INPUTS; i++) x = binary(b, "add", x, matrix());
+    check(x, 0, 0);
+    assert_in_range(made.plan->launch_count, 3, 6);
+    clear();
+}
+
+TEST(a_product_takes_its_bias_and_its_relu) {
+    double *values = random_values(ELEMENTS, -1, 1);
+    values[0] = NAN;
+    const ValueId weight = random_input(DATATYPE_FP32, (Shape){2, {COLUMNS, COLUMNS}});
+    ValueId x = given(DATATYPE_FP32, (Shape){2, {ROWS, COLUMNS}}, values);
+    const double *got =
+        check(unary(b, "relu", binary(b, "add", row(), binary(b, "matmul", x, weight))), 1, 1e-5);
+    assert_true(isnan(got[0]) && got[COLUMNS] >= 0);
+    clear();
+    x = matrix();
+    for (int layer = 0; layer < 2; layer++) {
+        const ValueId own = trained(random_input(DATATYPE_FP32, (Shape){2, {COLUMNS, COLUMNS}}));
+        x = build(b, "linear", ON(layer ? unary(b, "relu", x) : x, own, trained(row())), NULL);
+    }
+    check(unary(b, "mean", x), 0, 1e-5);
+    assert_int_equal(nodes("product"), 1);
+    assert_int_equal(nodes("relu"), 0);
+    clear();
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(constants_fold_equal_nodes_merge_and_dead_ones_go),
+        cmocka_unit_test(a_small_plan_is_left_alone),
+        cmocka_unit_test(a_gradient_is_never_a_view_of_a_parameter),
+        cmocka_unit_test(a_formula_and_its_gradients_are_one_kernel),
+        cmocka_unit_test(layer_norm_and_its_gradients_are_one_kernel),
+        cmocka_unit_test(what_is_cheap_is_computed_again_and_not_stored),
+        cmocka_unit_test(a_product_less_itself_is_zero),
+        cmocka_unit_test(half_types_are_rounded_where_that_decides_something),
+        cmocka_unit_test(infinities_and_nan_stay_in_their_rows),
+        cmocka_unit_test(a_long_chain_and_a_wide_sum_are_cut_into_kernels),
+        cmocka_unit_test(a_product_takes_its_bias_and_its_relu),
+    };
+    return run_on_each_backend(tests, COUNT_OF(tests));
+}
