@@ -1,5 +1,4 @@
 #include "daemon/checkup.h"
-#include "kernels/jit/compiler.h"
 
 #include "daemon/durable/directory.h"
 #include "daemon/http/tls.h"

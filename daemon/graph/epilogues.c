@@ -8,12 +8,15 @@
 enum { X, WEIGHT, BIAS, INPUT_COUNT };
 enum { IS_TRANSPOSED, TF32, RECTIFIES, FLAG_COUNT };
 
+static size_t last_length(const Shape *shape) {
+    return shape->rank > 0 ? shape->dims[shape->rank - 1] : 1;
+}
+
 static Product sizes_of(const Graph *graph, ValueId x, ValueId y) {
     const ValueType *result = graph_type(graph, y);
-    const Shape *left = &graph_type(graph, x)->shape;
-    const size_t columns = result->shape.dims[result->shape.rank - 1];
+    const size_t columns = last_length(&result->shape);
     return (Product){result->datatype, shape_count(&result->shape) / columns, columns,
-                     left->dims[left->rank - 1], .batches = 1};
+                     last_length(&graph_type(graph, x)->shape), .batches = 1};
 }
 
 static Product product_of(const Graph *graph, const Node *node) {
@@ -65,6 +68,7 @@ typedef struct {
     size_t node_count;
 } Chain;
 
+// NOLINTBEGIN(clang-analyzer-security.ArrayBound): `uses` has every value
 // NULL unless it has just that one, and it is that op.
 static const Node *only_reader(const Pass *pass, ValueId id, const char *op) {
     const Uses *uses = &pass->uses[id];
@@ -106,9 +110,9 @@ static void fold_bias(const Pass *pass, const Node *product, Chain *chain) {
     const ValueId bias = add->inputs[add->inputs[0] == chain->result];
     const Shape *own = &graph_type(source, bias)->shape;
     const Shape *whole = &graph_type(source, chain->result)->shape;
-    const size_t columns = whole->dims[whole->rank - 1];
-    if (own->rank == 0 || own->rank > whole->rank || own->dims[own->rank - 1] != columns ||
-        shape_count(own) != columns || pass->uses[bias].maker > product - source->nodes)
+    const size_t columns = last_length(whole);
+    if (own->rank > whole->rank || last_length(own) != columns || shape_count(own) != columns ||
+        pass->uses[bias].maker > product - source->nodes)
         return;
     chain->inputs[BIAS] = bias;
     extend(pass, chain, add);
@@ -173,6 +177,8 @@ static void count_uses(const Pass *pass, Kept kept) {
         }
     }
 }
+
+// NOLINTEND(clang-analyzer-security.ArrayBound)
 
 static Status run(const Pass *pass, Kept kept) {
     if (!pass->uses || !pass->is_folded) return fail_out_of_host_memory();

@@ -50,7 +50,12 @@ static Argument use_of(Argument argument, AccessPattern reader) {
 }
 
 static size_t common_divisor(size_t a, size_t b) {
-    return b == 0 ? a : common_divisor(b, a % b); // NOLINT(misc-no-recursion): under 70 deep
+    while (b != 0) {
+        const size_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
 }
 
 static void require_whole_rows(Attempt *attempt, AccessPattern access) {

@@ -252,7 +252,7 @@ static Status trace_all(Tracer *tracer, Kept kept) {
         Term term = {.count = shape_count(&type->shape), .datatype = type->datatype};
         if (literal_number(graph, id, &term.operation.number))
             term.operation.kind = OPERATION_CONSTANT;
-        add_term(tracer, term);
+        terms->items[id] = term;
         terms->roots[id] = id;
         tracer->locations[id].offset = id;
     }
@@ -276,15 +276,17 @@ static Status trace_all(Tracer *tracer, Kept kept) {
 
 Status terms_create(Terms *terms, const Graph *graph, Kept kept) {
     static Backend note_taker = {.map = trace_map, .elementwise = trace_elementwise};
-    *terms = (Terms){graph, .roots = calloc(graph->value_count + 1, sizeof(ValueId)),
+    *terms = (Terms){graph, calloc(array_capacity(graph->value_count), sizeof(Term)),
+                     graph->value_count, .roots = calloc(graph->value_count + 1, sizeof(ValueId)),
                      .fuses = calloc(graph->node_count + 1, sizeof(bool))};
     Tracer tracer = {{&note_taker},
                      terms,
                      .locations = calloc(graph->value_count + 1, sizeof(Location)),
                      .addresses = malloc(graph->value_count + 1)};
-    const Status status = terms->roots && terms->fuses && tracer.locations && tracer.addresses
-                              ? trace_all(&tracer, kept)
-                              : fail_out_of_host_memory();
+    const Status status =
+        terms->items && terms->roots && terms->fuses && tracer.locations && tracer.addresses
+            ? trace_all(&tracer, kept)
+            : fail_out_of_host_memory();
     free(tracer.locations);
     free(tracer.addresses);
     return status;

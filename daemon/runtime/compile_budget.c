@@ -1,7 +1,7 @@
 #include "daemon/runtime/compile_budget.h"
 
 enum { REPAYMENT = 4 }; // seconds, for each one of compiling
-#define MOST_OWED (120 * (REPAYMENT - 1) * SECOND)
+#define MOST_OWED (120 * SECOND * (REPAYMENT - 1))
 
 Status compile_budget_check(const CompileBudget *budget, Nanoseconds now) {
     if (budget->paid_off <= now + MOST_OWED) return STATUS_OK;

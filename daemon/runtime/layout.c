@@ -48,6 +48,7 @@ static void note_node(const Placer *placer, const Node *node, uint32_t position)
         if (node->outputs[i] != NO_VALUE) placer->lives[node->outputs[i]].last_use = position;
 }
 
+// NOLINTBEGIN(clang-analyzer-security.ArrayBound): every value has a life and a location
 static void place(const Placer *placer, ValueId root, Location location) {
     placer->layout->locations[root] = location;
     placer->lives[root].is_placed = true;
@@ -78,6 +79,8 @@ static Location place_in_buffer(const Placer *placer, ValueId root) {
     if (!placer->lives[root].is_placed) place(placer, root, location);
     return location;
 }
+
+// NOLINTEND(clang-analyzer-security.ArrayBound)
 
 static Location place_for_reply(const Placer *placer, ValueId root) {
     Layout *layout = placer->layout;

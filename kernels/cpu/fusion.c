@@ -43,7 +43,7 @@ static size_t most_tasks(const Fusion *fusion) {
 static void lay_out(Tiling *tiling, const Backend *backend, const Fusion *fusion) {
     const size_t rows = fusion_rows(fusion);
     tiling->width = fusion->holds_rows ? fusion->columns : min_size(fusion->columns, TILE_ELEMENTS);
-    tiling->height = min_size(rows, max_size(TILE_ELEMENTS / fusion->columns, 1));
+    tiling->height = max_size(min_size(rows, TILE_ELEMENTS / fusion->columns), 1);
     tiling->across = divide_up(fusion->columns, tiling->width);
     const size_t elements = tiling->height * tiling->width;
     tiling->split = split_work(divide_up(rows, tiling->height) * tiling->across,

@@ -49,11 +49,22 @@ static bool load(Nvrtc *nvrtc, int major) {
     snprintf(path, sizeof path, "/usr/local/cuda/lib64/libnvrtc.so.%d", major);
     void *library = dlopen(strrchr(path, '/') + 1, RTLD_NOW | RTLD_LOCAL);
     if (!library) library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-#define FIND(name) (nvrtc->name = (__typeof__(nvrtc->name))dlsym(library, "nvrtc" #name))
-    // NOLINTNEXTLINE(bugprone-assignment-in-if-condition)
-    return library && FIND(Version) && FIND(GetNumSupportedArchs) && FIND(GetSupportedArchs) &&
-           FIND(CreateProgram) && FIND(CompileProgram) && FIND(GetProgramLogSize) &&
-           FIND(GetProgramLog) && FIND(GetCUBINSize) && FIND(GetCUBIN) && FIND(DestroyProgram);
+    if (!library) return false;
+    bool is_whole = true;
+#define FIND(name)                                                                                 \
+    nvrtc->name = (__typeof__(nvrtc->name))dlsym(library, "nvrtc" #name);                          \
+    is_whole &= nvrtc->name != NULL
+    FIND(Version);
+    FIND(GetNumSupportedArchs);
+    FIND(GetSupportedArchs);
+    FIND(CreateProgram);
+    FIND(CompileProgram);
+    FIND(GetProgramLogSize);
+    FIND(GetProgramLog);
+    FIND(GetCUBINSize);
+    FIND(GetCUBIN);
+    FIND(DestroyProgram);
+    return is_whole;
 }
 
 static bool knows(const Nvrtc *nvrtc, int architecture) {

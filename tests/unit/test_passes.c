@@ -161,7 +161,7 @@ TEST(infinities_and_nan_stay_in_their_rows) {
     double *values = random_values(ELEMENTS, -1, 1);
     values[3] = NAN;
     values[COLUMNS] = INFINITY;
-    for (size_t i = 0; i < COLUMNS; i++) values[2 * COLUMNS + i] = 3e38;
+    for (size_t i = 0; i < COLUMNS; i++) values[COLUMNS + COLUMNS + i] = 3e38;
     const ValueId x = given(DATATYPE_FP32, (Shape){2, {ROWS, COLUMNS}}, values);
     const double *got =
         check(binary(b, "maximum", reduce(b, "mean", x, 2), reduce(b, "amin", x, 2)), 1, 1e-6);

@@ -46,7 +46,7 @@ static void read_values(real *to, const void *data, Datatype datatype, Span span
     }
     const uint8_t *flags = (const uint8_t *)data + span.first;
 #pragma omp simd
-    for (size_t i = 0; i < span.count; i++) to[i] = flags[i] != 0;
+    for (size_t i = 0; i < span.count; i++) to[i] = flags[i] ? 1 : 0;
 }
 
 static void write_values(const real *from, void *data, Datatype datatype, Span span) {
@@ -81,12 +81,13 @@ static const real *load(const Tile *tile, const Instruction *instruction, Span s
     const void *data = tile->job->call->inputs[instruction->operation.variant];
     const AccessPattern access = input->access;
     if (instruction->extent == EXTENT_ROW && access.inner > tile->fusion->columns) {
-        const size_t rows_each = access.inner / tile->fusion->columns;
         for (size_t i = 0; i < span.count; i++)
-            read_values(to + i, data, input->datatype,
-                        (Span){(span.first + i) / rows_each % access.length, 1});
+            read_values(
+                to + i, data, input->datatype,
+                (Span){(span.first + i) * tile->fusion->columns / access.inner % access.length, 1});
         return to;
     }
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): nothing empty is fused
     const size_t start = span.first < access.length ? span.first : span.first % access.length;
     if (start + span.count <= access.length && usable_in_place(input->datatype, span.count))
         return (const real *)data + start;
@@ -109,10 +110,10 @@ static void round_to(real *to, const real *from, Datatype datatype, size_t count
 }
 
 static void compare(real *to, const real *a, const real *b, unsigned accepted, size_t count) {
-    const real less = (accepted & ORDER_LESS) != 0;
-    const real equal = (accepted & ORDER_EQUAL) != 0;
-    const real greater = (accepted & ORDER_GREATER) != 0;
-    const real unordered = (accepted & ORDER_NONE) != 0;
+    const real less = accepted & ORDER_LESS ? 1 : 0;
+    const real equal = accepted & ORDER_EQUAL ? 1 : 0;
+    const real greater = accepted & ORDER_GREATER ? 1 : 0;
+    const real unordered = accepted & ORDER_NONE ? 1 : 0;
     FOR_VECTORS(i, count) {
         const real otherwise = a[i] == b[i] ? equal : unordered;
         const real unless_less = a[i] > b[i] ? greater : otherwise;
@@ -121,9 +122,9 @@ static void compare(real *to, const real *a, const real *b, unsigned accepted, s
 }
 
 static void combine(real *to, const real *a, const real *b, unsigned accepted, size_t count) {
-    const real neither = (accepted & NEITHER_TRUE) != 0;
-    const real one = (accepted & ONE_TRUE) != 0;
-    const real both = (accepted & BOTH_TRUE) != 0;
+    const real neither = accepted & NEITHER_TRUE ? 1 : 0;
+    const real one = accepted & ONE_TRUE ? 1 : 0;
+    const real both = accepted & BOTH_TRUE ? 1 : 0;
     FOR_VECTORS(i, count) {
         const real with_a = b[i] != 0 ? both : one;
         const real without_a = b[i] != 0 ? one : neither;
@@ -172,7 +173,6 @@ static void apply(const Tile *tile, size_t index, const real *const *in, real *t
         (const void *const *)in, outputs, &tile->job->parameters[index], count);
 }
 
-// NOLINTBEGIN(clang-analyzer-core.*): an instruction has the arguments that its operation reads
 static const real *execute(const Tile *tile, size_t index) {
     const FusionJob *job = tile->job;
     const Instruction *instruction = &tile->fusion->instructions[index];
@@ -182,7 +182,7 @@ static const real *execute(const Tile *tile, size_t index) {
     real *to = job->stored_at[index] && count == span.count
                    ? job->stored_at[index] + span.first
                    : tile->workspace + job->tiling->slots[index] * job->tiling->slot_elements;
-    const real *in[MAX_MAP_INPUTS] = {0};
+    const real *in[MAX_MAP_INPUTS] = {to, to, to, to, to};
     for (int k = 0; k < instruction->argument_count; k++)
         in[k] = tile->values[instruction->arguments[k]];
     switch (operation->kind) {
@@ -200,7 +200,6 @@ static const real *execute(const Tile *tile, size_t index) {
     }
     return to;
 }
-// NOLINTEND(clang-analyzer-core.*)
 
 static void add_to_parts(const Tile *tile, const FusionOutput *output, const real *values,
                          double *parts) {
