@@ -39,6 +39,10 @@ static Span span_of(const Tile *tile, Extent extent) {
     return (Span){tile->row * tile->fusion->columns + tile->column, tile->height * tile->width};
 }
 
+static real truth(bool is_true) {
+    return is_true ? REAL(1) : REAL(0);
+}
+
 static void read_values(real *to, const void *data, Datatype datatype, Span span) {
     if (datatype != DATATYPE_BOOL) {
         block_read(to, data, datatype, span.first, span.count);
@@ -46,7 +50,7 @@ static void read_values(real *to, const void *data, Datatype datatype, Span span
     }
     const uint8_t *flags = (const uint8_t *)data + span.first;
 #pragma omp simd
-    for (size_t i = 0; i < span.count; i++) to[i] = flags[i] ? 1 : 0;
+    for (size_t i = 0; i < span.count; i++) to[i] = truth(flags[i]);
 }
 
 static void write_values(const real *from, void *data, Datatype datatype, Span span) {
@@ -110,10 +114,10 @@ static void round_to(real *to, const real *from, Datatype datatype, size_t count
 }
 
 static void compare(real *to, const real *a, const real *b, unsigned accepted, size_t count) {
-    const real less = accepted & ORDER_LESS ? 1 : 0;
-    const real equal = accepted & ORDER_EQUAL ? 1 : 0;
-    const real greater = accepted & ORDER_GREATER ? 1 : 0;
-    const real unordered = accepted & ORDER_NONE ? 1 : 0;
+    const real less = truth(accepted & ORDER_LESS);
+    const real equal = truth(accepted & ORDER_EQUAL);
+    const real greater = truth(accepted & ORDER_GREATER);
+    const real unordered = truth(accepted & ORDER_NONE);
     FOR_VECTORS(i, count) {
         const real otherwise = a[i] == b[i] ? equal : unordered;
         const real unless_less = a[i] > b[i] ? greater : otherwise;
@@ -122,9 +126,9 @@ static void compare(real *to, const real *a, const real *b, unsigned accepted, s
 }
 
 static void combine(real *to, const real *a, const real *b, unsigned accepted, size_t count) {
-    const real neither = accepted & NEITHER_TRUE ? 1 : 0;
-    const real one = accepted & ONE_TRUE ? 1 : 0;
-    const real both = accepted & BOTH_TRUE ? 1 : 0;
+    const real neither = truth(accepted & NEITHER_TRUE);
+    const real one = truth(accepted & ONE_TRUE);
+    const real both = truth(accepted & BOTH_TRUE);
     FOR_VECTORS(i, count) {
         const real with_a = b[i] != 0 ? both : one;
         const real without_a = b[i] != 0 ? one : neither;
