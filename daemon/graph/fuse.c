@@ -4,6 +4,7 @@
 #include "daemon/graph/fuse.h"
 
 #include "daemon/graph/group.h"
+#include "daemon/graph/host_costs.h"
 #include "daemon/graph/primitives.h"
 #include "protocol/array.h"
 
@@ -231,6 +232,7 @@ static Status emit_unit(const Pass *pass, const Unit *unit) {
 static Status run(Pass *pass, const Graph *source, Kept kept) {
     Terms *terms = &pass->placing.terms;
     TRY(terms_create(terms, source, kept));
+    if (pass->is_host) terms_weigh_for_host(terms);
     pass->placing.places = calloc(terms->count + 1, sizeof(Placement));
     pass->traces = calloc(terms->count + 1, sizeof(Trace));
     if (!pass->placing.places || !pass->traces) return fail_out_of_host_memory();

@@ -159,7 +159,7 @@ bool term_is_light(const Placing *placing, TermId id, size_t count) {
            placing->places[id].height <= MOST_LIGHT_HEIGHT;
 }
 
-// What computing a term again would read, in passes over memory.
+// What computing a term again would cost, in passes over memory.
 typedef struct {
     TermId seen[MOST_REPEATED_TERMS];
     size_t seen_count;
@@ -181,6 +181,7 @@ static void add_cost(const Attempt *attempt, TermId id, Cost *cost) {
     }
     cost->seen[cost->seen_count++] = id;
     if (can_repeat(attempt->placing, id)) {
+        cost->passes += term->work;
         for (int k = 0; k < term->argument_count; k++)
             add_cost(attempt, term->arguments[k].term, cost);
     } else {

@@ -30,6 +30,9 @@ typedef struct {
     bool is_ranked; // its extreme is taken, to which some of it must stay equal
     bool is_read;
     bool is_stored; // it is kept, or a node that does not fuse reads it
+    // Only for the CPU.
+    uint8_t work;     // what computing it costs, in passes over memory
+    bool is_repeated; // a reader goes through it several times
 } Term;
 
 typedef struct {

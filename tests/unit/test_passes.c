@@ -134,6 +134,32 @@ TEST(what_is_cheap_is_computed_again_and_not_stored) {
     clear();
 }
 
+// The instructions that apply the formula, times the elements that their kernels walk.
+static size_t evaluations(const char *formula) {
+    const Graph *graph = &made.plan->graph;
+    size_t count = 0;
+    for (const Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        for (size_t i = 0; node->fusion && i < node->fusion->instruction_count; i++) {
+            const Formula *own = node->fusion->instructions[i].operation.formula;
+            if (own && strcmp(own->name, formula) == 0) count += node->fusion->count;
+        }
+    return count;
+}
+
+TEST(the_cpu_computes_a_function_of_each_column_once) {
+    const ValueId precision = unary(b, "square", unary(b, "exp", unary(b, "neg", row())));
+    check(binary(b, "mul", unary(b, "neg", matrix()), precision), 0, 1e-6);
+    if (device.backend->is_host) assert_int_equal(evaluations("exp_forward"), COLUMNS);
+    clear();
+}
+
+TEST(the_cpu_stores_what_is_slow_to_compute) {
+    const ValueId p = unary(b, "mish", random_input(DATATYPE_FP64, shape_vector(ELEMENTS)));
+    check(binary(b, "sub", p, unary(b, "mean", p)), 0, 1e-12);
+    if (device.backend->is_host) assert_int_equal(evaluations("mish_forward"), ELEMENTS);
+    clear();
+}
+
 TEST(a_product_less_itself_is_zero) {
     const ValueId x = binary(b, "mul", matrix(), number(1e30));
     const ValueId z = binary(b, "mul", x, matrix());
@@ -210,6 +236,8 @@ int main(void) {
         cmocka_unit_test(a_formula_and_its_gradients_are_one_kernel),
         cmocka_unit_test(layer_norm_and_its_gradients_are_one_kernel),
         cmocka_unit_test(what_is_cheap_is_computed_again_and_not_stored),
+        cmocka_unit_test(the_cpu_computes_a_function_of_each_column_once),
+        cmocka_unit_test(the_cpu_stores_what_is_slow_to_compute),
         cmocka_unit_test(a_product_less_itself_is_zero),
         cmocka_unit_test(half_types_are_rounded_where_that_decides_something),
         cmocka_unit_test(infinities_and_nan_stay_in_their_rows),

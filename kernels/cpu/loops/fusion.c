@@ -170,11 +170,14 @@ static void reduce_rows(const Tile *tile, const Operation *operation, const real
 
 static void apply(const Tile *tile, size_t index, const real *const *in, real *to, size_t count) {
     const Operation *operation = &tile->fusion->instructions[index].operation;
+    const bool is_scalar = tile->fusion->instructions[index].extent == EXTENT_SCALAR;
     void *outputs[MAX_MAP_OUTPUTS];
     for (unsigned k = 0; k < MAX_MAP_OUTPUTS; k++)
         outputs[k] = k == operation->variant ? to : tile->workspace;
     operation->formula->cpu[tile->job->target][PRECISION_OF(REAL_DATATYPE)](
-        (const void *const *)in, outputs, &tile->job->parameters[index], count);
+        (const void *const *)in, outputs, &tile->job->parameters[index],
+        is_scalar ? VECTOR : count);
+    if (is_scalar) fill(to, to[0], count);
 }
 
 static const real *execute(const Tile *tile, size_t index) {
