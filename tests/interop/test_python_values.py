@@ -76,6 +76,27 @@ def test_a_factor_is_not_rounded_to_a_half_type(td):
     assert p.run(np.array([2**-10], "f2")) == np.float16(100000 * 2**-10)
 
 
+@pytest.mark.parametrize("length", [4, 4096])
+@pytest.mark.parametrize("exponent", [0.5, -0.5])
+def test_a_root_is_pytorchs_whether_or_not_it_is_fused(td, length, exponent):
+    x = np.resize(np.array([-0.0, -np.inf, 0, 4], "f4"), length)
+    p = td.program()
+    p.output(y=1 / p.input("x") ** exponent)
+    np.testing.assert_array_equal(p.run(x), 1 / torch.from_numpy(x) ** exponent)
+
+
+def test_integers_are_not_differentiated(td):
+    p = td.program()
+    x, n = p.input("x", "f4", (3,)), p.input("n", "i8", (3,))
+    for mistake in (
+        lambda: p.gradients((x * n).sum(), n),
+        lambda: p.gradients(n.sum(), x),
+        lambda: p.minimize((x > 0).sum(), "any"),
+    ):
+        with pytest.raises(tensord.TensordError, match="INT64, and must be of a float type"):
+            mistake()
+
+
 def test_shapes_follow_from_declarations_and_tensors(td):
     w = td.full("shaped.w", (5, 4), 1)
     p = td.program()
@@ -104,6 +125,7 @@ def test_shapes_follow_from_declarations_and_tensors(td):
         (lambda x: x + np.ones(3), tensord.TensordError, "must have one type"),
         (lambda x: x.softmax(axes=1), tensord.TensordError, 'unknown parameter "axes"'),
         (lambda x: x.program.gradients(x, x), tensord.TensordError, "must be a scalar"),
+        (lambda x: x.program.minimize(x, "any"), tensord.TensordError, "must be a scalar"),
         (lambda x: x[x, 1:], tensord.TensordError, "of an integer type"),
         (lambda x: x[2, 1:], IndexError, "out of range"),
         (lambda x: x[[0, -3]], IndexError, "out of range"),

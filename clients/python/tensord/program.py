@@ -21,7 +21,7 @@ from .model import Model
 from .optimizer import Optimizer
 from .outputs import one_or_all
 from .tensor import Tensor, name_of
-from .value import Value
+from .value import FLOAT_TYPES, Value
 
 
 def _calling_line() -> str:
@@ -259,7 +259,10 @@ class Program:
                 f"a run steps optimizer {optimizer!r} once: minimize the sum of its losses"
             )
         own = _as_it_is_now({"optimizer": optimizer, **parameters})
-        self._minimizations.append(_Step("minimize", {"loss": self._value(loss)}, {}, own))
+        with self._whole_or_not_at_all():
+            loss = self._value(loss)
+            _check_differentiable("minimize", "loss", loss._type)
+        self._minimizations.append(_Step("minimize", {"loss": loss}, {}, own))
         self._defined = None
 
     def _check_names(self) -> None:
@@ -385,12 +388,19 @@ def _numbered(given: Sequence[object]) -> dict[str, object]:
     return {f"x{i}": each for i, each in enumerate(given)}
 
 
+def _check_differentiable(op: str, port: str, known: ValueType) -> None:
+    """The daemon cannot check such a step alone, since it takes those before it."""
+    if known.datatype not in (None, *FLOAT_TYPES):
+        fault = f'"{port}" is {known.datatype}, and must be of a float type'
+    elif port == "loss" and any(length not in (1, -1) for length in known.shape or ()):
+        fault = f"the loss has the shape {known.shape}, and must be a scalar"
+    else:
+        return
+    raise TensordError(f"{op}: {fault}", "bad_program", 400)
+
+
 def _gradient_types(known: Mapping[str, object]) -> dict[str, ValueType]:
-    """The daemon cannot check this step alone, since it takes those before it."""
     types = {port: each for port, each in known.items() if isinstance(each, ValueType)}
-    shape = types.pop("loss", ValueType()).shape
-    if any(length not in (1, -1) for length in shape or ()):
-        raise TensordError(
-            f"gradients: the loss has the shape {shape}, and must be a scalar", "bad_program", 400
-        )
-    return {port.replace("x", "y"): each for port, each in types.items()}
+    for port, each in types.items():
+        _check_differentiable("gradients", port, each)
+    return {port.replace("x", "y"): each for port, each in types.items() if port != "loss"}

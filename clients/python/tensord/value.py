@@ -149,6 +149,9 @@ class Value:
     def __pow__(self, other: Any) -> "Value":
         if type(other) is int and other == 2:
             return self._apply("square")
+        # As in PyTorch, these are roots, which differ from C's pow at -0 and -inf.
+        if isinstance(other, float | np.floating) and abs(other) == 0.5:
+            return self._apply("sqrt" if other > 0 else "rsqrt")
         return self._combine("pow", other)
 
     def __eq__(self, other: object) -> Any:
