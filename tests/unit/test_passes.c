@@ -195,6 +195,19 @@ TEST(infinities_and_nan_stay_in_their_rows) {
     clear();
 }
 
+// Equal terms round the same way each time, so their errors do not cancel.
+TEST(a_long_fp64_sum_keeps_its_accuracy_fused_or_not) {
+    enum { LENGTH = 1 << 17, COUNT = 2 * LENGTH };
+    double *values = random_values(COUNT, 0, 1);
+    for (size_t i = 0; i < COUNT; i++) values[i] = 0.1;
+    const ValueId x = given(DATATYPE_FP64, (Shape){2, {LENGTH, 2}}, values);
+    const ValueId sums = reduce(b, "sum", unary(b, "abs", x), 1);
+    const double bound = device.backend->is_host ? 1e-13 : 1e-12;
+    assert_true(fabs(run_with(FUSE_NEVER, sums)[0][1] / (0.1 * LENGTH) - 1) < bound);
+    assert_true(fabs(run_with(FUSE_LARGE, sums)[0][1] / (0.1 * LENGTH) - 1) < bound);
+    clear();
+}
+
 TEST(a_long_chain_and_a_wide_sum_are_cut_into_kernels) {
     ValueId x = matrix();
     for (int i = 0; i < 400; i++) x = unary(b, i % 2 ? "neg" : "softsign", x);
@@ -241,6 +254,7 @@ int main(void) {
         cmocka_unit_test(a_product_less_itself_is_zero),
         cmocka_unit_test(half_types_are_rounded_where_that_decides_something),
         cmocka_unit_test(infinities_and_nan_stay_in_their_rows),
+        cmocka_unit_test(a_long_fp64_sum_keeps_its_accuracy_fused_or_not),
         cmocka_unit_test(a_long_chain_and_a_wide_sum_are_cut_into_kernels),
         cmocka_unit_test(a_product_takes_its_bias_and_its_relu),
     };

@@ -208,6 +208,25 @@ static const real *execute(const Tile *tile, size_t index) {
     return to;
 }
 
+static void add_rows(const Tile *tile, const real *values, double *columns) {
+    for (size_t row = 0; row < tile->height; row++, values += tile->width) {
+#pragma omp simd
+        for (size_t i = 0; i < tile->width; i++) columns[i] += (double)values[i];
+    }
+}
+
+// A task has very many short rows, so a tile adds up its own first, to keep FP64's rounding small.
+static void add_to_columns(const Tile *tile, const real *values, double *columns) {
+    enum { LONGEST_SHORT_ROW = 64 };
+    if (tile->width > LONGEST_SHORT_ROW) {
+        add_rows(tile, values, columns);
+        return;
+    }
+    double own[LONGEST_SHORT_ROW] = {0};
+    add_rows(tile, values, own);
+    for (size_t i = 0; i < tile->width; i++) columns[i] += own[i];
+}
+
 static void add_to_parts(const Tile *tile, const FusionOutput *output, const real *values,
                          double *parts) {
     const Tiling *tiling = tile->job->tiling;
@@ -217,16 +236,14 @@ static void add_to_parts(const Tile *tile, const FusionOutput *output, const rea
         return;
     }
     const size_t sums = output->access.length;
+    if (kept == EXTENT_ELEMENT) {
+        add_to_columns(tile, values, parts + tile->task * sums + tile->column);
+        return;
+    }
     const size_t rows_each = fusion_rows(tile->fusion) / sums;
     for (size_t row = tile->row; row < tile->row + tile->height; row++, values += tile->width) {
-        if (kept == EXTENT_ROW) {
-            const size_t first = (row % sums * rows_each + row / sums) * tiling->across;
-            parts[first + tile->column / tiling->width] = block_sum(values, tile->width);
-            continue;
-        }
-        double *columns = parts + tile->task * sums + tile->column;
-#pragma omp simd
-        for (size_t i = 0; i < tile->width; i++) columns[i] += (double)values[i];
+        const size_t first = (row % sums * rows_each + row / sums) * tiling->across;
+        parts[first + tile->column / tiling->width] = block_sum(values, tile->width);
     }
 }
 
