@@ -33,7 +33,7 @@ void symbols_free(Symbols *symbols) {
     *symbols = (Symbols){0};
 }
 
-static size_t common_divisor(size_t a, size_t b) {
+size_t common_divisor(size_t a, size_t b) {
     while (b != 0) {
         const size_t rest = a % b;
         a = b;

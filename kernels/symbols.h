@@ -57,3 +57,6 @@ void shape_resolve(Symbols *symbols, Shape *shape);
 size_t shape_product(Symbols *symbols, const Shape *shape);
 // shape_append(), for a dimension that need not be known.
 Status shape_append_dim(Shape *shape, size_t dim);
+
+// The greatest, of two numbers.
+size_t common_divisor(size_t a, size_t b);

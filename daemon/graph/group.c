@@ -49,15 +49,6 @@ static Argument use_of(Argument argument, AccessPattern reader) {
     return argument;
 }
 
-static size_t common_divisor(size_t a, size_t b) {
-    while (b != 0) {
-        const size_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 static void require_whole_rows(Attempt *attempt, AccessPattern access) {
     Group *group = attempt->group;
     if (access.length == 1) return;

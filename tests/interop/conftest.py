@@ -26,6 +26,13 @@ def link(request, monkeypatch):
     yield from link_of(request.param, monkeypatch)
 
 
+@pytest.fixture
+def adam(td, link):
+    from tensord.torch import Adam
+
+    return lambda params, **settings: Adam(params, client=td, **{"lr": 0.1, **settings})
+
+
 @pytest.fixture(scope="session")
 def certificate(tmp_path_factory):
     """The files of a self-signed certificate for 127.0.0.1, and of its key."""

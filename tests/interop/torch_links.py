@@ -1,5 +1,6 @@
 """tensord.torch's two links, for the fixture `link`, and what its tests share."""
 
+import pytest
 import torch
 from harness import DEVICE
 from simulated_gpu import SimulatedGpu
@@ -43,3 +44,7 @@ def take_steps(optimizer, count=1, gradient=1.0):
                 if param.requires_grad:
                     param.grad = torch.full_like(param, gradient)
         optimizer.step()
+
+
+def near(value):
+    return pytest.approx(value, abs=1e-6)
