@@ -110,9 +110,8 @@ static Status hand_out(const Batch *batch, const BatchedCall *leader, Nanosecond
 static Status take_over(Batch *batch, const BatchedCall *leader) {
     Scheduler *scheduler = job_scheduler(leader->job);
     for (BatchMember *member = leader->member.batch; member; member = member->next)
-        if (member != &leader->member) scheduler_carry(scheduler, &call_of(member)->job->ticket);
-    scheduler_forget(scheduler, &leader->job->ticket);
-    batch->job.ticket.number = leader->job->ticket.number;
+        scheduler_carry(scheduler, &call_of(member)->job->ticket);
+    batch->job.ticket.stands_for = &leader->job->ticket;
     return ticket_check_quickly(&leader->job->ticket, clock_now());
 }
 
@@ -124,7 +123,6 @@ static Status run_together(Batch *batch, BatchQueue *queue, BatchedCall *leader)
     batch_queue_let_go(queue, &leader->member);
     const Status status = batch_run(batch);
     batch_queue_hold(queue, &leader->member);
-    if (batch->job.ticket.is_cancelled) leader->job->ticket.is_cancelled = true;
     return status == STATUS_OK ? hand_out(batch, leader, joined - start) : status;
 }
 
@@ -148,6 +146,7 @@ static bool settle(BatchQueue *queue, BatchedCall *leader, const Batch *batch, S
         outcome_capture(&leader->job->outcome, status);
         return true;
     case STATUS_BUSY:
+    case STATUS_FORBIDDEN:
     case STATUS_UNAVAILABLE:
     case STATUS_DEVICE_FAILED:
         for (BatchMember *member = leader->member.batch; member; member = member->next)

@@ -43,13 +43,8 @@ static void count(Tally *tally, TicketState state, size_t change) {
     if (tally && state == TICKET_RUNNING) ADD(tally->running, change);
 }
 
-// NOLINTNEXTLINE(readability-function-cognitive-complexity): utlist's macros
-static void set_state(Ticket *ticket, TicketState state, Nanoseconds now) {
+static void change_state(Ticket *ticket, TicketState state, Nanoseconds now) {
     Queue *queue = ticket->queue;
-    if (state == ticket->state) return;
-    if (ticket->state == TICKET_UNLISTED) DL_APPEND(queue->tickets, ticket);
-    if (state == TICKET_UNLISTED) DL_DELETE(queue->tickets, ticket);
-    if (ticket->number == 0) ticket->number = ++queue->last_number;
     const bool has_waited = ticket->state == TICKET_QUEUED && now > ticket->state_since;
     const Nanoseconds waited = has_waited ? now - ticket->state_since : 0;
     Tally *const tallies[] = {&queue->tally, ticket->model_tally};
@@ -61,6 +56,38 @@ static void set_state(Ticket *ticket, TicketState state, Nanoseconds now) {
     ticket->queue_time += waited;
     ticket->state = state;
     ticket->state_since = now;
+}
+
+static void replace_listed(Ticket *listed, Ticket *successor) {
+    DL_REPLACE_ELEM(listed->queue->tickets, listed, successor);
+    successor->number = listed->number;
+    if (listed->is_cancelled) successor->is_cancelled = true;
+}
+
+static void list(Ticket *ticket, Nanoseconds now) {
+    if (ticket->stands_for) {
+        replace_listed(ticket->stands_for, ticket);
+        change_state(ticket->stands_for, TICKET_UNLISTED, now);
+    } else {
+        DL_APPEND(ticket->queue->tickets, ticket);
+        if (ticket->number == 0) ticket->number = ++ticket->queue->last_number;
+    }
+}
+
+static void unlist(Ticket *ticket, Nanoseconds now) {
+    if (ticket->stands_for) {
+        replace_listed(ticket, ticket->stands_for);
+        change_state(ticket->stands_for, TICKET_RUNNING, now);
+    } else {
+        DL_DELETE(ticket->queue->tickets, ticket);
+    }
+}
+
+static void set_state(Ticket *ticket, TicketState state, Nanoseconds now) {
+    if (state == ticket->state) return;
+    if (ticket->state == TICKET_UNLISTED) list(ticket, now);
+    if (state == TICKET_UNLISTED) unlist(ticket, now);
+    change_state(ticket, state, now);
 }
 
 // A sleeper is signalled once at most, and does not go on without taking the signal.

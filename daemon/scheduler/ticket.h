@@ -38,6 +38,9 @@ struct Ticket {
     // Fails once nobody wants the answer. It may be NULL, and may make a system call.
     Status (*check_wanted)(void *client);
     void *client;
+    // A listed ticket whose place in the list, number and cancellation it has whenever it is listed
+    // itself. It may be NULL.
+    Ticket *stands_for;
 
     TicketState state;
     uint64_t number; // among its tenant's, once it has been listed

@@ -66,10 +66,41 @@ TEST(room_that_is_not_used_goes_to_whoever_waits) {
     assert_null(scheduler.policy.active);
 }
 
+TEST(a_call_stays_listed_in_its_place_while_a_batch_stands_for_it) {
+    scheduler_init(&scheduler);
+    queue_init(&queue);
+    Ticket leader = {.queue = &queue};
+    Ticket member = {.queue = &queue};
+    scheduler_carry(&scheduler, &leader);
+    scheduler_carry(&scheduler, &member);
+    const Cost cost = cost_of(SECOND);
+    Ticket batch = {.queue = &queue, .stands_for = &leader};
+    assert_ok(scheduler_enter(&scheduler, &batch, &cost, clock_now()));
+    assert_ptr_equal(queue.tickets, &batch);
+    assert_int_equal(queue.tally.running, 2);
+    assert_true(scheduler_cancel(&scheduler, &queue, leader.number));
+    assert_int_equal(ticket_check(&batch), STATUS_CANCELLED);
+    scheduler_leave(&scheduler, &batch, NULL, clock_now(), true);
+    assert_ptr_equal(queue.tickets, &leader);
+    assert_int_equal(queue.tally.running, 2);
+    assert_int_equal(ticket_check(&leader), STATUS_CANCELLED);
+
+    // A cancellation from before the batch is listed reaches it too.
+    Ticket rest = {.queue = &queue, .stands_for = &member};
+    assert_true(scheduler_cancel(&scheduler, &queue, member.number));
+    scheduler_stand_by(&scheduler, &rest);
+    assert_int_equal(ticket_check(&rest), STATUS_CANCELLED);
+    Ticket *const all[] = {&rest, &member, &leader};
+    for (size_t i = 0; i < COUNT_OF(all); i++) scheduler_forget(&scheduler, all[i]);
+    assert_null(queue.tickets);
+    assert_int_equal(queue.tally.running + queue.tally.queued, 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_queue_is_full_only_with_many_calls_and_much_work),
         cmocka_unit_test(room_that_is_not_used_goes_to_whoever_waits),
+        cmocka_unit_test(a_call_stays_listed_in_its_place_while_a_batch_stands_for_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
