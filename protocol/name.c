@@ -20,7 +20,7 @@ size_t utf8_character_length(const char *text) {
     return point < smallest[length] || point > 0x10FFFF || surrogate ? 0 : length;
 }
 
-static bool is_control(const char *character) {
+bool utf8_is_control(const char *character) {
     const unsigned char *bytes = (const unsigned char *)character;
     return bytes[0] < 0x20 || bytes[0] == 0x7F || (bytes[0] == 0xC2 && bytes[1] < 0xA0);
 }
@@ -35,7 +35,7 @@ Status name_check(const char *name) {
         if (name[at] >= ' ' && name[at] <= '~') continue;
         step = utf8_character_length(name + at);
         if (step == 0) return fail(STATUS_BAD_NAME, "the name is not UTF-8 at byte %zu", at);
-        if (is_control(name + at))
+        if (utf8_is_control(name + at))
             return fail(STATUS_BAD_NAME, "the name has a control character at byte %zu", at);
     }
     return STATUS_OK;

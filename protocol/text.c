@@ -58,13 +58,14 @@ void text_printf(Text *text, const char *format, ...) {
     text_commit(text, length);
 }
 
-// The bytes at the start that JSON takes as they are.
+// The bytes at the start that JSON takes as they are, and that do nothing to a terminal.
 static size_t plain_length(const char *string) {
     const char *at = string;
     for (size_t length = 0;; at += length) {
         const unsigned char byte = (unsigned char)*at;
         length = byte < 0x80 ? 1 : utf8_character_length(at);
-        if (length == 0 || byte < 0x20 || byte == 0x7F || byte == '"' || byte == '\\')
+        if (length == 0 || byte < 0x20 || byte == 0x7F || byte == '"' || byte == '\\' ||
+            (length > 1 && utf8_is_control(at)))
             return (size_t)(at - string);
     }
 }
@@ -80,6 +81,8 @@ void text_append_quoted(Text *text, const char *string) {
             text_append(text, (char[]){'\\', *at}, 2);
         else if ((unsigned char)*at < 0x80)
             text_printf(text, "\\u%04x", (unsigned)*at);
+        else if (utf8_character_length(at) > 0) // U+0080 to U+009F are their own second byte
+            text_printf(text, "\\u%04x", (unsigned char)*++at);
         else
             text_append_string(text, "\\ufffd");
     }

@@ -1,6 +1,7 @@
 #include "clients/cli/table.h"
 
 #include "protocol/element.h"
+#include "protocol/name.h"
 
 #include <ctype.h>
 #include <stdarg.h>
@@ -8,6 +9,17 @@
 #include <string.h>
 
 enum { MAX_COLUMNS = 12 };
+
+// A request's id may hold anything, and must neither forge a row nor command the terminal.
+static void append_string(Text *text, const char *string) {
+    const char *at = string;
+    while (*at && utf8_character_length(at) > 0 && !utf8_is_control(at))
+        at += utf8_character_length(at);
+    if (*at)
+        text_append_quoted(text, string);
+    else
+        text_append_string(text, string);
+}
 
 void table_add(Table *table, const char *format, ...) {
     char cell[1024];
@@ -27,7 +39,7 @@ static void append_value(Text *text, const json_t *value) {
         append_value(text, json_array_get(value, i));
     }
     if (is_bracketed) text_append_string(text, "]");
-    if (json_is_string(value)) text_append_string(text, json_string_value(value));
+    if (json_is_string(value)) append_string(text, json_string_value(value));
     if (json_is_boolean(value)) text_append_string(text, json_is_true(value) ? "true" : "false");
     if (json_is_integer(value)) text_printf(text, "%lld", json_integer_value(value));
     if (json_is_real(value))

@@ -11,7 +11,8 @@ typedef struct {
 } Table;
 
 void table_add(Table *table, const char *format, ...) PRINTF_LIKE(2);
-// A string as it is, a list of strings with commas, and anything else as JSON.
+// A string as it is unless it has a control character, a list of strings with commas, and anything
+// else as JSON.
 void table_add_json(Table *table, const json_t *value);
 void table_end_row(Table *table);
 // Frees it too.

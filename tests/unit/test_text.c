@@ -31,8 +31,8 @@ TEST(a_shape_cannot_overflow) {
 
 TEST(any_bytes_quote_as_valid_json) {
     Text text = {0};
-    text_append_quoted(&text, "a\"\\\n\x7Fé\xFF\xC3");
-    assert_string_equal(text.data, "\"a\\\"\\\\\\u000a\\u007fé\\ufffd\\ufffd\"");
+    text_append_quoted(&text, "a\"\\\n\x7Fé\xC2\x9B\xC2\xA3\xFF\xC3");
+    assert_string_equal(text.data, "\"a\\\"\\\\\\u000a\\u007fé\\u009b£\\ufffd\\ufffd\"");
     text_free(&text);
 }
 
