@@ -242,6 +242,7 @@ static void respond(Exchange *exchange) {
 
 bool exchange_finish(Exchange *exchange) {
     connection_enter(exchange->connection, WORKING, INT64_MAX);
+    exchange->received = clock_now();
     if (exchange->idempotency)
         record(exchange, idempotency_answer(exchange, respond));
     else

@@ -56,7 +56,9 @@ struct Exchange {
     size_t wire_bytes;
     size_t decoded_bytes;
     Status status;
-    Nanoseconds last_seen; // when the client was last known to be there
+    Nanoseconds received;  // when the request was whole
+    Nanoseconds last_look; // at whether the client is still there
+    Nanoseconds last_seen; // when it last was
     Nanoseconds discard_deadline;
     size_t declared_bytes;
     size_t discarded_bytes;

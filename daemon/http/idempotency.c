@@ -120,9 +120,9 @@ Status idempotency_answer(Exchange *exchange, void (*respond)(Exchange *exchange
     respond(exchange);
     receipt->stopped_part_way = exchange->reply.stopped_part_way;
     // Why it was stopped would be untrue of a retry.
-    const bool was_cut_off = exchange->status == STATUS_TIMEOUT ||
-                             exchange->status == STATUS_UNAVAILABLE ||
-                             exchange->status == STATUS_CANCELLED;
+    const bool was_cut_off =
+        exchange->status == STATUS_TIMEOUT || exchange->status == STATUS_UNAVAILABLE ||
+        exchange->status == STATUS_FORBIDDEN || exchange->status == STATUS_CANCELLED;
     const bool keeps_reply =
         receipt->changes > 0 && !was_cut_off && idempotency_pack(&exchange->reply, kept);
     context_settle(&exchange->context, keeps_reply ? kept : NULL);

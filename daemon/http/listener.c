@@ -132,9 +132,14 @@ bool socket_has_local_peer(int socket) {
     return getpeername(socket, &address.any, &length) == 0 && is_local(&address);
 }
 
-bool socket_is_closed(int socket) {
+PeerState socket_peer_state(int socket) {
     struct pollfd watched = {.fd = socket, .events = POLLRDHUP};
-    return poll(&watched, 1, 0) > 0;
+    if (poll(&watched, 1, 0) <= 0) return PEER_PRESENT;
+    if (watched.revents != POLLRDHUP) return PEER_GONE;
+    int domain = 0;
+    socklen_t length = sizeof domain;
+    getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &domain, &length);
+    return domain == AF_UNIX ? PEER_PRESENT : PEER_SILENT;
 }
 
 void socket_turn_away(int socket) {

@@ -19,8 +19,13 @@ void listener_close(Listener *listener);
 // Whether the peer is on a Unix socket or on loopback.
 bool socket_has_local_peer(int socket);
 
-// Whether the peer has stopped sending for good.
-bool socket_is_closed(int socket);
+typedef enum {
+    PEER_PRESENT,
+    PEER_SILENT, // it will send no more, and TCP does not tell whether it still reads
+    PEER_GONE,
+} PeerState;
+
+PeerState socket_peer_state(int socket);
 // Shuts it, and leaves nothing in it to read.
 void socket_turn_away(int socket);
 

@@ -70,7 +70,8 @@ void places_depart(Occupant *occupant) {
 static bool reclaim(Places *places, const Account *account) {
     if (places->counts[ABANDONED] >= places->limit) return false;
     for (Occupant *each = places->lists[PLACED]; each; each = each->next) {
-        if ((account && each->account != account) || !socket_is_closed(each->socket)) continue;
+        if (account && each->account != account) continue;
+        if (socket_peer_state(each->socket) == PEER_PRESENT) continue;
         move(each, ABANDONED, NULL);
         return true;
     }

@@ -7,6 +7,11 @@
 
 enum { LONGEST_SECONDS = 1000000000 };
 
+// Some clients, such as nc, close their sending half right after the request and then read. Over
+// TCP that looks like leaving, so a close that may have come so early is borne with for a while.
+#define EARLY_CLOSE (20 * MILLISECOND)
+enum { EARLY_CLOSE_GRACE_SECONDS = 2 };
+
 const char *request_header(const Exchange *exchange, const char *name) {
     return MHD_lookup_connection_value(exchange->connection->http, MHD_HEADER_KIND, name);
 }
@@ -42,12 +47,24 @@ bool request_may_share(const Exchange *exchange) {
 Status request_check_wanted(Exchange *exchange) {
     if (exchange->service->is_draining)
         return fail(STATUS_UNAVAILABLE, "the daemon is shutting down");
+    // With its token gone, nobody could cancel the call.
+    if (exchange->account->is_removed)
+        return fail(STATUS_FORBIDDEN, "this tenant has been removed from the tenants file");
     const Nanoseconds now = clock_now();
-    if (now - exchange->last_seen < MILLISECOND) return STATUS_OK;
-    exchange->last_seen = now;
-    return socket_is_closed(exchange->connection->socket)
-               ? fail(STATUS_TIMEOUT, "the client has left")
-               : STATUS_OK;
+    if (now - exchange->last_look < MILLISECOND) return STATUS_OK;
+    exchange->last_look = now;
+    const PeerState peer = socket_peer_state(exchange->connection->socket);
+    if (peer == PEER_PRESENT) {
+        exchange->last_seen = now;
+        return STATUS_OK;
+    }
+    if (peer == PEER_GONE || exchange->last_seen > exchange->received + EARLY_CLOSE)
+        return fail(STATUS_TIMEOUT, "the client has left, or closed its sending half");
+    if (now < exchange->received + EARLY_CLOSE_GRACE_SECONDS * SECOND) return STATUS_OK;
+    return fail(STATUS_TIMEOUT,
+                "the client has left, or closed its sending half: keep that open for a call of "
+                "over %d seconds",
+                EARLY_CLOSE_GRACE_SECONDS);
 }
 
 Status request_expect_json(Exchange *exchange, size_t bytes) {

@@ -15,7 +15,7 @@ Status request_query_seconds(const Exchange *exchange, const char *key, Nanoseco
 // Whether this client may use shared memory.
 bool request_may_share(const Exchange *exchange);
 
-// Fails once the client has left or the daemon is draining.
+// Fails once the client has left, its tenant has been removed or the daemon is draining.
 Status request_check_wanted(Exchange *exchange);
 
 // Gathers JSON in `exchange->json`, within --max-json. `bytes` may be UNKNOWN_SIZE.

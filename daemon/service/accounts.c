@@ -78,6 +78,13 @@ static void set_limits(const TenantsFile *file, Account **holders, size_t max_co
     }
 }
 
+static void mark_removed(Accounts *accounts, Account **holders, size_t count) {
+    accounts->loads++;
+    for (size_t i = 0; i < count; i++) holders[i]->last_load = accounts->loads;
+    for (Account *account = accounts->first; account; account = account->next)
+        account->is_removed = account->last_load > 0 && account->last_load < accounts->loads;
+}
+
 Status accounts_load(Accounts *accounts, const char *path, size_t max_connections) {
     TenantsFile file;
     Status status = tenants_file_read(path, &file);
@@ -87,6 +94,7 @@ Status accounts_load(Accounts *accounts, const char *path, size_t max_connection
         status = accounts_provide(accounts, file.entries[i].name, &holders[i]);
     if (status == STATUS_OK) {
         set_limits(&file, holders, max_connections);
+        mark_removed(accounts, holders, file.count);
         pthread_rwlock_wrlock(&accounts->lock);
         const TenantsFile former = accounts->file;
         Account **former_holders = accounts->holders;

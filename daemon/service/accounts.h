@@ -1,5 +1,5 @@
 // The tenants, and who may act as each. An account lasts as long as the process, so one that the
-// file no longer lists keeps its state, and only loses its token.
+// file no longer lists keeps its state, and loses only its token and its calls.
 #pragma once
 
 #include "daemon/import/tenants_file.h"
@@ -14,6 +14,8 @@ struct Account {
     Traffic traffic;
     atomic_size_t connections;
     atomic_size_t max_connections; // 0: any number
+    atomic_bool is_removed;        // the file listed it once, and no longer does
+    uint64_t last_load;            // the last that listed it; for the main thread alone
     _Atomic(Account *) next;
     UT_hash_handle hh;
 };
@@ -23,6 +25,7 @@ typedef struct {
     size_t route_count;
     _Atomic(Account *) first; // anyone may walk the list; only the main thread adds to it
     Account *by_name;         // the same, for the main thread alone
+    uint64_t loads;           // of the file so far
     Account *anonymous;       // of requests without a token; on the list unless tokens are needed
 
     pthread_rwlock_t lock; // guards the rest

@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define LIST "GET /v2/requests"
@@ -154,9 +155,41 @@ static void check_leaving(void) {
     for (size_t i = 0; i < COUNT_OF(sockets); i++) close(sockets[i]);
 }
 
+static int status_after_half_close(const char *line) {
+    const int socket = wire_request(line, "Authorization: Bearer a\r\n");
+    assert_int_equal(shutdown(socket, SHUT_WR), 0);
+    const int status = wire_status(socket);
+    close(socket);
+    return status;
+}
+
+static void check_half_closing(void) {
+    assert_int_equal(status_after_half_close(INFER("training")), 408);
+    // A repeat looks at its client between any two runs.
+    expect("PUT /v2/models/repeated",
+           "{'steps':[" UNARY("relu", "w", "y") "],'parameters':{'store.y':'copy','repeat':3}}");
+    assert_int_equal(status_after_half_close(INFER("repeated")), 200);
+}
+
+static void check_removing_the_tenant(void) {
+    Pending *running = begin(INFER("training"), "{}");
+    eventually(LIST, NULL, "{'requests':[" RUNNING "]}");
+    Pending *waiting = begin(INFER("endless"), STORING);
+    eventually(LIST, NULL, "{'requests':[" RUNNING "," QUEUED "]}");
+    shell("sed 's/\"a\"/\"renamed\"/' tenants >new && mv new tenants");
+    assert_int_equal(kill(tensord.pid, SIGHUP), 0);
+    end(running, 403, "forbidden");
+    end(waiting, 403, "forbidden");
+    write_tenants("2.5");
+    assert_int_equal(kill(tensord.pid, SIGHUP), 0);
+    eventually("GET /v2/tensors?prefix=kept", NULL, "{'tensors':[{'name':'kept'}]}");
+    expect(INFER("brief"), "{}");
+}
+
 TEST(a_stopped_run_changes_nothing) {
     start();
-    void (*const checks[])(void) = {check_cancelling, check_timeouts, check_leaving};
+    void (*const checks[])(void) = {check_cancelling, check_timeouts, check_leaving,
+                                    check_half_closing, check_removing_the_tenant};
     for (size_t i = 0; i < COUNT_OF(checks); i++) {
         checks[i]();
         expect_unchanged();
