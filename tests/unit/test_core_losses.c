@@ -59,8 +59,8 @@ TEST(trpo_masks_vanishing_probabilities) {
 
 TEST(trpo_takes_ratios_near_1_and_at_the_ends_of_the_range) {
     static const double olds[] = {1e-20, 0.3, 0.85, 0.91, 0.999, 1};
-    static const double news[] = {1e-44, 1e-39, 3e-38, 1e-37, 1e-20, 0.28,
-                                  0.3,   0.32,  0.9,   0.92,  1,     6e4};
+    static const double news[] = {1e-44, 1e-39, 3e-38, 1e-37, 1e-20, 0.28, 0.3,
+                                  0.32,  0.9,   0.92,  1,     6e4,   3e38};
     enum { PAIRS = COUNT_OF(olds) * COUNT_OF(news) };
     for (size_t type = 0; type < FLOAT_TYPE_COUNT; type++) {
         Call call = random_call(trpo, float_types[type], shape_vector(PAIRS));

@@ -43,10 +43,14 @@ FORMULA real log_ratio(real old_prob, real new_prob) {
     const real series = log1p_series(over_new_prob(old_prob - new_prob, new_prob));
     return real_abs(binary) < 0.125F ? series : binary * REAL(M_LN2);
 #else
-    // A division is cheaper than a second logarithm. Scaling keeps it from overflowing.
+    // A division is cheaper than a second logarithm. Scaling keeps it within range.
     const bool is_tiny = new_prob < 0x1p-64F;
-    const real ratio = old_prob / (real_abs(new_prob) * (is_tiny ? 0x1p64F : 1));
-    const real logarithm = real_log_of_normal(ratio + FLT_MIN) + (is_tiny ? REAL(64 * M_LN2) : 0);
+    const bool is_huge = new_prob > 0x1p64F;
+    const real scale = is_tiny ? 0x1p64F : (is_huge ? 0x1p-64F : 1);
+    const real of_huge = new_prob > FLT_MAX ? -REAL(INFINITY) : REAL(-64 * M_LN2);
+    const real of_scale = is_tiny ? REAL(64 * M_LN2) : (is_huge ? of_huge : 0);
+    const real logarithm =
+        real_log_of_normal(old_prob / (real_abs(new_prob) * scale) + FLT_MIN) + of_scale;
     return (old_prob < 0) | (new_prob < 0) ? NAN : logarithm;
 #endif
 }
