@@ -10,7 +10,7 @@
 
 // The library clears all of this after each request, and reads half of it at a time: more slows
 // small requests, and less slows uploads.
-enum { CONNECTION_MEMORY = 64 << 10 };
+enum { CONNECTION_MEMORY = 128 << 10 };
 
 static Admission admit(const Endpoint *endpoint, int socket) {
     if (endpoint->is_for_monitoring) return ADMIT_MONITORING;

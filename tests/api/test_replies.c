@@ -73,7 +73,7 @@ static int download_with_padding(int padding) {
 }
 
 TEST(headers_that_nearly_fill_the_connections_memory_do_no_harm) {
-    enum { MEMORY = 64 << 10 };
+    enum { MEMORY = 128 << 10 };
     static const size_t counts[] = {7, 40};
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         Text file = upload(counts[i], 70000);
