@@ -66,13 +66,14 @@ void launch(Lane *lane, const AxisSum &job, Datatype datatype) {
 
 void cuda_sum_axis(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, double divisor) {
     constexpr size_t ENOUGH_BLOCKS = 1024;
+    constexpr size_t LEAST_PARTS = 4; // fewer save less than a second launch costs
     const size_t sums = axis.outer * axis.inner;
     if (sums == 0) return;
     AxisSum job = lay_out(from, axis, to, divisor);
     const size_t parts =
         min_size(min_size(ENOUGH_BLOCKS / block_count(job), MAX_PARTIAL_SUMS / sums),
                  axis.length / (2 * LOADS_PER_THREAD * job.along));
-    if (parts < 2) {
+    if (parts < LEAST_PARTS) {
         launch(lane, job, from->datatype);
         return;
     }

@@ -9,7 +9,7 @@ enum {
     FLAT_TEAM = 256,
     LARGEST_TEAM = 512,
     MOST_ROWS_PER_TEAM = 256, // if it adds up columns, which it does in its own precision
-    MOST_PER_PIECE = 64,      // of a thread's elements
+    MOST_PER_PIECE = 128,     // of a thread's elements
     WORDS_PER_INPUT = 3,      // its address, the rows that share an index, and how many indices
 };
 

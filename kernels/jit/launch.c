@@ -78,8 +78,8 @@ static size_t most_blocks(const Fusion *fusion, const Form *form, size_t multipr
 static size_t tiles_per_piece(const Walk *walk, const Form *form, size_t multiprocessors) {
     const size_t per_thread = (size_t)form->packs * (size_t)form->lanes;
     const size_t share = walk->count / (4 * multiprocessors * THREADS_PER_MULTIPROCESSOR);
-    const bool wants_most = form->has_row_sums || form->lanes == 8;
-    const size_t wanted = min_size(share, wants_most ? MOST_PER_PIECE : MOST_PER_PIECE / 2);
+    const size_t for_sums = form->lanes == 8 ? MOST_PER_PIECE : MOST_PER_PIECE / 2;
+    const size_t wanted = min_size(share, form->has_row_sums ? for_sums : for_sums / 2);
     const size_t in_row = divide_up(walk->columns, per_thread << walk->team_bits);
     return max_size(min_size(wanted / per_thread, in_row), 1);
 }

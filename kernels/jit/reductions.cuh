@@ -106,19 +106,17 @@ struct PieceSum {
         FOR_LANES(i) sum = fma(terms[i], WEIGHT, sum);
     }
 
-    INLINE void leave(const Tile &tile, const Word *output) const {
-        write(static_cast<double *>(output->output), across_warp<Adding>(sum, tile.team),
-              output[1].size, tile.row, tile.walk.rows, max(tile.team / WARP, 1U), tile.walk.pieces,
-              tile.piece, tile.member);
+    // The row's place among all, once they are ordered by the sum that each goes to.
+    static __device__ __noinline__ size_t line_of(size_t sums, size_t row, size_t rows) {
+        return sums == rows ? row : row % sums * (rows / sums) + row / sums;
     }
 
-  private:
-    static __device__ __noinline__ void write(double *parts, real part, size_t sums, size_t row,
-                                              size_t rows, unsigned warps, unsigned pieces,
-                                              unsigned piece, unsigned member) {
-        if (member % WARP != 0 || row >= rows) return;
-        const size_t line = sums == rows ? row : row % sums * (rows / sums) + row / sums;
-        parts[(line * pieces + piece) * warps + member / WARP] = static_cast<double>(part) / WEIGHT;
+    INLINE void leave(const Tile &tile, const Word &output, size_t line) const {
+        const real part = across_warp<Adding>(sum, tile.team);
+        const size_t piece =
+            (line * tile.walk.pieces + tile.piece) * max(tile.team / WARP, 1U) + tile.member / WARP;
+        if (tile.member % WARP == 0 && tile.has_row())
+            static_cast<double *>(output.output)[piece] = static_cast<double>(part) / WEIGHT;
     }
 };
 

@@ -378,10 +378,23 @@ static void put_phase(const Writer *w, int phase) {
     }
 }
 
+// Outputs with equally many sums work out their place once.
+static void put_row_sum_end(const Writer *w, size_t index) {
+    const FusionOutput *outputs = w->fusion->outputs;
+    size_t first = 0;
+    while (!output_sums_rows(&outputs[first]) ||
+           outputs[first].access.length != outputs[index].access.length)
+        first++;
+    if (first == index)
+        put("const size_t line%zu = PieceSum::line_of(w[%zu].size, tile.row, tile.walk.rows);\n",
+            index, w->output_words[index] + 1);
+    put("s%zu.leave(tile, w[%zu], line%zu);\n", index, w->output_words[index], first);
+}
+
 static void put_ends(const Writer *w) {
     FOR_OUTPUTS(i) {
         const FusionOutput *output = &w->fusion->outputs[i];
-        if (output_sums_rows(output)) put("s%zu.leave(tile, w + %zu);\n", i, w->output_words[i]);
+        if (output_sums_rows(output)) put_row_sum_end(w, i);
         if (output->is_sum && output->access.length == 1) put("s%zu.end_piece();\n", i);
     }
     put(w->form.goes_along ? "break;\n}\n" : "}\n");
