@@ -1,7 +1,9 @@
 """What the first call of a formula waits for."""
 
+import os
 import tempfile
 import time
+from unittest.mock import patch
 
 from harness import Daemon
 from table import Line, milliseconds
@@ -22,7 +24,8 @@ def first_call_seconds(td, length):
 
 def first_calls(_, options):
     """Each daemon is new, so its first call also loads the compiler."""
-    with tempfile.TemporaryDirectory() as folder:
+    # NVRTC has a cache of its own.
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, CUDA_CACHE_DISABLE="1"):
         command = "--device", options.device, "--kernel-cache", folder
         with Daemon(*command) as daemon, tensord.connect(daemon.url) as td:
             new_formula, new_length = (first_call_seconds(td, n) for n in (1 << 20, 1_000_003))
