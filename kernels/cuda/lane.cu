@@ -46,15 +46,19 @@ void cuda_launch_untyped(Lane *lane, const void *kernel, Grid grid, const void *
     cuda_note(lane, cudaLaunchKernelExC(&config, kernel, list));
 }
 
-static __global__ void read_clock(int64_t *nanoseconds) {
+struct Stamp {
+    int64_t *nanoseconds;
+};
+
+static __global__ void read_clock(const Stamp stamp) {
     await_earlier_kernels();
     int64_t now = 0;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    *nanoseconds = now;
+    *stamp.nanoseconds = now;
 }
 
 void cuda_stamp(Lane *lane, int64_t *nanoseconds) {
-    cuda_launch(lane, read_clock, {1, 1}, nanoseconds);
+    cuda_launch(lane, read_clock, {1, 1}, Stamp{nanoseconds});
 }
 
 static void clear_fault(Lane *lane) {
