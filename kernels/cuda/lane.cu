@@ -46,9 +46,13 @@ void cuda_launch_untyped(Lane *lane, const void *kernel, Grid grid, const void *
     cuda_note(lane, cudaLaunchKernelExC(&config, kernel, list));
 }
 
+namespace {
+
 struct Stamp {
     int64_t *nanoseconds;
 };
+
+} // namespace
 
 static __global__ void read_clock(const Stamp stamp) {
     await_earlier_kernels();
