@@ -95,6 +95,12 @@ Status ask(Invocation *invocation, const TensordRequest *request,
     return STATUS_OK;
 }
 
+Status delete_each(Invocation *invocation, const char *path) {
+    for (size_t i = 0; i < invocation->word_count; i++)
+        TRY(ask(invocation, &(TensordRequest){"DELETE", path, invocation->words[i]}, NULL));
+    return STATUS_OK;
+}
+
 Status fetch_json(Invocation *invocation, const TensordRequest *request, json_t **parsed) {
     TensordReply *reply = NULL;
     TRY(checked(invocation, tensord_request(invocation->client, request, &reply)));

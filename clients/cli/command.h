@@ -50,6 +50,8 @@ Status checked(Invocation *invocation, TensordStatus status);
 // Sends a request, and shows its reply: as it is with --json, and otherwise by `show`, if any.
 Status ask(Invocation *invocation, const TensordRequest *request,
            void (*show)(const json_t *reply));
+// Sends DELETE to `path` for each word, as its {name}.
+Status delete_each(Invocation *invocation, const char *path);
 // Sends a request, and parses its reply, which is yours to free.
 Status fetch_json(Invocation *invocation, const TensordRequest *request, json_t **parsed);
 // Sends a request, and writes the body of its reply where -o says.

@@ -13,8 +13,5 @@ Status list_requests(Invocation *invocation) {
 }
 
 Status cancel_requests(Invocation *invocation) {
-    for (size_t i = 0; i < invocation->word_count; i++)
-        TRY(ask(invocation,
-                &(TensordRequest){"DELETE", "/v2/requests/{name}", invocation->words[i]}, NULL));
-    return STATUS_OK;
+    return delete_each(invocation, "/v2/requests/{name}");
 }

@@ -81,8 +81,5 @@ Status show_usage(Invocation *invocation) {
 }
 
 Status end_sessions(Invocation *invocation) {
-    for (size_t i = 0; i < invocation->word_count; i++)
-        TRY(ask(invocation,
-                &(TensordRequest){"DELETE", "/v2/sessions/{name}", invocation->words[i]}, NULL));
-    return STATUS_OK;
+    return delete_each(invocation, "/v2/sessions/{name}");
 }

@@ -1,5 +1,6 @@
 // Calls that are joined. A batch that waits long and starts when it is full has known members.
 #include "tests/api/api.h"
+#include "tests/api/caller.h"
 #include "tests/api/steps.h"
 #include "tests/api/wire.h"
 
@@ -23,28 +24,16 @@
 #define IDS DECLARE("ids", "INT64", "[-1]")
 #define FULL_OF(count) "{'model_stats':[{'batch_stats':[" count "]}]}"
 
-typedef struct {
-    Request request;
-    Client client;
-    pthread_t thread;
-} Caller;
-
-static void *call(void *context) {
-    Caller *caller = context;
-    client_send(&caller->client, &caller->request);
-    return NULL;
-}
-
 static void start(Caller *caller) {
     if (!caller->request.line) caller->request.line = INFER("net");
     caller->client.port = tensord.port;
-    assert_int_equal(pthread_create(&caller->thread, NULL, call, caller), 0);
+    caller_start(caller);
 }
 
 static const Reply *await(Caller *caller) {
-    pthread_join(caller->thread, NULL);
-    check_reply(&caller->request, &caller->client.reply);
-    return &caller->client.reply;
+    const Reply *reply = caller_join(caller);
+    check_reply(&caller->request, reply);
+    return reply;
 }
 
 #define call_together(...) call_all((Caller[]){__VA_ARGS__}, COUNT_OF(((Caller[]){__VA_ARGS__})))

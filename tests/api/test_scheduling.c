@@ -1,6 +1,7 @@
 // Calls that wait, give way and stop. Nothing here is timed: the endless program is only so long
 // that a test would give up before it ends.
 #include "tests/api/api.h"
+#include "tests/api/caller.h"
 #include "tests/api/steps.h"
 #include "tests/api/wire.h"
 
@@ -18,33 +19,18 @@
 
 enum { ENDLESS_PRODUCTS = 4000, MOST_QUEUED = 4 };
 
-// A call on a connection and a thread of its own.
-typedef struct {
-    pthread_t thread;
-    Client client;
-    Request request;
-} Pending;
-
-static void *send_pending(void *context) {
-    Pending *pending = context;
-    client_send(&pending->client, &pending->request);
-    return NULL;
-}
-
 #define begin(...) begin_request((Request){__VA_ARGS__})
-static Pending *begin_request(Request request) {
-    Pending *pending = calloc(1, sizeof *pending);
+static Caller *begin_request(Request request) {
+    Caller *pending = calloc(1, sizeof *pending);
     assert_non_null(pending);
-    *pending =
-        (Pending){.client = {.port = client.port, .token = client.token}, .request = request};
-    assert_int_equal(pthread_create(&pending->thread, NULL, send_pending, pending), 0);
+    *pending = (Caller){.client = {.port = client.port, .token = client.token}, .request = request};
+    caller_start(pending);
     return pending;
 }
 
 // Returns the reply's `completed`.
-static json_int_t end(Pending *pending, long status, const char *code) {
-    pthread_join(pending->thread, NULL);
-    const Reply *reply = &pending->client.reply;
+static json_int_t end(Caller *pending, long status, const char *code) {
+    const Reply *reply = caller_join(pending);
     if (reply->status != status ||
         (code && !strstr(reply->body.data, format("\"code\":\"%s\"", code))))
         report_unmet("%s: %ld %s", pending->request.line, reply->status, reply->body.data);
@@ -61,7 +47,7 @@ static const char *path_of_request(size_t position) {
     return format("DELETE /v2/requests/%s", json_string_value(json_object_get(listed, "id")));
 }
 
-static json_int_t cancel(size_t position, Pending *pending) {
+static json_int_t cancel(size_t position, Caller *pending) {
     expect(path_of_request(position));
     return end(pending, 409, "cancelled");
 }
@@ -118,7 +104,7 @@ static void expect_unchanged(void) {
 }
 
 static void check_cancelling(void) {
-    Pending *first = begin(INFER("training"), "{'id':'mine'}");
+    Caller *first = begin(INFER("training"), "{'id':'mine'}");
     eventually(
         LIST, NULL,
         "{'requests':[{'model':'training','request_id':'mine','state':'running','priority':0}]}");
@@ -172,9 +158,9 @@ static void check_half_closing(void) {
 }
 
 static void check_removing_the_tenant(void) {
-    Pending *running = begin(INFER("training"), "{}");
+    Caller *running = begin(INFER("training"), "{}");
     eventually(LIST, NULL, "{'requests':[" RUNNING "]}");
-    Pending *waiting = begin(INFER("endless"), STORING);
+    Caller *waiting = begin(INFER("endless"), STORING);
     eventually(LIST, NULL, "{'requests':[" RUNNING "," QUEUED "]}");
     shell("sed 's/\"a\"/\"renamed\"/' tenants >new && mv new tenants");
     assert_int_equal(kill(tensord.pid, SIGHUP), 0);
@@ -194,9 +180,9 @@ TEST(a_stopped_run_changes_nothing) {
         checks[i]();
         expect_unchanged();
     }
-    Pending *running = begin(INFER("training"), "{}");
+    Caller *running = begin(INFER("training"), "{}");
     eventually(LIST, NULL, "{'requests':[" RUNNING "]}");
-    Pending *waiting = begin(INFER("endless"), STORING);
+    Caller *waiting = begin(INFER("endless"), STORING);
     eventually(LIST, NULL, "{'requests':[" RUNNING "," QUEUED "]}");
     assert_int_equal(api_end(SIGTERM), 0);
     end(running, 503, "unavailable");
@@ -206,7 +192,7 @@ TEST(a_stopped_run_changes_nothing) {
 }
 
 static void check_waiters_hold_nothing(void) {
-    Pending *waiting = begin(INFER("endless"), STORING);
+    Caller *waiting = begin(INFER("endless"), STORING);
     eventually(LIST, NULL, "{'requests':[" RUNNING "," QUEUED "]}");
     expect("PUT /v2/tensors/kept", "7");
     expect_answer(INFER("endless"), "{'parameters':{'timeout':30000}}", "408 timeout");
@@ -216,21 +202,21 @@ static void check_waiters_hold_nothing(void) {
 static void check_waits_for_locks_end(void) {
     expect_answer("POST /v2/optimizers/opt/step",
                   "{'inputs':{'w':1},'parameters':{'timeout':30000}}", "408 timeout");
-    Pending *waiting = begin("POST /v2/optimizers/opt/step", "{'inputs':{'w':1}}");
+    Caller *waiting = begin("POST /v2/optimizers/opt/step", "{'inputs':{'w':1}}");
     eventually(LIST, NULL,
                "{'requests':[" RUNNING ",{'model':'optimizer_step','state':'queued'}]}");
     cancel(1, waiting);
 }
 
 static void check_priority(void) {
-    Pending *urgent = begin(INFER("endless"), "{'parameters':{'priority':1}}");
+    Caller *urgent = begin(INFER("endless"), "{'parameters':{'priority':1}}");
     eventually(LIST, NULL, "{'requests':[" QUEUED ",{'priority':1,'state':'running'}]}");
     cancel(1, urgent);
     eventually(LIST, NULL, "{'requests':[" RUNNING "]}");
 }
 
 static void check_full_queue(void) {
-    Pending *waiting[MOST_QUEUED];
+    Caller *waiting[MOST_QUEUED];
     for (size_t i = 0; i < MOST_QUEUED; i++) waiting[i] = begin(INFER("endless"), "{}");
     eventually(LIST, NULL,
                "{'requests':[" RUNNING "," QUEUED "," QUEUED "," QUEUED "," QUEUED "]}");
@@ -254,7 +240,7 @@ TEST(an_endless_program_keeps_nobody_out) {
     furnish("b");
     client.token = "a";
     const char *alone = format("%s", expect(INFER("brief"), "{}")->body.data);
-    Pending *endless = begin(INFER("endless"), "{}");
+    Caller *endless = begin(INFER("endless"), "{}");
     eventually(LIST, NULL, "{'requests':[" RUNNING "]}");
     for (const char *tenant = "b\0a\0"; *tenant; tenant += 2) {
         client.token = tenant;
@@ -280,7 +266,7 @@ TEST(an_endless_program_keeps_nobody_out) {
 
 TEST(a_repeat_keeps_its_runs_and_a_replay_has_no_timeout) {
     start();
-    Pending *repeating = begin(RUN, FOR_EVER, .headers = {"Idempotency-Key: k"});
+    Caller *repeating = begin(RUN, FOR_EVER, .headers = {"Idempotency-Key: k"});
     expect("GET /v2/optimizers/opt?wait_step=3");
     const json_int_t cancelled = cancel(0, repeating);
     assert_true(cancelled >= 3);
