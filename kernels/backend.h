@@ -65,6 +65,9 @@ typedef struct {
     size_t bytes; // of host memory
 } Recording;
 
+typedef struct Attention Attention;
+typedef struct Convolution Convolution;
+typedef struct Pooling Pooling;
 typedef struct Fusion Fusion;
 typedef struct FusionCall FusionCall;
 typedef struct Compiler Compiler;
@@ -129,6 +132,15 @@ struct Backend {
     Status (*prepare_product)(const Backend *backend, const Product *product,
                               size_t *scratch_bytes);
     void (*product)(Lane *lane, const Product *product);
+    // These are prepared likewise.
+    Status (*prepare_convolution)(const Backend *backend, const Convolution *convolution,
+                                  size_t *scratch_bytes);
+    void (*convolution)(Lane *lane, const Convolution *convolution);
+    void (*pooling)(Lane *lane, const Pooling *pooling);
+    // STATUS_UNSUPPORTED if it has no kernel for those sizes.
+    Status (*prepare_attention)(const Backend *backend, const Attention *attention,
+                                size_t *scratch_bytes);
+    void (*attention)(Lane *lane, const Attention *attention);
     // Does nothing if the lane has a fault. Uses the lower half of the lane's staging.
     void (*update)(Lane *lane, const Update *update);
 

@@ -58,6 +58,7 @@ typedef enum {
     PARAMETER_DATATYPE,
     PARAMETER_SHAPE,      // a pattern, held in the call's `pattern`
     PARAMETER_DIMENSIONS, // one or a list, held in the call's `dimensions`
+    PARAMETER_PAIR,       // for the height and the width: two whole numbers, or one for both
 } ParameterKind;
 
 // Each may count from the end.
@@ -65,6 +66,15 @@ typedef struct {
     int count;
     int items[MAX_RANK];
 } Dimensions;
+
+// The two numbers of a pair, each below this, are held as one.
+enum { PAIR_BASE = 1 << 24 };
+#define PAIR(height, width) ((double)(height) * PAIR_BASE + (double)(width))
+
+// 0 gives the height's, and 1 the width's.
+static inline size_t pair_at(double pair, int position) {
+    return position == 0 ? (size_t)pair / PAIR_BASE : (size_t)pair % PAIR_BASE;
+}
 
 // Every value is held as a double; a choice as its index.
 typedef struct {
@@ -87,6 +97,7 @@ typedef struct {
 #define FLAG_PARAMETER(name, fallback) {name, PARAMETER_FLAG, fallback, 0, 1, NULL}
 #define CHOICE_PARAMETER(name, fallback, choices) {name, PARAMETER_CHOICE, fallback, 0, 0, choices}
 #define DIMENSIONS_PARAMETER(name, fallback) {name, PARAMETER_DIMENSIONS, fallback, -MAX_RANK, MAX_RANK - 1, NULL}
+#define PAIR_PARAMETER(name, fallback, low) {name, PARAMETER_PAIR, fallback, low, PAIR_BASE - 1, NULL}
 #define NO_PARAMETERS {0}
 // clang-format on
 

@@ -3,6 +3,13 @@
 
 #include "kernels/tensor.h"
 
+// What a product's result goes through.
+typedef enum {
+    EPILOGUE_NONE,
+    EPILOGUE_RELU, // on a GPU, only if the product is small
+    EPILOGUE_GELU, // its tanh form; only on a GPU, for a half type
+} Epilogue;
+
 // result[rows, columns] = left[rows, depth] * right[depth, columns] + bias[columns]
 typedef struct {
     Datatype datatype;
@@ -17,8 +24,8 @@ typedef struct {
     void *scratch;
     bool left_transposed; // it is stored as [depth, rows]
     bool right_transposed;
-    bool rectifies; // it gives max(result, 0); on a GPU, only if it is small
-    bool tf32;      // FP32 factors may be rounded to ten bits
+    Epilogue epilogue;
+    bool tf32; // FP32 factors may be rounded to ten bits
     // Without a bias or row sums, there may be several, whose matrices lie end to end.
     size_t batches;
     bool left_is_shared; // one matrix serves them all

@@ -23,7 +23,7 @@ static Product product_of(const Graph *graph, const Node *node) {
     Product product = sizes_of(graph, node->inputs[X], node->outputs[0]);
     product.right_transposed = node->attributes[IS_TRANSPOSED].flag;
     product.tf32 = node->attributes[TF32].flag;
-    product.rectifies = node->attributes[RECTIFIES].flag;
+    product.epilogue = node->attributes[RECTIFIES].flag ? EPILOGUE_RELU : EPILOGUE_NONE;
     return product;
 }
 

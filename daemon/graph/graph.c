@@ -58,6 +58,7 @@ void attribute_set(Attribute *attribute, int parameter, ParameterKind kind, doub
     attribute->parameter = parameter;
     attribute->kind = kind;
     switch (kind) {
+    case PARAMETER_PAIR:
     case PARAMETER_REAL: attribute->real = value; break;
     case PARAMETER_INTEGER: attribute->integer = (int64_t)value; break;
     case PARAMETER_FLAG: attribute->flag = value != 0; break;

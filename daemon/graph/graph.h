@@ -12,6 +12,7 @@
 
 #include "daemon/graph/numbers.h"
 #include "daemon/graph/pool.h"
+#include "daemon/graph/precision.h"
 #include "kernels/op.h"
 
 enum { MAX_NODES = 1 << 20, MAX_VALUES = 1 << 24 };
@@ -62,7 +63,8 @@ typedef struct {
     size_t output_count;
     const Attribute *attributes; // those that are not left at their defaults
     size_t attribute_count;
-    bool is_implied; // a rule or a composite asked for it, and not the user
+    bool is_implied;     // a rule or a composite asked for it, and not the user
+    Precision precision; // of the model that it is part of
     // For a node that a pass made of several.
     const char *const *origins; // theirs, each of which may be NULL
     size_t origin_count;

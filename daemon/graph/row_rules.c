@@ -11,6 +11,7 @@ static Tensor *tensor_at(Call *call, const OperatorPort *port) {
 static void set_parameter(Call *call, const Attribute *attribute) {
     double *value = &call->parameters[attribute->parameter];
     switch (attribute->kind) {
+    case PARAMETER_PAIR:
     case PARAMETER_REAL: *value = attribute->real; break;
     case PARAMETER_INTEGER: *value = (double)attribute->integer; break;
     case PARAMETER_FLAG: *value = attribute->flag; break;

@@ -30,7 +30,8 @@ static void print_parameter(Text *text, const Parameter *parameter) {
                                         [PARAMETER_CHOICE] = "choice",
                                         [PARAMETER_DATATYPE] = "datatype",
                                         [PARAMETER_SHAPE] = "shape",
-                                        [PARAMETER_DIMENSIONS] = "dimensions"};
+                                        [PARAMETER_DIMENSIONS] = "dimensions",
+                                        [PARAMETER_PAIR] = "pair"};
     text_printf(text, "{\"name\":\"%s\",\"kind\":\"%s\",\"required\":%s", parameter->name,
                 kinds[parameter->kind], isnan(parameter->fallback) ? "true" : "false");
     if (isfinite(parameter->fallback)) {

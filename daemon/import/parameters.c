@@ -42,6 +42,42 @@ static Status check_range(const Parameter *parameter, double value) {
                 low ? "least" : "most", low ? parameter->lowest : parameter->highest);
 }
 
+// A query has a list as "0,2".
+static Status split_list(const char *text, int64_t *items, size_t most, size_t *count) {
+    for (const char *at = text; *at; at += *at == ',') {
+        at += strspn(at, " ");
+        at = *count < most ? element_parse(at, at + strlen(at), DATATYPE_INT64, &items[(*count)++])
+                           : NULL;
+        if (!at || (*at != ',' && *at != '\0')) return STATUS_BAD_PARAMETER;
+    }
+    return STATUS_OK;
+}
+
+static Status read_list(const Parameter *parameter, const JsonDocument *document,
+                        const json_t *node, int64_t *items, size_t most, size_t *count) {
+    Status status = STATUS_OK;
+    if (json_is_string(node))
+        status = split_list(json_string_value(node), items, most, count);
+    else if (json_document_scalar(document, node, DATATYPE_INT64, items) == STATUS_OK)
+        *count = 1;
+    else
+        status = json_document_numbers(document, node, DATATYPE_INT64, items, most, count);
+    if (status != STATUS_OK)
+        return fail(STATUS_BAD_PARAMETER, "it must be a whole number, or list up to %zu", most);
+    for (size_t i = 0; i < *count; i++) TRY(check_range(parameter, (double)items[i]));
+    return STATUS_OK;
+}
+
+static Status read_pair(const Parameter *parameter, const JsonDocument *document,
+                        const json_t *node, double *value) {
+    int64_t items[2];
+    size_t count = 0;
+    TRY(read_list(parameter, document, node, items, COUNT_OF(items), &count));
+    if (count == 0) return fail(STATUS_BAD_PARAMETER, "it must list one number or two");
+    *value = PAIR(items[0], items[count - 1]);
+    return STATUS_OK;
+}
+
 static Status read_value(const Parameter *parameter, const JsonDocument *document,
                          const json_t *node, double *value) {
     bool flag = false;
@@ -49,6 +85,7 @@ static Status read_value(const Parameter *parameter, const JsonDocument *documen
     switch (parameter->kind) {
     case PARAMETER_CHOICE: return read_choice(parameter, node, value);
     case PARAMETER_DATATYPE: return read_datatype(node, value);
+    case PARAMETER_PAIR: return read_pair(parameter, document, node, value);
     case PARAMETER_DIMENSIONS:
     case PARAMETER_SHAPE: *value = 0; return STATUS_OK;
     case PARAMETER_FLAG:
@@ -85,35 +122,12 @@ static Status read_pattern(const JsonDocument *document, const json_t *node, Sha
     return STATUS_OK;
 }
 
-// A query has a list as "0,2".
-static Status split_dimensions(const char *text, int64_t *items, size_t *count) {
-    for (const char *at = text; *at; at += *at == ',') {
-        at += strspn(at, " ");
-        at = *count < MAX_RANK
-                 ? element_parse(at, at + strlen(at), DATATYPE_INT64, &items[(*count)++])
-                 : NULL;
-        if (!at || (*at != ',' && *at != '\0')) return STATUS_BAD_PARAMETER;
-    }
-    return STATUS_OK;
-}
-
 static Status read_dimensions(const Parameter *parameter, const JsonDocument *document,
                               const json_t *node, Dimensions *dimensions) {
     int64_t items[MAX_RANK];
     size_t count = 0;
-    Status status = STATUS_OK;
-    if (json_is_string(node))
-        status = split_dimensions(json_string_value(node), items, &count);
-    else if (json_document_scalar(document, node, DATATYPE_INT64, items) == STATUS_OK)
-        count = 1;
-    else
-        status = json_document_numbers(document, node, DATATYPE_INT64, items, MAX_RANK, &count);
-    if (status != STATUS_OK)
-        return fail(STATUS_BAD_PARAMETER, "it must be a whole number, or list up to %d", MAX_RANK);
-    for (size_t i = 0; i < count; i++) {
-        TRY(check_range(parameter, (double)items[i]));
-        dimensions->items[dimensions->count++] = (int)items[i];
-    }
+    TRY(read_list(parameter, document, node, items, MAX_RANK, &count));
+    for (size_t i = 0; i < count; i++) dimensions->items[dimensions->count++] = (int)items[i];
     return STATUS_OK;
 }
 
@@ -157,6 +171,9 @@ void parameter_print(Text *text, const Parameter *parameter, double value) {
     case PARAMETER_CHOICE: text_append_quoted(text, parameter->choices[(int)value]); break;
     case PARAMETER_FLAG: text_append_string(text, value != 0 ? "true" : "false"); break;
     case PARAMETER_INTEGER: text_printf(text, "%.0f", value); break;
+    case PARAMETER_PAIR:
+        text_printf(text, "[%zu,%zu]", pair_at(value, 0), pair_at(value, 1));
+        break;
     default: elements_print(text, DATATYPE_FP64, &value, 1);
     }
 }
@@ -170,6 +187,7 @@ static void print_dimensions(Text *text, const Dimensions *dimensions) {
 
 static void print_attribute(Text *text, const Parameter *parameter, const Attribute *attribute) {
     switch (attribute->kind) {
+    case PARAMETER_PAIR:
     case PARAMETER_REAL: parameter_print(text, parameter, attribute->real); break;
     case PARAMETER_INTEGER: parameter_print(text, parameter, (double)attribute->integer); break;
     case PARAMETER_FLAG: parameter_print(text, parameter, attribute->flag); break;

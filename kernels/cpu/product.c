@@ -133,7 +133,7 @@ static void multiply_tile(const Product *p, size_t tile, size_t start, size_t de
         blas.single(ROW_MAJOR, left_form, right_form, (int)rows, (int)columns, (int)depth, 1, left,
                     left_stride, right, right_stride, adds ? 1 : 0, result, (int)p->columns);
     sem_post(&blas.places);
-    for (size_t i = 0; p->rectifies && start + depth == p->depth && i < rows; i++)
+    for (size_t i = 0; p->epilogue == EPILOGUE_RELU && start + depth == p->depth && i < rows; i++)
         rectify(result + i * p->columns * size, p->datatype, columns);
 }
 

@@ -88,7 +88,7 @@ __global__ __launch_bounds__(BLOCK) void multiply_squares(const Product product)
     const float result = (sums.x + sums.y) + (sums.z + sums.w) + bias;
     if (exists)
         static_cast<float *>(product.result)[(top + row) * columns + edge + column] =
-            product.rectifies && result < 0 ? 0 : result;
+            product.epilogue == EPILOGUE_RELU && result < 0 ? 0 : result;
     if (!sums_rows) return;
     row_sum = warp_sum(row_sum, SIDE);
     if (exists && column == 0)
