@@ -67,14 +67,23 @@ $(BUILD)/obj/%.o: %.cc
 
 PROTOCOL := $(BUILD)/lib/libprotocol.a
 PROTOCOL_LIBS := -ljansson
-$(PROTOCOL): $(call objects,$(wildcard protocol/*.c protocol/*.cc))
+ONNX_SCHEMA := $(BUILD)/generated/protocol/onnx_schema.pb-c
+$(PROTOCOL): $(call objects,$(wildcard protocol/*.c protocol/*.cc) $(ONNX_SCHEMA).c)
 	$(archive)
+
+$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto
+	$(call announce,GEN)
+	$(Q)protoc-c --c_out=$(BUILD)/generated $<
+
+ONNX_SOURCES := $(wildcard protocol/onnx*.c)
+$(call objects,$(ONNX_SOURCES)) $(ONNX_SOURCES:%=$(BUILD)/obj/fuzz/%.o) \
+    $(ONNX_SOURCES:%=tidy/%): $(ONNX_SCHEMA).h
 
 include kernels/kernels.mk
 
 # All of the daemon but main(), so that unit tests can link it.
 DAEMON := $(BUILD)/lib/libdaemon.a
-DAEMON_LIBS = -lmicrohttpd -lgnutls -lxxhash -lz $(KERNEL_LIBS) $(PROTOCOL_LIBS)
+DAEMON_LIBS = -lmicrohttpd -lgnutls -lprotobuf-c -lxxhash -lz $(KERNEL_LIBS) $(PROTOCOL_LIBS)
 $(DAEMON): $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c)))
 	$(archive)
 

@@ -12,7 +12,11 @@
 #include "protocol/shape.h"
 #include "protocol/text.h"
 
-// A type that we have not is DATATYPE_NONE, with its name in `foreign_type`.
+// The first is that of all protocol buffers. The second is for nodes, initializers, and each other
+// list of a model or its graph.
+enum { MAX_ONNX_BYTES = INT32_MAX, MAX_ONNX_ITEMS = 1 << 20 };
+
+// A type that we have not is DATATYPE_NONE, with its name in `foreign_type`, and has no data.
 typedef struct {
     const char *name;
     Datatype datatype;
@@ -90,7 +94,7 @@ typedef struct {
 } OnnxSource;
 
 // The file borrows the source's bytes. The meter is charged for what else it takes, until it is
-// freed.
+// freed. Sparse initializers and calls of local functions are STATUS_UNSUPPORTED.
 Status onnx_read(const OnnxSource *source, Meter meter, OnnxFile **file);
 // Takes NULL.
 void onnx_free(OnnxFile *file);
@@ -102,3 +106,8 @@ Status onnx_write_skeleton(const OnnxFile *file, const bool *is_weight, Text *sk
 // For the numbers by which ONNX names types, as in Cast's `to`. NONE if we have not that type.
 Datatype onnx_datatype(int64_t number);
 const char *onnx_type_name(int64_t number);
+
+// Calls `visit` with the path of each file of external data that the model names, once for each
+// tensor. A path that is absolute or has ".." is refused. What is damaged is left to onnx_read().
+Status onnx_visit_locations(OnnxBlob model, Status (*visit)(void *context, const char *path),
+                            void *context);

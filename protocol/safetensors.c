@@ -1,5 +1,6 @@
 #include "protocol/safetensors.h"
 
+#include "protocol/file_kind.h"
 #include "protocol/name.h"
 
 #include <inttypes.h>
@@ -17,18 +18,6 @@ static const char *const type_codes[DATATYPE_END] = {
     [DATATYPE_FP64] = "F64",
 };
 
-// What people send by mistake.
-static const char *likely_kind(const char *prefix) {
-    if (memcmp(prefix, "PK\3\4", 4) == 0) return "a zip archive, as torch.save and .npz files are";
-    if (memcmp(prefix, "\x93NUMPY", 6) == 0) return "a .npy file";
-    if (memcmp(prefix, "GGUF", 4) == 0) return "a GGUF file";
-    if (memcmp(prefix, "version ", 8) == 0) return "a Git LFS pointer";
-    if (prefix[0] == '\x80' && prefix[1] >= 2 && prefix[1] <= 5) return "a Python pickle";
-    for (int i = 0; i < SAFETENSORS_PREFIX_SIZE; i++)
-        if (prefix[i] < ' ' && !json_is_space(prefix[i])) return NULL;
-    return "text, such as JSON or CSV";
-}
-
 Status safetensors_header_size(const char *prefix, size_t *size) {
     uint64_t length = 0;
     memcpy(&length, prefix, sizeof length);
@@ -36,7 +25,7 @@ Status safetensors_header_size(const char *prefix, size_t *size) {
         *size = SAFETENSORS_PREFIX_SIZE + length;
         return STATUS_OK;
     }
-    const char *kind = likely_kind(prefix);
+    const char *kind = likely_file_kind(prefix, SAFETENSORS_PREFIX_SIZE);
     if (kind) return fail(STATUS_BAD_DATA, "this is no safetensors file: it looks like %s", kind);
     return fail(STATUS_BAD_DATA,
                 "this is no safetensors file: its header claims a size of %" PRIu64 " bytes",

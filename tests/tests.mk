@@ -10,14 +10,14 @@ $(UNDER_TEST): $(DAEMON) $(KERNELS) $(PROTOCOL)
 	    -Wl,--whole-archive $^ -Wl,--no-whole-archive $(DAEMON_LIBS) -lstdc++ -lm -o $@
 
 # What a program two folders below $(BUILD) needs to find that library.
-TEST_LIBS = -Wl,-rpath,'$$ORIGIN/../../lib' -lcmocka -lz $(PROTOCOL_LIBS)
+TEST_LIBS = -Wl,-rpath,'$$ORIGIN/../../lib' -lcmocka -lprotobuf-c -lz $(PROTOCOL_LIBS)
 
 test_programs = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/$1/test_*.c))
 test_support = $(call objects,$(filter-out tests/$1/test_%,$(wildcard tests/$1/*.c)))
 UNIT_TESTS := $(call test_programs,unit)
 API_TESTS := $(call test_programs,api)
 
-$(BUILD)/lib/libunit.a: $(call test_support,unit)
+$(BUILD)/lib/libunit.a: $(call test_support,unit) $(call objects,tests/api/onnx_writer.c)
 	$(archive)
 
 $(BUILD)/lib/libapi.a: $(call test_support,api)

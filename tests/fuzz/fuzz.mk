@@ -4,7 +4,7 @@ FUZZ_SECONDS ?= 5
 FUZZ_FLAGS := -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/fuzz_*.c))
 FUZZED := $(filter-out daemon/main.c tests/fuzz/fuzz_%,\
-    $(wildcard protocol/*.c protocol/*.cc daemon/*.c daemon/*/*.c tests/fuzz/*.c))
+    $(wildcard protocol/*.c protocol/*.cc daemon/*.c daemon/*/*.c tests/fuzz/*.c)) $(ONNX_SCHEMA).c
 
 # The daemon walks empty arrays up to NULL + 0. Both compilers define that, as C2y does, but clang's
 # check of pointers reports it. gcc's check, which the sanitized suite has, does not.
