@@ -33,6 +33,12 @@ typedef struct {
 typedef struct {
     size_t most_rows;
     int64_t delay_microseconds;
+    bool is_optional; // a model's: if its calls cannot be joined, they run alone
+
+    // What job/batchable.h finds.
+    const char *obstacle; // why calls are not joined, or else why their lengths must be equal
+    size_t longest;       // that a batch is padded to; 0 if lengths must be equal
+    const char *mask;     // the input whose rows must begin with a 1 to be padded, or NULL
 } BatchingOptions;
 
 typedef struct {
