@@ -64,6 +64,14 @@ static int place_linear(const InputAxis *from) {
     return from->axis == 0 ? from->output_rank - 1 : NO_AXIS;
 }
 
+static int place_pool(const InputAxis *from) {
+    return from->axis < from->rank - 2 ? from->axis : NO_AXIS;
+}
+
+static int place_conv2d(const InputAxis *from) {
+    return from->input == 0 && from->axis < from->rank - 3 ? from->axis : NO_AXIS;
+}
+
 static int place_matmul(const InputAxis *from) {
     const Call *call = from->call;
     const bool is_a = from->input == 0;
@@ -179,6 +187,9 @@ static const AxisRule rules[] = {
     {OPS("digitize"), place_digitize},
     {OPS("cross_entropy", "nll_loss"), place_class_loss},
     {OPS("linear"), place_linear},
+    {OPS("conv2d"), place_conv2d},
+    {OPS("avg_pool2d", "max_pool2d"), place_pool},
+    {OPS("batch_norm"), place_channels},
     {OPS("matmul"), place_matmul, ALL_INPUTS},
     {OPS("attention"), place_attention, ALL_INPUTS},
     {OPS("embedding"), place_embedding},

@@ -60,6 +60,20 @@ static ValueId layer_norm(Builder *b, const Call *call, const ValueId *in) {
     return in[BIAS] == NO_VALUE ? y : binary(b, "add", y, in[BIAS]);
 }
 
+static ValueId batch_norm(Builder *b, const Call *call, const ValueId *in) {
+    enum { MEAN = 1, VARIANCE, SCALE, SHIFT };
+    Shape channels = call->inputs[X].shape;
+    for (int i = 0; i < channels.rank; i++)
+        if (i != 1) channels.dims[i] = 1;
+    const ValueId variance = binary(b, "add", unary(b, "detach", in[VARIANCE]),
+                                    number(b, call, parameter_named(call, "eps")));
+    ValueId factor = unary(b, "rsqrt", variance);
+    if (in[SCALE] != NO_VALUE) factor = binary(b, "mul", factor, in[SCALE]);
+    const ValueId x = binary(b, "sub", in[X], view(b, unary(b, "detach", in[MEAN]), channels));
+    const ValueId y = binary(b, "mul", x, view(b, factor, channels));
+    return in[SHIFT] == NO_VALUE ? y : binary(b, "add", y, view(b, in[SHIFT], channels));
+}
+
 enum { QUERY, KEY, VALUE, MASK };
 
 static size_t sequence_length(const Call *call, int input) {
@@ -118,8 +132,13 @@ static Composite *composite_for(const Op *op) {
     static const struct {
         const char *op;
         Composite *composite;
-    } table[] = {{"attention", attention}, {"dropout", dropout},   {"layer_norm", layer_norm},
-                 {"logsumexp", logsumexp}, {"rms_norm", rms_norm}, {"var", var}};
+    } table[] = {{"attention", attention},
+                 {"batch_norm", batch_norm},
+                 {"dropout", dropout},
+                 {"layer_norm", layer_norm},
+                 {"logsumexp", logsumexp},
+                 {"rms_norm", rms_norm},
+                 {"var", var}};
     for (size_t i = 0; i < COUNT_OF(table); i++)
         if (strcmp(table[i].op, op->name) == 0) return table[i].composite;
     return NULL;

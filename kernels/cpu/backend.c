@@ -1,5 +1,6 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/fusion.h"
+#include "kernels/cpu/images.h"
 #include "kernels/cpu/limits.h"
 #include "kernels/cpu/rows.h"
 
@@ -202,6 +203,9 @@ static const Backend functions = {
     .fusion = cpu_fusion,
     .prepare_product = cpu_prepare_product,
     .product = cpu_product,
+    .prepare_convolution = cpu_prepare_convolution,
+    .convolution = cpu_convolution,
+    .pooling = cpu_pooling,
     .update = cpu_update,
     .record = cpu_record,
     .replay = cpu_replay,

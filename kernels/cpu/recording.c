@@ -2,7 +2,9 @@
 // them again skips all that led to them, as a CUDA graph does.
 #include "kernels/cpu/cpu.h"
 
+#include "kernels/convolution.h"
 #include "kernels/fusion.h"
+#include "kernels/pooling.h"
 #include "protocol/text.h"
 
 #include <stdlib.h>
@@ -46,6 +48,8 @@ static void note(Lane *lane, Replayer *replay, const void *arguments, size_t byt
     X(lines, Lines)                                                                                \
     X(draws, Draws)                                                                                \
     X(fusion, FusionCall)                                                                          \
+    X(convolution, Convolution)                                                                    \
+    X(pooling, Pooling)                                                                            \
     X(product, Product)
 
 #define DEFINE(name, Type)                                                                         \

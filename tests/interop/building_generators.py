@@ -4,7 +4,7 @@ import math
 
 import torch
 from drawing import Floats, Generator, any_dim, draw_along, indices, lengths, of_x, some, with_rank
-from reference import arithmetic, draws, layers, layout, reductions
+from reference import arithmetic, draws, images, layers, layout, reductions
 from reference.case import DATATYPES
 from torch.nn import functional
 
@@ -182,6 +182,47 @@ def attention(query, key, value, attn_mask=0, is_causal=False, scale=None):
     return scores.softmax(-1) @ value
 
 
+def draw_images(rng, shape):
+    return shape if len(shape) in (3, 4) else lengths(rng, 4)
+
+
+def draw_conv2d(rng, shape):
+    shape = draw_images(rng, shape)
+    groups = rng.choice([1, shape[-3]])
+    outputs = groups * rng.randint(1, 2)
+    window = [rng.randint(1, length) for length in shape[-2:]]
+    return {
+        "x": Floats(shape),
+        "weight": Floats((outputs, shape[-3] // groups, *window)),
+        "bias": Floats((outputs,)),
+    }, {"groups": groups} | some(rng, stride=[2, [1, 2]], padding=[1, [0, 1]])
+
+
+def pool(formula, domain, **choices):
+    def draw(rng, shape):
+        shape = draw_images(rng, shape)
+        window = [rng.randint(1, length) for length in shape[-2:]]
+        others = some(rng, stride=[1, 2], padding=[[each // 2 for each in window]], **choices)
+        return {"x": Floats(shape, domain)}, {"kernel_size": window} | others
+
+    return Generator(draw, formula)
+
+
+def draw_batch_norm(rng, shape):
+    shape = shape if len(shape) >= 2 else lengths(rng, 3)
+    inputs = {"x": Floats(shape), "running_mean": Floats(shape[1:2])}
+    inputs |= {"running_var": Floats(shape[1:2], "count")}
+    return inputs | {port: Floats(shape[1:2]) for port in ("weight", "bias")}, {"eps": 0.1}
+
+
+def batch_norm(x, running_mean, running_var, eps, weight=1, bias=0):
+    """PyTorch's own fails on some second derivatives."""
+    channels_last = (x.movedim(1, -1) - running_mean.detach()) * (
+        running_var.detach() + eps
+    ).rsqrt()
+    return (channels_last * weight + bias).movedim(-1, 1)
+
+
 def drawing(formula, constant=(), parameters=None, **domains):
     def draw(rng, shape):
         shape = shape or lengths(rng, 2)
@@ -240,6 +281,10 @@ BUILDING_GENERATORS = (
         "layer_norm": norm(layer_norm, "weight", "bias"),
         "rms_norm": norm(rms_norm, "weight"),
         "attention": Generator(draw_attention, attention),
+        "conv2d": Generator(draw_conv2d, images.conv2d),
+        "max_pool2d": pool(images.max_pool2d, "distinct", ceil_mode=[True]),
+        "avg_pool2d": pool(images.avg_pool2d, "real", ceil_mode=[True], count_include_pad=[False]),
+        "batch_norm": Generator(draw_batch_norm, batch_norm, {"running_mean", "running_var"}),
         "uniform": drawing(draws.uniform, parameters={"shape": [2, 3], "datatype": "FP64"}),
         "randint": drawing(draws.randint, parameters={"shape": [4], "high": 3}),
         "normal": drawing(

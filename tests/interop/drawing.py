@@ -12,7 +12,9 @@ class Floats:
     """What a float port needs. Any other input is given as a tensor."""
 
     shape: tuple[int, ...]
-    domain: str = "real"  # or "probability", "count", "ascending" or "distinct"
+    domain: str = (
+        "real"  # or "probability", "other probability", "count", "ascending" or "distinct"
+    )
 
 
 @dataclass

@@ -127,7 +127,11 @@ def ppo_loss(reduction="mean", **given):
 def draw_trpo(rng, shape):
     inputs = rollout(rng, shape)
     probabilities = Floats(inputs["log_probs"].shape + lengths(rng, 1), "probability")
-    inputs |= {"old_probs": probabilities, "new_probs": probabilities}
+    # Equal ones would make `kl` exactly 0, where later steps have their kinks.
+    inputs |= {
+        "old_probs": probabilities,
+        "new_probs": Floats(probabilities.shape, "other probability"),
+    }
     return inputs, some(rng, reduction=REDUCTIONS, max_kl=[0, 0.5], mask=[True])
 
 
@@ -228,4 +232,4 @@ TWICE_DIFFERENTIABLE = {
     "scale",
     "trpo_loss",
     *BUILDING_GENERATORS,
-} - {"embedding"}
+} - {"avg_pool2d", "conv2d", "embedding", "max_pool2d"}

@@ -205,6 +205,8 @@ class RandomProgram:
             return self._apply(
                 "add", {"a": value, "b": self._constant(self._normal(value.shape) / 4)}
             )
+        if domain == "other probability":
+            return self._within(self._within(value, "distinct"), "probability")
         if domain == "real":
             return value
         return self._apply("sigmoid" if domain == "probability" else "softplus", {"x": value})

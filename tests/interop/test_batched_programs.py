@@ -61,7 +61,17 @@ class Grower:
         data = {name: self.numbers.random([rows, *shape]) for name, shape in self.inputs.items()}
         return {**data, "ids": (data["ids"] * 2).astype("i8")}
 
+    def per_channel(self, first):
+        shape = list(first.shape[1:2])
+        return {
+            "datatype": "FP64",
+            "shape": shape,
+            "data": np.ravel(self.numbers.random(shape)).tolist(),
+        }
+
     def operand(self, port, first):
+        if port["name"].startswith("running_") and self.random.random() < 0.8:
+            return self.per_channel(first)
         is_index = port["kind"] == "index" or (
             port["kind"] == "target" and self.random.random() < 0.5
         )
@@ -102,6 +112,7 @@ class Grower:
             "start": self.random.randint(0, 1),
             "end": self.random.choice([None, 2, -1]),
             "max": 0.7,
+            "kernel_size": self.random.choice([1, [1, 2], 2]),
         }
         if parameter["kind"] == "flag":
             return name != "tf32" and self.random.random() < 0.4

@@ -41,6 +41,7 @@ def draw_parameter(rng, parameter, shape):
             "datatype": DATATYPES,
             "shape": [shape, shape[-1:], [-1], [2, *shape], draw_shape(rng)],
             "dimensions": [dims, dims, 0, -1, 7],
+            "pair": [1, 1, 1, 2, 2, [1, 2], [2, 1], 0, 3],
         }[parameter["kind"]]
     )
 

@@ -103,6 +103,20 @@ def attention(query, key, value, dropout_p=0, enable_gqa=False, **others):
     return {"query": query, "key": key, "value": value} | others
 
 
+def conv2d(x, weight, bias=None, **others):
+    unless(isinstance(others.get("padding"), str))
+    return {"x": x, "weight": weight, "bias": bias} | others
+
+
+def pool(*own):
+    def adapt(*positional, return_indices=False, **keywords):
+        given = named("x", "kernel_size", "stride", "padding", *own)(*positional, **keywords)
+        unless(return_indices or given.pop("divisor_override", None))
+        return given
+
+    return adapt
+
+
 UNARY = "neg abs sign square sqrt rsqrt exp expm1 log log1p sin cos erf floor isnan logical_not"
 BINARY = "add sub mul div pow minimum maximum eq ne lt le gt ge logical_and logical_or"
 REDUCTIONS = "sum mean amax amin logsumexp"
@@ -139,14 +153,18 @@ ADAPTERS = (
         "layer_norm": named("x", "normalized_shape", "weight", "bias", "eps"),
         "rms_norm": named("x", "normalized_shape", "weight", "eps"),
         "attention": attention,
+        "conv2d": conv2d,
+        "max_pool2d": pool("dilation", "ceil_mode"),
+        "avg_pool2d": pool("ceil_mode", "count_include_pad", "divisor_override"),
     }
 )
-ONLY_FLOATS = ("matmul", "linear")
+LAYERS = ("linear", "embedding", "layer_norm", "rms_norm", "conv2d", "max_pool2d", "avg_pool2d")
+ONLY_FLOATS = ("matmul", "linear", "conv2d", "max_pool2d", "avg_pool2d")
 PYTORCH_NAMES = {
     "concat": "cat",
     "div": "div.no_rounding_mode",
     "attention": "nn.functional.scaled_dot_product_attention",
-} | {name: f"nn.functional.{name}" for name in ("linear", "embedding", "layer_norm", "rms_norm")}
+} | {name: f"nn.functional.{name}" for name in LAYERS}
 
 
 @pytest.fixture

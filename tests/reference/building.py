@@ -16,7 +16,9 @@ def evaluate(function, given, upstream):
     leaves = {name: as_leaf(tensor) for name, tensor in floats_among(given).items()}
     y = function(**given | leaves)
     y.backward(upstream.to(y.dtype))
-    return {"y": y} | {f"grad_{name}": leaf.grad for name, leaf in leaves.items()}
+    return {"y": y} | {
+        f"grad_{name}": leaf.grad for name, leaf in leaves.items() if leaf.grad is not None
+    }
 
 
 def multilinear(function):

@@ -58,6 +58,11 @@ void set_parameter_text(Call *call, const char *name, const char *text) {
             call->dimensions.items[call->dimensions.count++] = (int)strtol(end, &end, 10);
         call->parameters[index] = 0;
         break;
+    case PARAMETER_PAIR: {
+        const char *comma = strchr(text, ',');
+        call->parameters[index] = PAIR(strtod(text, NULL), strtod(comma ? comma + 1 : text, NULL));
+        break;
+    }
     case PARAMETER_DATATYPE:
         expect_ok(datatype_parse(text, &datatype));
         call->parameters[index] = datatype;

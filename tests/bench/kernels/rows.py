@@ -58,7 +58,7 @@ FOR_PROGRAMS = frozenset(
     amax amin argmax argmin cumsum logsumexp mean sum topk var
     arange cast concat detach expand gather index_copy index_select permute reshape scatter_add
     slice squeeze unsqueeze attention embedding layer_norm linear matmul rms_norm
-    categorical dropout normal randint uniform
+    avg_pool2d batch_norm conv2d max_pool2d categorical dropout normal randint uniform
     """.split()  # noqa: SIM905
 )
 
