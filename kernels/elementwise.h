@@ -23,6 +23,13 @@ typedef enum {
     INTEGER_ABS,
     INTEGER_SIGN,
     INTEGER_SQUARE,
+    INTEGER_QUOTIENT, // cut toward zero; 0 where the divisor is
+    INTEGER_POSITION, // input 0, which if negative counts back from input 1
+    INTEGER_AND,
+    INTEGER_OR,
+    INTEGER_XOR,
+    INTEGER_SHIFT_LEFT,
+    INTEGER_SHIFT_RIGHT, // which keeps the sign
 } ElementKind;
 
 enum { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4, ORDER_NONE = 8 };

@@ -49,6 +49,31 @@ Status graph_add_constant(Graph *graph, const char *origin, ValueType type, doub
     return graph_add_literal(graph, "constant", origin, &type, &numbers, id);
 }
 
+static Status read_data(const Numbers *numbers, Datatype datatype, size_t count, Sink sink) {
+    return sink.write(sink.context, numbers->start, count * datatype_size(datatype));
+}
+
+static Status hold_data(Graph *graph, Numbers *numbers, const void *data, size_t bytes) {
+    numbers->start = pool_copy(&graph->pool, data, bytes);
+    if (!numbers->start) return fail_out_of_host_memory();
+    numbers->end = numbers->start + bytes;
+    return STATUS_OK;
+}
+
+Status graph_add_data(Graph *graph, const char *origin, ValueType type, const void *data,
+                      ValueId *id) {
+    Numbers numbers = {.read = read_data};
+    TRY(hold_data(graph, &numbers, data, type_bytes(&type)));
+    return graph_add_literal(graph, "constant", origin, &type, &numbers, id);
+}
+
+Status graph_adopt_data(Graph *graph) {
+    for (Numbers *each = graph->literals; each < graph->literals + graph->literal_count; each++)
+        if (each->read == read_data)
+            TRY(hold_data(graph, each, each->start, (size_t)(each->end - each->start)));
+    return STATUS_OK;
+}
+
 static void launch_call(Lane *lane, void *call) {
     op_launch(lane, call);
 }

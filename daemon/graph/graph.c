@@ -1,5 +1,6 @@
 #include "daemon/graph/graph.h"
 
+#include "daemon/graph/constants.h"
 #include "daemon/graph/operator.h"
 #include "daemon/graph/promotion.h"
 #include "protocol/array.h"
@@ -78,7 +79,7 @@ Status graph_copy_values(Graph *graph, const Graph *source) {
                 .literals = array_copy(source->literals, source->literal_count, sizeof(Numbers)),
                 .literal_count = source->literal_count,
                 .symbols = source->symbols};
-    return graph->values && graph->inputs && graph->literals ? STATUS_OK
+    return graph->values && graph->inputs && graph->literals ? graph_adopt_data(graph)
                                                              : fail_out_of_host_memory();
 }
 

@@ -160,7 +160,7 @@ static Status work_on(Workers *workers, Job *job) {
 
 Status workers_run(Workers *workers, const TaskSet *set) {
     Job job = {*set};
-    if (set->count <= 1 || workers->thread_count == 0) return work_on(workers, &job);
+    if (set->count <= 1 || !workers || workers->thread_count == 0) return work_on(workers, &job);
     post(workers, &job);
     const Status status = work_on(workers, &job);
     spin(&job.helpers, 0, true);

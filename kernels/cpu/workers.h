@@ -20,5 +20,6 @@ typedef struct {
 } TaskSet;
 
 // Calls task(context, i) for each i below `count`, in any order, and returns when all are done.
-// Only the interrupter can fail it, and then some are left out.
+// Only the interrupter can fail it, and then some are left out. With no workers, the caller does
+// all.
 Status workers_run(Workers *workers, const TaskSet *set);

@@ -49,6 +49,20 @@ SCALAR uint64_t integer_power(uint64_t base, uint64_t exponent, Datatype datatyp
     return power;
 }
 
+// By magnitudes, since the lowest INT64 over -1 would trap.
+SCALAR uint64_t integer_quotient(uint64_t a, uint64_t b, Datatype datatype) {
+    if (b == 0) return 0;
+    const bool a_is_negative = integer_is_below(a, 0, datatype);
+    const bool b_is_negative = integer_is_below(b, 0, datatype);
+    const uint64_t size = (a_is_negative ? 0 - a : a) / (b_is_negative ? 0 - b : b);
+    return a_is_negative == b_is_negative ? size : 0 - size;
+}
+
+SCALAR uint64_t integer_shifted_right(uint64_t a, uint64_t places, Datatype datatype) {
+    const uint64_t sign = integer_is_below(a, 0, datatype) ? UINT64_MAX : 0;
+    return places < 64 ? sign ^ ((a ^ sign) >> places) : sign;
+}
+
 SCALAR uint64_t integer_result(ElementKind kind, uint64_t a, uint64_t b, Datatype datatype) {
     switch (kind) {
     case INTEGER_ADD: return a + b;
@@ -60,6 +74,13 @@ SCALAR uint64_t integer_result(ElementKind kind, uint64_t a, uint64_t b, Datatyp
     case INTEGER_NEGATE: return 0 - a;
     case INTEGER_ABS: return integer_is_below(a, 0, datatype) ? 0 - a : a;
     case INTEGER_SIGN: return integer_is_below(a, 0, datatype) ? UINT64_MAX : a != 0;
+    case INTEGER_QUOTIENT: return integer_quotient(a, b, datatype);
+    case INTEGER_POSITION: return integer_is_below(a, 0, datatype) ? a + b : a;
+    case INTEGER_AND: return a & b;
+    case INTEGER_OR: return a | b;
+    case INTEGER_XOR: return a ^ b;
+    case INTEGER_SHIFT_LEFT: return b < 64 ? a << b : 0;
+    case INTEGER_SHIFT_RIGHT: return integer_shifted_right(a, b, datatype);
     default: return a * a;
     }
 }

@@ -158,7 +158,7 @@ def _disturb(module):
     with torch.no_grad():
         for parameter in module.parameters():
             if parameter.dim() == 1:
-                parameter += 0.1 * torch.randn_like(parameter)
+                parameter.add_(torch.randn_like(parameter), alpha=0.1)
         norms = [each for each in module.modules() if isinstance(each, torch.nn.BatchNorm2d)]
         for norm in norms:
             norm.momentum = 1
