@@ -79,6 +79,7 @@ void function_destroy(Function *function) {
         step_options_free(&function->minimizations[i].options);
     free(function->minimizations);
     free(function->loose_ends);
+    free(function->survey);
     free(function->generators.items);
     names_free(&function->inputs);
     names_free(&function->outputs);

@@ -29,16 +29,13 @@ typedef struct {
     Names offered; // those, and the ones that it stores
 } Signature;
 
+typedef struct JoinSurvey JoinSurvey;
+
 // Zero: its calls are never joined.
 typedef struct {
     size_t most_rows;
     int64_t delay_microseconds;
     bool is_optional; // a model's: if its calls cannot be joined, they run alone
-
-    // What job/batchable.h finds.
-    const char *obstacle; // why calls are not joined, or else why their lengths must be equal
-    size_t longest;       // that a batch is padded to; 0 if lengths must be equal
-    const char *mask;     // the input whose rows must begin with a 1 to be padded, or NULL
 } BatchingOptions;
 
 typedef struct {
@@ -62,6 +59,7 @@ typedef struct {
     bool is_stored;
     Signature signature;
     BatchingOptions batching;
+    JoinSurvey *_Atomic survey; // of its batching; set once, perhaps only by its first call
 } Function;
 
 // Destroy the function whatever the result.

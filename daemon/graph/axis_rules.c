@@ -1,6 +1,7 @@
 #include "daemon/graph/axis_rules.h"
 
 #include "daemon/graph/builder.h"
+#include "daemon/graph/row_rules.h"
 #include "kernels/ops/norm.h"
 #include "kernels/ops/reduction.h"
 
@@ -169,6 +170,10 @@ static const AxisRule rules[] = {
          "sqrt", "square", "sub", "eq", "ge", "gt", "isnan", "le", "logical_and", "logical_not",
          "logical_or", "lt", "ne", "where"),
      from_the_end, ALL_INPUTS},
+    // ONNX's, for integers.
+    {OPS("bitwise_and", "bitwise_or", "bitwise_xor", "position", "quotient", "shift_left",
+         "shift_right", "wrapping_cast"),
+     from_the_end, ALL_INPUTS},
     {OPS("celu", "elu", "gelu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
          "logsigmoid", "mish", "relu", "relu6", "selu", "sigmoid", "silu", "softplus", "softshrink",
          "softsign", "tanh", "tanhshrink", "threshold", "ppo_loss"),
@@ -208,4 +213,25 @@ const AxisRule *axis_rule_for(const Operator *op) {
         for (const char *const *name = rule->ops; *name; name++)
             if (strcmp(*name, op->name) == 0) return rule;
     return NULL;
+}
+
+bool node_selection(const Graph *graph, const Node *node, Selection *selection) {
+    const bool is_embedding = node_is(node, "embedding");
+    if (!is_embedding && !node_is(node, "index_select")) return false;
+    Call call;
+    row_describe(&call, graph, node, NULL);
+    *selection =
+        (Selection){node->inputs[is_embedding], node->inputs[!is_embedding],
+                    call.inputs[is_embedding].shape.dims[is_embedding ? 0 : dim_of(&call)]};
+    return true;
+}
+
+Cut slice_cut(const Graph *graph, const Node *node) {
+    Call call;
+    row_describe(&call, graph, node, NULL);
+    const int axis = dim_of(&call);
+    const double length = (double)call.inputs[0].shape.dims[axis];
+    const double start = parameter_named(&call, "start");
+    return (Cut){axis, (size_t)(start < 0 ? fmax(start + length, 0) : fmin(start, length)),
+                 (size_t)parameter_named(&call, "step")};
 }

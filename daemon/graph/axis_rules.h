@@ -27,3 +27,22 @@ typedef struct {
 
 // NULL if nothing is known of the operator.
 const AxisRule *axis_rule_for(const Operator *op);
+
+// Whole slices of a table, by indices.
+typedef struct {
+    ValueId table;
+    ValueId index;
+    size_t choices; // the length of the dimension that is indexed
+} Selection;
+
+// False unless it is an `index_select` or an `embedding`.
+bool node_selection(const Graph *graph, const Node *node, Selection *selection);
+
+// Where a `slice` cuts.
+typedef struct {
+    int axis;
+    size_t start; // counted from the beginning
+    size_t step;
+} Cut;
+
+Cut slice_cut(const Graph *graph, const Node *node);

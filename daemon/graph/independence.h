@@ -2,8 +2,8 @@
 // several calls, its outputs are those calls' outputs, joined likewise.
 //
 // It follows the rows' dimension through the nodes as the user wrote them, by axis_rules.h. An op
-// with no rule is refused. With symbols, a length that cannot be decided passes, so only a proof
-// with every length known is complete.
+// with no rule is refused. A length that cannot be decided passes, so this only serves to refuse a
+// program early: batches rely on join_proof.h.
 #pragma once
 
 #include "daemon/graph/graph.h"

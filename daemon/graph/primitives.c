@@ -46,3 +46,11 @@ Status emit_view(Graph *graph, const char *origin, ValueId x, const Shape *shape
     TRY(add_typed_value(graph, graph->values[x].name, type, view));
     return emit_alias(graph, origin, x, *view);
 }
+
+Status replace_by_alias(Graph *graph, size_t position, ValueId x) {
+    const Node replaced = graph->nodes[position];
+    TRY(emit_alias(graph, replaced.origin, x, replaced.outputs[0]));
+    graph->nodes[position] = graph->nodes[--graph->node_count];
+    graph->nodes[position].precision = replaced.precision;
+    return STATUS_OK;
+}

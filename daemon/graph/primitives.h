@@ -12,3 +12,5 @@ Status emit_alias(Graph *graph, const char *origin, ValueId x, ValueId alias);
 
 // The gradient rule of any node that is a view.
 Status through_view(Graph *graph, const Pullback *pullback);
+// Makes the one output of the node at that position a view of x instead.
+Status replace_by_alias(Graph *graph, size_t position, ValueId x);

@@ -1,6 +1,7 @@
 // Metadata and configuration, in the forms that Triton gives them; and stored programs.
 #include "daemon/http/model_routes.h"
 
+#include "daemon/graph/survey.h"
 #include "daemon/http/routes.h"
 #include "daemon/import/infer_request.h"
 #include "daemon/service/checking.h"
@@ -68,6 +69,36 @@ static void begin_model(Text *text, const char *name) {
     text_append_quoted(text, name);
 }
 
+static void add_parameter(Text *text, const char *name, const char *value) {
+    text_separate(text);
+    text_printf(text, "\"%s\":{\"string_value\":", name);
+    text_append_quoted(text, value);
+    text_append_string(text, "}");
+}
+
+static void add_masks(Text *text, const Function *function, const JoinSurvey *survey) {
+    Text names = {0};
+    for (size_t i = 0; survey->longest > 0 && i < function->signature.declared_count; i++)
+        if (survey->inputs[i].opening != OPENING_ANY)
+            text_printf(&names, "%s%s", names.size > 0 ? "," : "",
+                        function->signature.defaults.inputs[i].name);
+    if (names.size > 0 && text_status(&names) == STATUS_OK)
+        add_parameter(text, "batching_mask", names.data);
+    text_free(&names);
+}
+
+// Triton's "parameters" are for whatever a back end has to say.
+static void describe_survey(Text *text, const Function *function) {
+    const JoinSurvey *survey = function->survey;
+    if (!survey) return;
+    const char *joins = survey->longest > 0 ? "unequal_lengths" : "equal_shapes";
+    text_append_string(text, ",\"parameters\":{");
+    add_parameter(text, "batching", function->batching.most_rows > 0 ? joins : "none");
+    if (survey->obstacle[0]) add_parameter(text, "batching_obstacle", survey->obstacle);
+    add_masks(text, function, survey);
+    text_append_string(text, "}");
+}
+
 static void describe_batching(Text *text, const BatchingOptions *batching) {
     text_printf(text, "\"backend\":\"tensord\",\"max_batch_size\":%zu", batching->most_rows);
     if (batching->most_rows > 0)
@@ -86,6 +117,7 @@ void model_describe(Text *text, const char *name, const StoredProgram *stored, c
         describe_batching(text, &batching);
     else
         text_append_string(text, "\"versions\":[\"1\"]");
+    if (as_config && stored) describe_survey(text, stored->function);
     PortList list = begin_ports(text, as_config, true, batching.most_rows > 0);
     if (signature) add_stored_inputs(&list, signature);
     if (op) add_built_in_ports(&list, &op->inputs);

@@ -1,8 +1,12 @@
 #include "daemon/job/batch.h"
 
+#include "daemon/job/batch_data.h"
 #include "daemon/job/batchable.h"
+#include "daemon/job/check.h"
 
 #include <stdlib.h>
+
+enum { LEAST_PADDED_LENGTH = 16 };
 
 // 2, 3, 4, 6, 8, 12, 16 and so on: a third of a batch at most is padding.
 static size_t padded_size(size_t rows) {
@@ -32,53 +36,65 @@ static Status describe_request(Batch *batch, const BatchedCall *leader) {
     return STATUS_OK;
 }
 
-// The members' data for one input, and then more of it as padding.
-typedef struct {
-    BatchMember *first;
-    BatchMember *member;
-    size_t input;
-    size_t remaining;
-    const char *data;
-    size_t bytes;
-} Pieces;
-
-static bool next_piece(Pieces *pieces) {
-    pieces->member = pieces->member && pieces->member->next ? pieces->member->next : pieces->first;
-    const BatchedCall *call = call_of(pieces->member);
-    const Feed *feed = call->feeds[pieces->input];
-    pieces->data = feed_address(feed, call->job->feeds.packed);
-    pieces->bytes = min_size(type_bytes(&feed->input->type), pieces->remaining);
-    pieces->remaining -= pieces->bytes;
-    return pieces->bytes > 0;
-}
-
-static Status join_on_device(Feeds *feeds, Pieces pieces) {
-    Device *device = feeds->tenant->device;
-    char *to = feed_address(&feeds->items[pieces.input], feeds->packed);
-    Lane *lane = lane_pool_lease(&device->utility);
-    for (; next_piece(&pieces); to += pieces.bytes)
-        device->backend->copy(lane, to, pieces.data, pieces.bytes);
-    const Status status = device->backend->finish(lane);
-    lane_pool_return(&device->utility, lane);
-    return status == STATUS_OK ? feeds_skip(feeds) : status;
-}
-
-static Status join_input(Batch *batch, const BatchedCall *leader, size_t input) {
-    Feeds *feeds = &batch->job.feeds;
-    Pieces pieces = {leader->member.batch, .input = input,
-                     .remaining = batch->request.inputs[input].binary_size};
-    for (BatchMember *member = pieces.first; member; member = member->next)
-        if (!call_of(member)->feeds[input]->is_packed) return join_on_device(feeds, pieces);
-    while (next_piece(&pieces)) TRY(feeds_write(feeds, pieces.data, pieces.bytes));
+static Status set_length(Batch *batch, size_t length) {
+    const JoinSurvey *survey = batch->invocation.function->survey;
+    for (size_t i = 0; i < batch->request.input_count; i++) {
+        RequestInput *input = &batch->request.inputs[i];
+        const Shape own = input->type.shape;
+        input->type.shape.rank = 1;
+        for (int d = 1; d < own.rank; d++)
+            TRY(shape_append(&input->type.shape,
+                             (int64_t)(d == survey->inputs[i].length_axis ? length : own.dims[d])));
+        input->binary_size = type_bytes(&input->type);
+    }
     return STATUS_OK;
 }
 
-// The proof when the program was stored had symbols for lengths, and let pass what they left open.
-static Status check_plan(const Job *job) {
-    if (job->plan->has_independent_rows) return STATUS_OK;
-    TRY(batchable_check_rows(&job->binding, NULL));
-    job->plan->has_independent_rows = true;
+static Status prove(Batch *batch, const BatchedCall *leader, bool with_lengths) {
+    cache_release(batch->proof);
+    batch->proof = NULL;
+    TRY(batchable_prove(&batch->job.binding, with_lengths, &batch->proof));
+    JoinProof *proof = cache_item(batch->proof);
+    TRY(outcome_report(&proof->verdict));
+    for (BatchMember *member = leader->member.batch; member; member = member->next) {
+        const Sizes sizes = {member->rows, with_lengths ? call_of(member)->length : 0};
+        batch->misfit = join_proof_covers(proof, sizes) ? NULL : call_of(member);
+        if (batch->misfit) return fail(STATUS_BAD_PROGRAM, "a call's own graph is unlike the rest");
+    }
     return STATUS_OK;
+}
+
+static Status check_covers(const Batch *batch, size_t length) {
+    if (join_proof_covers(cache_item(batch->proof), (Sizes){batch->padded_rows, length}))
+        return STATUS_OK;
+    return fail(STATUS_BAD_PROGRAM, "the batch's graph is unlike its calls'");
+}
+
+static Status prove_padded(Batch *batch, const BatchedCall *leader, size_t longest) {
+    TRY(prove(batch, leader, true));
+    const JoinProof *proof = batch->job.binding.padded = cache_item(batch->proof);
+    size_t length = min_size(padded_size(max_size(longest, LEAST_PADDED_LENGTH)),
+                             max_size(proof->padding.longest, longest));
+    if (check_covers(batch, length) != STATUS_OK) length = longest;
+    TRY(set_length(batch, length));
+    return check_covers(batch, length);
+}
+
+// Equal lengths need no padding, though the proof that allows it spares them one of their own.
+static Status choose_proof(Batch *batch, const BatchedCall *leader) {
+    size_t shortest = leader->length;
+    size_t longest = leader->length;
+    for (BatchMember *member = leader->member.batch; member; member = member->next) {
+        shortest = min_size(shortest, call_of(member)->length);
+        longest = max_size(longest, call_of(member)->length);
+    }
+    TRY(check_inputs(&batch->job.binding, &batch->job.trainings, false));
+    if (shortest < longest) return prove_padded(batch, leader, longest);
+    if (longest > 0 && prove(batch, leader, true) == STATUS_OK &&
+        check_covers(batch, longest) == STATUS_OK)
+        return STATUS_OK;
+    TRY(prove(batch, leader, false));
+    return check_covers(batch, 0);
 }
 
 Status batch_open(Batch *batch, const BatchedCall *leader, size_t most_rows) {
@@ -93,93 +109,24 @@ Status batch_open(Batch *batch, const BatchedCall *leader, size_t most_rows) {
     // Each member's session is charged its own part.
     batch->context = *leader->job->context;
     batch->context.session = NULL;
-    TRY(job_open(&batch->job, &batch->context, &batch->invocation, UNKNOWN_SIZE));
-    TRY(check_plan(&batch->job));
-    for (size_t i = 0; i < batch->request.input_count; i++) TRY(join_input(batch, leader, i));
-    return STATUS_OK;
+    TRY(job_bind(&batch->job, &batch->context, &batch->invocation));
+    TRY(choose_proof(batch, leader));
+    TRY(job_open_bound(&batch->job, UNKNOWN_SIZE));
+    return batch_join_inputs(batch, leader);
 }
 
-// Once a program is deleted its tensors may change, and the run may then have had another plan.
+// Once a program is deleted its tensors may change, and the run may then have had another graph.
 Status batch_run(Batch *batch) {
     job_run(&batch->job);
     TRY(outcome_report(&batch->job.outcome));
-    return check_plan(&batch->job);
-}
-
-static size_t row_bytes(const Batch *batch, const Result *whole) {
-    return type_bytes(&whole->type) / batch->padded_rows;
-}
-
-// A small part comes to the host, in one copy for all. A large one is sent from the batch's buffer.
-static bool stays_on_device(const Batch *batch, const Result *whole, size_t most_rows) {
-    return whole->buffer &&
-           row_bytes(batch, whole) * most_rows > STAGED_OUTPUT_BYTES / batch->job.results.count;
-}
-
-static Status lay_out_results(const Batch *batch, const BatchedCall *call, size_t most_rows) {
-    Results *results = &call->job->results;
-    size_t staged = 0;
-    results_clear(results);
-    for (size_t i = 0; i < results->count; i++) {
-        const Result *whole = &batch->job.results.items[i];
-        Result *part = &results->items[i];
-        ValueType type = whole->type;
-        type.shape.dims[0] = type.shape.dims[0] / batch->padded_rows * call->member.rows;
-        TRY(result_set_type(part, &type));
-        if (stays_on_device(batch, whole, most_rows)) {
-            part->buffer = buffer_retain(whole->buffer);
-            part->buffer_offset = call->first_row * row_bytes(batch, whole);
-        } else {
-            part->staged_offset = staged;
-            staged += packed_bytes(type_bytes(&type));
-        }
-    }
-    return results_expect_staged(results, staged);
-}
-
-// `bytes` are those of the output from `offset` on.
-static void spread(const Batch *batch, const BatchedCall *leader, size_t output, size_t offset,
-                   const char *bytes, size_t count) {
-    const size_t row = row_bytes(batch, &batch->job.results.items[output]);
-    for (BatchMember *member = leader->member.batch; member; member = member->next) {
-        const Job *job = call_of(member)->job;
-        const size_t start = call_of(member)->first_row * row;
-        const size_t from = max_size(start, offset);
-        const size_t to = min_size(start + member->rows * row, offset + count);
-        if (job->outcome.status == STATUS_OK && from < to)
-            memcpy(job->results.staged + job->results.items[output].staged_offset + from - start,
-                   bytes + from - offset, to - from);
-    }
-}
-
-static Status download_and_spread(const Batch *batch, const BatchedCall *leader, size_t output) {
-    const Result *whole = &batch->job.results.items[output];
-    const size_t size = batch->rows * row_bytes(batch, whole);
-    Download download;
-    Status status =
-        download_open(&download, batch->job.context->tenant->device, whole->buffer->data, size);
-    for (size_t offset = 0, count = 0; status == STATUS_OK && offset < size; offset += count) {
-        const char *bytes = NULL;
-        status = download_next(&download, &bytes, &count);
-        if (status == STATUS_OK) spread(batch, leader, output, offset, bytes, count);
-    }
-    download_close(&download);
-    return status;
-}
-
-Status batch_share_results(const Batch *batch, const BatchedCall *leader) {
-    size_t most_rows = 0;
-    for (BatchMember *member = leader->member.batch; member; member = member->next)
-        most_rows = max_size(most_rows, member->rows);
-    for (BatchMember *member = leader->member.batch; member; member = member->next)
-        outcome_capture(&call_of(member)->job->outcome,
-                        lay_out_results(batch, call_of(member), most_rows));
-    for (size_t i = 0; i < batch->job.results.count; i++) {
-        const Result *whole = &batch->job.results.items[i];
-        if (!whole->buffer)
-            spread(batch, leader, i, 0, whole->bytes, type_bytes(&whole->type));
-        else if (!stays_on_device(batch, whole, most_rows))
-            TRY(download_and_spread(batch, leader, i));
+    const Binding *binding = &batch->job.binding;
+    const Subject *proved = &((const JoinProof *)cache_item(batch->proof))->outline.subject;
+    for (size_t i = 0; i < binding->input_count; i++) {
+        const ValueType *type = &binding->specs[i].type;
+        if (binding->inputs[i].resident &&
+            (type->datatype != proved->inputs[i].type.datatype ||
+             !shape_equal(&type->shape, &proved->inputs[i].type.shape)))
+            return fail(STATUS_CONFLICT, "its tensors have changed");
     }
     return STATUS_OK;
 }
@@ -196,6 +143,7 @@ static const Shape *faulty_shape(const Graph *graph, const Node *node) {
 
 // It takes the rows to be that tensor's dimension 0, as they nearly always are.
 BatchedCall *batch_suspect(const Batch *batch, const BatchedCall *leader) {
+    if (batch->misfit) return batch->misfit;
     if (!batch->job.plan || batch->job.fault == NO_FAULT) return NULL;
     const Graph *graph = &batch->job.plan->graph;
     const Fault fault = fault_from_word(batch->job.fault);
@@ -208,5 +156,6 @@ BatchedCall *batch_suspect(const Batch *batch, const BatchedCall *leader) {
 
 void batch_close(Batch *batch) {
     job_close(&batch->job);
+    cache_release(batch->proof);
     inference_free(&batch->request);
 }

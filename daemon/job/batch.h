@@ -1,7 +1,8 @@
-// Several calls of a stored program, run as one job of their leader's.
+// Several calls of a model, run as one job of their leader's.
 //
-// Their rows are joined, and padded to one of a few sizes so that plans stay few. The padding
-// repeats real rows, so it holds nothing that a kernel could refuse and they would not.
+// Their rows are joined, and padded to one of a few sizes so that plans stay few. That padding
+// repeats real rows, so it holds nothing that a kernel could refuse and they would not. Unequal
+// lengths are padded with zeros, to one of a few sizes too.
 #pragma once
 
 #include "daemon/job/job.h"
@@ -12,6 +13,7 @@ typedef struct {
     BatchMember member;
     Job *job;
     const Feed **feeds; // in the order of the declarations
+    size_t length;      // if it may be padded; otherwise 0
     size_t first_row;   // in its batch
 } BatchedCall;
 
@@ -27,13 +29,13 @@ typedef struct {
     Inference request;
     size_t rows; // the members'
     size_t padded_rows;
+    CacheEntry *proof;
+    BatchedCall *misfit; // one for which the proof does not hold
 } Batch;
 
-// These three read the members, whom the leader holds. Close the batch whatever the result.
+// These two read the members, whom the leader holds. Close the batch whatever the result.
 Status batch_open(Batch *batch, const BatchedCall *leader, size_t most_rows);
-// Gives each its rows of the outputs, and sets its outcome.
-Status batch_share_results(const Batch *batch, const BatchedCall *leader);
-// Whose data most likely caused a kernel's fault, or NULL.
+// Who most likely made it fail, or NULL.
 BatchedCall *batch_suspect(const Batch *batch, const BatchedCall *leader);
 
 Status batch_run(Batch *batch);

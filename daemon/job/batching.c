@@ -1,7 +1,10 @@
 #include "daemon/job/batching.h"
 
-#include "daemon/job/batch.h"
+#include "daemon/job/batch_data.h"
+#include "daemon/job/batchable.h"
+#include "daemon/job/check.h"
 #include "daemon/job/turn.h"
+#include "kernels/math/scalar.h"
 
 #include <stdlib.h>
 
@@ -72,16 +75,55 @@ static size_t list_feeds(const Job *job, const Feed **feeds) {
     return rows;
 }
 
-// What calls must agree on: all lengths but the rows', the outputs and the priority. Returns
-// its words.
+static bool opens_rightly(const Job *job, const Feed *feed, size_t length, Opening opening) {
+    if (opening == OPENING_ANY || !feed->is_packed) return opening == OPENING_ANY;
+    const ValueType *type = &feed->input->type;
+    const char *data = feed_address(feed, job->feeds.packed);
+    for (size_t at = 0; at < type->shape.dims[0] * length; at += length)
+        if (!opening_allows(opening, datatype_is_float(type->datatype)
+                                         ? load_double(data, type->datatype, at)
+                                         : (double)load_integer(data, type->datatype, at)))
+            return false;
+    return true;
+}
+
+// 0 unless the call may be padded.
+static size_t length_to_pad(const BatchedCall *call, const JoinSurvey *survey) {
+    size_t length = 0;
+    for (size_t i = 0; survey->longest > 0 && i < call->job->feeds.count; i++) {
+        const int axis = survey->inputs[i].length_axis;
+        if (axis == 0) continue;
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): each declaration has a feed
+        const size_t own = call->feeds[i]->input->type.shape.dims[axis];
+        if ((length > 0 && own != length) || own > survey->longest ||
+            !opens_rightly(call->job, call->feeds[i], own, survey->inputs[i].opening))
+            return 0;
+        length = own;
+    }
+    return length;
+}
+
+// Calls are joined within a power of two, so that a long one never makes short ones wait or pay
+// for much more than their own. A GPU has room to spare for short ones.
+static size_t class_of_length(const Job *job, size_t length) {
+    size_t bound = job->context->tenant->device->backend->is_host ? 16 : 64;
+    while (bound < length) bound *= 2;
+    return length > 0 ? bound : 0;
+}
+
+// What calls must agree on: all lengths but the rows' and one that is padded, the outputs and the
+// priority. Returns its words.
 static size_t write_key(const BatchedCall *call, size_t *key) {
     const Job *job = call->job;
     size_t *word = key;
     *word++ = job->ticket.turn.priority;
+    const JoinSurvey *survey = job->invocation->function->survey;
+    *word++ = class_of_length(job, call->length);
     for (size_t i = 0; i < job->feeds.count; i++) {
         // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): each declaration has a feed
         const Shape *shape = &call->feeds[i]->input->type.shape;
-        for (int d = 1; d < shape->rank; d++) *word++ = shape->dims[d];
+        for (int d = 1; d < shape->rank; d++)
+            *word++ = call->length > 0 && d == survey->inputs[i].length_axis ? 0 : shape->dims[d];
     }
     for (size_t i = 0; i < job->binding.returned_count; i++)
         names_get(&job->invocation->function->signature.offered, job->binding.returned[i].name,
@@ -211,6 +253,16 @@ static Status take_turn(BatchQueue *queue, BatchedCall *call) {
     return results_deliver(&job->results);
 }
 
+// A program that was stored before the daemon started has none yet.
+static Status take_survey(const Job *job) {
+    Job trial = {0};
+    Status status = job_bind(&trial, job->context, job->invocation);
+    if (status == STATUS_OK) status = check_inputs(&trial.binding, &trial.trainings, false);
+    if (status == STATUS_OK) status = batchable_survey(&trial.binding);
+    job_close(&trial);
+    return status;
+}
+
 static Status join_or_run_alone(BatchedCall *call, size_t *key) {
     Job *job = call->job;
     BatchQueue *queue = &job->invocation->program->batch_queue;
@@ -221,6 +273,8 @@ static Status join_or_run_alone(BatchedCall *call, size_t *key) {
         run_alone(job);
         return outcome_report(&job->outcome);
     }
+    if (!job->invocation->function->survey) TRY(take_survey(job));
+    call->length = length_to_pad(call, job->invocation->function->survey);
     call->member = (BatchMember){key, write_key(call, key) * sizeof *key, rows, clock_now(),
                                  ticket_deadline(&job->ticket)};
     return take_turn(queue, call);
@@ -232,7 +286,7 @@ void batching_run(Job *job) {
     } else {
         BatchedCall call = {.job = job, (const Feed **)calloc(job->feeds.count, sizeof(Feed *))};
         size_t *key =
-            calloc(1 + job->feeds.count * MAX_RANK + job->binding.returned_count, sizeof *key);
+            calloc(2 + job->feeds.count * MAX_RANK + job->binding.returned_count, sizeof *key);
         outcome_capture(&job->outcome, join_or_run_alone(&call, key));
         scheduler_forget(job_scheduler(job), &job->ticket);
         free(key);

@@ -39,8 +39,9 @@ typedef struct {
     const Function *function; // NULL for an optimizer step
     const Inference *request;
     Claims claims;
-    bool lacks_tensors; // see binding_open_for_data()
-    void *memory;       // of all the arrays
+    bool lacks_tensors;      // see binding_open_for_data()
+    const JoinProof *padded; // if it is a batch's, whose lengths are
+    void *memory;            // of all the arrays
     size_t charged;
 
     Input *inputs; // the graph's, and then those that are only passed on

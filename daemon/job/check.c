@@ -128,7 +128,7 @@ PlanRequest binding_plan_request(const Binding *binding, const Trainings *traini
                                     trainings->items[i].optimizer->slot.name};
     return (PlanRequest){&function->graph,     function->serial, binding->specs,
                          binding->input_count, binding->outputs, binding->output_count,
-                         objectives,           trainings->count};
+                         objectives,           trainings->count, .padded = binding->padded};
 }
 
 static Status check_is_computed(const ValueType *type, const char *name) {

@@ -19,7 +19,7 @@ static void begin(Job *job, Context *context, const Invocation *invocation) {
     job->repeat = max_size(repeat_of(invocation->function, invocation->request), 1);
 }
 
-static Status bind_names(Job *job, Context *context, const Invocation *invocation) {
+Status job_bind(Job *job, Context *context, const Invocation *invocation) {
     const Function *function = invocation->function;
     const Inference *request = invocation->request;
     Tenant *tenant = context->tenant;
@@ -39,7 +39,12 @@ static Status bind_names(Job *job, Context *context, const Invocation *invocatio
 }
 
 Status job_open(Job *job, Context *context, const Invocation *invocation, size_t binary_bytes) {
-    TRY(bind_names(job, context, invocation));
+    TRY(job_bind(job, context, invocation));
+    return job_open_bound(job, binary_bytes);
+}
+
+Status job_open_bound(Job *job, size_t binary_bytes) {
+    const Context *context = job->context;
     if (job->binding.fed_count > 0) TRY(job_plan_ahead(job));
     job->feeds.may_be_logged = job_changes_state(job) && context->tenant->device->journal;
     return feeds_open(&job->feeds, context, &job->binding, binary_bytes);
@@ -64,7 +69,7 @@ Status job_complete(Job *job) {
 }
 
 Status job_open_logged(Job *job, Context *context, const Entry *entry) {
-    TRY(bind_names(job, context, entry->call));
+    TRY(job_bind(job, context, entry->call));
     // It met its `expected_step` when it first ran.
     for (size_t i = 0; i < job->trainings.count; i++) job->trainings.items[i].has_run = true;
     return feeds_adopt(&job->feeds, context, &job->binding, entry->tensors, entry->tensor_count);

@@ -45,6 +45,9 @@ typedef struct {
 // Close the job whatever the result of either.
 // `binary_bytes` is how much binary data will come, or UNKNOWN_SIZE.
 Status job_open(Job *job, Context *context, const Invocation *invocation, size_t binary_bytes);
+// The same in two parts, for a batch, which settles its shapes in between.
+Status job_bind(Job *job, Context *context, const Invocation *invocation);
+Status job_open_bound(Job *job, size_t binary_bytes);
 // The same in two parts, for a call that may be run as part of a batch instead (batching.h). The
 // first only takes its data.
 Status job_open_for_data(Job *job, Context *context, const Invocation *invocation,

@@ -98,7 +98,8 @@ static Status declare_outputs(Trial *trial) {
 static Status check_batching(Trial *trial) {
     TRY(batchable_check_function(trial->program->function));
     const Status status = batchable_check_rows(&trial->binding, &trial->symbols);
-    return trial->symbols.has_failed ? fail_out_of_host_memory() : status;
+    TRY(trial->symbols.has_failed ? fail_out_of_host_memory() : status);
+    return batchable_survey(&trial->binding);
 }
 
 static Status examine(Trial *trial) {

@@ -1,15 +1,22 @@
 #include "daemon/runtime/plan.h"
 
+#include "daemon/graph/join_proof.h"
 #include "daemon/runtime/optimize.h"
 #include "daemon/runtime/replay.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+ValueId *plan_request_values(const PlanRequest *request) {
+    ValueId *values = calloc(request->output_count + 1, sizeof *values);
+    for (size_t i = 0; values && i < request->output_count; i++)
+        values[i] = request->outputs[i].value;
+    return values;
+}
+
 static Status specialize(Graph *graph, const PlanRequest *request) {
-    ValueId *kept = calloc(request->output_count + 1, sizeof *kept);
+    ValueId *kept = plan_request_values(request);
     if (!kept) return fail_out_of_host_memory();
-    for (size_t i = 0; i < request->output_count; i++) kept[i] = request->outputs[i].value;
     const Specialization specialization = {request->inputs, request->input_count, kept,
                                            request->output_count, request->symbols};
     const Status status = graph_specialize(graph, request->graph, &specialization);
@@ -36,16 +43,31 @@ static Status differentiate(Plan *plan, const PlanRequest *request) {
     return status;
 }
 
+// Nobody reads a witness, and it has to be computed all the same.
+static Status guard(Plan *plan, const JoinProof *proof) {
+    const size_t count = proof->padding.guard_count;
+    ValueId *witnesses = calloc(count + 1, sizeof *witnesses);
+    const Status status =
+        witnesses ? join_proof_guard(proof, &plan->graph, witnesses) : fail_out_of_host_memory();
+    for (size_t i = 0; status == STATUS_OK && i < count; i++)
+        plan->outputs[plan->output_count++] = (Output){witnesses[i], KEPT_FOR_UPDATE};
+    free(witnesses);
+    return status;
+}
+
 Status plan_create(const PlanRequest *request, Backend *backend, Plan **created) {
     Plan *plan = *created = calloc(1, sizeof *plan);
     if (!plan) return fail_out_of_host_memory();
     plan->backend = backend;
-    plan->outputs = calloc(request->output_count + request->input_count + 1, sizeof(Output));
+    const size_t guards = request->padded ? request->padded->padding.guard_count : 0;
+    plan->outputs =
+        calloc(request->output_count + request->input_count + guards + 1, sizeof(Output));
     if (!plan->outputs) return fail_out_of_host_memory();
     for (; plan->output_count < request->output_count; plan->output_count++)
         plan->outputs[plan->output_count] = request->outputs[plan->output_count];
 
     TRY(specialize(&plan->graph, request));
+    if (request->padded) TRY(guard(plan, request->padded));
     if (request->objective_count > 0) TRY(differentiate(plan, request));
     if (request->symbols) return STATUS_OK;
     TRY(plan_optimize(plan));

@@ -14,6 +14,8 @@
 #include "kernels/jit/compiler.h"
 #include "kernels/lane_pool.h"
 
+typedef struct JoinProof JoinProof;
+
 // All that a plan depends on.
 typedef struct {
     const Graph *graph; // outlives every use of the plan, which borrows its strings
@@ -24,14 +26,18 @@ typedef struct {
     size_t output_count;
     const Objective *objectives; // their losses are the same for each plan of a graph
     size_t objective_count;
-    Symbols *symbols; // of the inputs' dimensions. A plan that has any only tells types
+    Symbols *symbols;        // of the inputs' dimensions. A plan that has any only tells types
+    const JoinProof *padded; // for a batch of unequal lengths, whose guards the plan then has
 } PlanRequest;
+
+// Its outputs' values, for the caller to free. NULL if the host is out of memory.
+ValueId *plan_request_values(const PlanRequest *request);
 
 typedef struct Replay Replay;
 
 typedef struct {
     Graph graph;
-    // The request's, and then the gradient of each input in `trained`.
+    // The request's, and then the gradient of each input in `trained`, or the guards' witnesses.
     Output *outputs;
     size_t output_count;
     size_t *trained;
@@ -43,7 +49,6 @@ typedef struct {
     Cost cost;           // of a run, with its update
     KernelSet kernels;   // of its fusions, which must be ready before it runs
 
-    atomic_bool has_independent_rows; // once a batch has proved that
     Backend *backend;
     CacheEntry *entry;               // NULL if it is not a cache's
     Replay *replays[MAX_POOL_LANES]; // each belongs to whoever holds that lane

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { WORDS_PER_INPUT = 3 + MAX_RANK, HEAD_WORDS = 4, SMALL_KEY_WORDS = 256 };
+enum { WORDS_PER_INPUT = 3 + MAX_RANK, HEAD_WORDS = 4 };
 
 static uint64_t *describe_input(uint64_t *word, const InputSpec *input) {
     const Shape *shape = &input->type.shape;
@@ -23,7 +23,7 @@ static CacheKey describe(uint64_t *words, const PlanRequest *request) {
     uint64_t *word = words;
     *word++ = 0;
     *word++ = request->serial;
-    *word++ = request->objective_count;
+    *word++ = request->objective_count | (uint64_t)(request->padded != NULL) << 32;
     *word++ = request->input_count;
     for (size_t i = 0; i < request->input_count; i++)
         word = describe_input(word, &request->inputs[i]);
@@ -70,15 +70,24 @@ static Status find_or_make(Cache *cache, PlanCounts *counts, CacheKey key,
     return STATUS_OK;
 }
 
+Status plan_key_open(PlanKey *key, const PlanRequest *request) {
+    const size_t most = HEAD_WORDS + request->input_count * WORDS_PER_INPUT + request->output_count;
+    key->large = most > SMALL_KEY_WORDS ? malloc(most * sizeof *key->large) : NULL;
+    if (most > SMALL_KEY_WORDS && !key->large) return fail_out_of_host_memory();
+    key->key = describe(key->large ? key->large : key->small, request);
+    return STATUS_OK;
+}
+
+void plan_key_close(PlanKey *key) {
+    free(key->large);
+}
+
 Status plan_acquire(Cache *cache, PlanCounts *counts, const PlanRequest *request, Backend *backend,
                     Plan **plan) {
-    uint64_t small[SMALL_KEY_WORDS];
-    const size_t most = HEAD_WORDS + request->input_count * WORDS_PER_INPUT + request->output_count;
-    uint64_t *large = most > SMALL_KEY_WORDS ? malloc(most * sizeof *large) : NULL;
-    if (most > SMALL_KEY_WORDS && !large) return fail_out_of_host_memory();
-    const CacheKey key = describe(large ? large : small, request);
-    const Status status = find_or_make(cache, counts, key, request, backend, plan);
-    free(large);
+    PlanKey key;
+    TRY(plan_key_open(&key, request));
+    const Status status = find_or_make(cache, counts, key.key, request, backend, plan);
+    plan_key_close(&key);
     return status;
 }
 

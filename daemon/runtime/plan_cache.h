@@ -15,3 +15,15 @@ Status plan_acquire(Cache *cache, PlanCounts *counts, const PlanRequest *request
                     Plan **plan);
 // Takes NULL.
 void plan_release(Plan *plan);
+
+enum { SMALL_KEY_WORDS = 256 };
+
+typedef struct {
+    CacheKey key;
+    uint64_t *large;
+    uint64_t small[SMALL_KEY_WORDS];
+} PlanKey;
+
+// Close it only if this succeeds.
+Status plan_key_open(PlanKey *key, const PlanRequest *request);
+void plan_key_close(PlanKey *key);
