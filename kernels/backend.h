@@ -137,9 +137,8 @@ struct Backend {
                                   size_t *scratch_bytes);
     void (*convolution)(Lane *lane, const Convolution *convolution);
     void (*pooling)(Lane *lane, const Pooling *pooling);
-    // STATUS_UNSUPPORTED if it has no kernel for those sizes.
-    Status (*prepare_attention)(const Backend *backend, const Attention *attention,
-                                size_t *scratch_bytes);
+    // Whether it has a kernel for that type and those sizes.
+    bool (*can_attend)(const Backend *backend, const Attention *attention);
     void (*attention)(Lane *lane, const Attention *attention);
     // Does nothing if the lane has a fault. Uses the lower half of the lane's staging.
     void (*update)(Lane *lane, const Update *update);

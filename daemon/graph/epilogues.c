@@ -1,45 +1,13 @@
 #include "daemon/graph/epilogues.h"
 
 #include "daemon/graph/builder.h"
+#include "daemon/graph/product_node.h"
 #include "daemon/graph/row_rules.h"
 
 #include <stdlib.h>
 
-enum { X, WEIGHT, BIAS, INPUT_COUNT };
-enum { IS_TRANSPOSED, TF32, RECTIFIES, FLAG_COUNT };
-
 static size_t last_length(const Shape *shape) {
     return shape->rank > 0 ? shape->dims[shape->rank - 1] : 1;
-}
-
-static Product sizes_of(const Graph *graph, ValueId x, ValueId y) {
-    const ValueType *result = graph_type(graph, y);
-    const size_t columns = last_length(&result->shape);
-    return (Product){result->datatype, shape_count(&result->shape) / columns, columns,
-                     last_length(&graph_type(graph, x)->shape), .batches = 1};
-}
-
-static Product product_of(const Graph *graph, const Node *node) {
-    Product product = sizes_of(graph, node->inputs[X], node->outputs[0]);
-    product.right_transposed = node->attributes[IS_TRANSPOSED].flag;
-    product.tf32 = node->attributes[TF32].flag;
-    product.epilogue = node->attributes[RECTIFIES].flag ? EPILOGUE_RELU : EPILOGUE_NONE;
-    return product;
-}
-
-static Status prepare(const Graph *graph, const Node *node, const Backend *backend, size_t *bytes) {
-    const Product product = product_of(graph, node);
-    return backend->prepare_product(backend, &product, bytes);
-}
-
-static void launch(const Launch *launch, const Node *node) {
-    Product product = product_of(launch->graph, node);
-    product.left = launch_tensor(launch, node->inputs[X]).data;
-    product.right = launch_tensor(launch, node->inputs[WEIGHT]).data;
-    product.bias = launch_tensor(launch, node->inputs[BIAS]).data;
-    product.result = launch_tensor(launch, node->outputs[0]).data;
-    product.scratch = launch->scratch;
-    launch->lane->backend->product(launch->lane, &product);
 }
 
 // By value. A position counts from 1, and 0 is none.
@@ -59,15 +27,6 @@ typedef struct {
     bool is_host;
 } Pass;
 
-// A product and what follows it so far.
-typedef struct {
-    ValueId inputs[INPUT_COUNT];
-    bool flags[FLAG_COUNT];
-    ValueId result;
-    const char *origins[3];
-    size_t node_count;
-} Chain;
-
 // NOLINTBEGIN(clang-analyzer-security.ArrayBound): `uses` has every value
 // NULL unless it has just that one, and it is that op.
 static const Node *only_reader(const Pass *pass, ValueId id, const char *op) {
@@ -78,33 +37,34 @@ static const Node *only_reader(const Pass *pass, ValueId id, const char *op) {
     return node_is(reader, op) ? reader : NULL;
 }
 
-static void extend(const Pass *pass, Chain *chain, const Node *node) {
+static void extend(const Pass *pass, ProductNode *chain, const Node *node) {
     chain->result = node->outputs[0];
-    chain->origins[chain->node_count++] = node->origin;
-    pass->is_folded[node - pass->source->nodes] = chain->node_count > 1;
+    chain->origins[chain->origin_count++] = node->origin;
+    pass->is_folded[node - pass->source->nodes] = chain->origin_count > 1;
 }
 
-static bool begin_chain(const Pass *pass, const Node *node, Chain *chain) {
+static bool begin_chain(const Pass *pass, const Node *node, ProductNode *chain) {
     const Graph *source = pass->source;
     const bool is_linear = node_is(node, "linear");
     Call call;
     if ((!is_linear && !node_is(node, "matmul")) ||
         row_call(&call, source, node, NULL) != STATUS_OK || tensor_count(call.outputs) == 0 ||
-        call.inputs[WEIGHT].shape.rank != 2 ||
+        call.inputs[PRODUCT_WEIGHT].shape.rank != 2 ||
         (!is_linear && parameter_named(&call, "transpose_a") != 0))
         return false;
-    *chain =
-        (Chain){{node->inputs[X], node->inputs[WEIGHT], is_linear ? node->inputs[BIAS] : NO_VALUE},
-                {is_linear || parameter_named(&call, "transpose_b") != 0,
-                 parameter_named(&call, "tf32") != 0}};
+    *chain = (ProductNode){{node->inputs[PRODUCT_X], node->inputs[PRODUCT_WEIGHT],
+                            is_linear ? node->inputs[PRODUCT_BIAS] : NO_VALUE},
+                           .is_transposed = is_linear || parameter_named(&call, "transpose_b") != 0,
+                           .tf32 = parameter_named(&call, "tf32") != 0,
+                           .precision = node->precision};
     extend(pass, chain, node);
     return true;
 }
 
-static void fold_bias(const Pass *pass, const Node *product, Chain *chain) {
+static void fold_bias(const Pass *pass, const Node *product, ProductNode *chain) {
     const Graph *source = pass->source;
     const Node *add = only_reader(pass, chain->result, "add");
-    if (!add || graph_has(source, chain->inputs[BIAS]) ||
+    if (!add || graph_has(source, chain->inputs[PRODUCT_BIAS]) ||
         pass->uses[chain->result].has_gradient_reader)
         return;
     const ValueId bias = add->inputs[add->inputs[0] == chain->result];
@@ -114,42 +74,33 @@ static void fold_bias(const Pass *pass, const Node *product, Chain *chain) {
     if (own->rank > whole->rank || last_length(own) != columns || shape_count(own) != columns ||
         pass->uses[bias].maker > product - source->nodes)
         return;
-    chain->inputs[BIAS] = bias;
+    chain->inputs[PRODUCT_BIAS] = bias;
     extend(pass, chain, add);
 }
 
 // Where elementwise work follows, fusing the ReLU with that costs nothing. Its gradient can read
 // its result, which is above 0 just where its input is.
-static void fold_relu(const Pass *pass, Chain *chain) {
+static void fold_relu(const Pass *pass, ProductNode *chain) {
     const Node *relu = only_reader(pass, chain->result, "relu");
-    const Product product = sizes_of(pass->source, chain->inputs[X], chain->result);
+    const Product product = product_node_sizes(pass->source, chain);
     // Some of cuBLAS's kernels would make 0 of a NaN.
     if (!relu || !(pass->is_host || product_is_small(&product))) return;
     const uint32_t next = pass->uses[relu->outputs[0]].reader;
     const Op *row = next > 0 ? pass->source->nodes[next - 1].op->row : NULL;
     if (row && row->is_elementwise) return;
     pass->uses[chain->result].same = relu->outputs[0];
-    chain->flags[RECTIFIES] = true;
+    chain->epilogue = EPILOGUE_RELU;
     extend(pass, chain, relu);
 }
 
-static Status emit_chain(const Pass *pass, const Chain *chain) {
-    static const Operator op = {"product", .prepare = prepare, .launch = launch};
-    Attribute flags[FLAG_COUNT];
-    for (int i = 0; i < FLAG_COUNT; i++)
-        attribute_set(&flags[i], i, PARAMETER_FLAG, chain->flags[i]);
-    return graph_add_node(pass->graph,
-                          &(Node){&op, chain->origins[0], chain->inputs, INPUT_COUNT,
-                                  &chain->result, 1, flags, FLAG_COUNT, .origins = chain->origins,
-                                  .origin_count = chain->node_count});
-}
-
 static Status add_node(const Pass *pass, const Node *node) {
-    Chain chain;
+    ProductNode chain;
     if (begin_chain(pass, node, &chain)) {
         fold_bias(pass, node, &chain);
         fold_relu(pass, &chain);
-        if (chain.node_count > 1) return emit_chain(pass, &chain);
+        const bool is_layer = chain.precision != PRECISION_FP32 ||
+                              pass->source->values[chain.inputs[PRODUCT_WEIGHT]].is_frozen;
+        if (chain.origin_count > 1 || is_layer) return emit_product(pass->graph, &chain);
     }
     if (!node_is(node, "relu_grad")) return graph_add_node(pass->graph, node);
     Node gradient = *node;

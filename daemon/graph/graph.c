@@ -83,6 +83,13 @@ Status graph_copy_values(Graph *graph, const Graph *source) {
                                                              : fail_out_of_host_memory();
 }
 
+size_t graph_most_inputs(const Graph *graph) {
+    size_t most = 1;
+    for (size_t i = 0; i < graph->node_count; i++)
+        most = max_size(most, graph->nodes[i].input_count);
+    return most;
+}
+
 size_t graph_bytes(const Graph *graph) {
     return array_capacity(graph->value_count) * sizeof(Value) +
            array_capacity(graph->node_count) * sizeof(Node) +

@@ -37,6 +37,7 @@ typedef struct {
     ValueType type;
     bool is_trained;   // an input by which a gradient is wanted
     uint8_t objective; // if so, whose
+    bool is_frozen;    // an input whose bytes never change
 } Value;
 
 // What a node sets one of its operator's parameters to.
@@ -103,6 +104,8 @@ void attribute_set(Attribute *attribute, int parameter, ParameterKind kind, doub
 // result.
 Status graph_copy_values(Graph *graph, const Graph *source);
 
+// Of any one node, and at least 1.
+size_t graph_most_inputs(const Graph *graph);
 // The host memory that it takes.
 size_t graph_bytes(const Graph *graph);
 void graph_free(Graph *graph);

@@ -205,11 +205,8 @@ static Status run(const Pass *pass, Kept kept) {
 
 Status graph_simplify(Graph *graph, const Graph *source, Kept kept) {
     TRY(graph_copy_values(graph, source));
-    size_t widest = 1;
-    for (size_t i = 0; i < source->node_count; i++)
-        widest = max_size(widest, source->nodes[i].input_count);
     Pass pass = {graph, source, calloc(source->value_count + 1, sizeof(Fate)),
-                 .inputs = calloc(widest, sizeof(ValueId)),
+                 .inputs = calloc(graph_most_inputs(source), sizeof(ValueId)),
                  .fillers = calloc(source->value_count + 1, sizeof(ValueId))};
     const bool has_room = table_open(&pass.nodes, source->node_count) &&
                           table_open(&pass.literals, source->literal_count + source->node_count) &&

@@ -128,6 +128,7 @@ static Status describe_input(const Pass *pass, size_t index) {
     Value *value = &pass->graph->values[pass->graph->inputs[index]];
     value->is_trained = input->is_trained;
     value->objective = input->objective;
+    value->is_frozen = input->is_frozen;
     value->type = input->type;
     if (!type_is_present(&input->type)) return STATUS_OK;
     return input_settle(input, input->type.datatype, &value->type);

@@ -16,7 +16,9 @@ Status binding_make_room(Binding *binding, size_t inputs, size_t returned, size_
                             outputs * sizeof(Output),
                             returned * sizeof(Returned),
                             stored * sizeof(Stored),
-                            (FIRST_INPUT_BASE + inputs + outputs) * sizeof(char *),
+                            (FIRST_INPUT_BASE + 2 * inputs + outputs) * sizeof(char *),
+                            inputs * sizeof(Buffer *),
+                            inputs * sizeof(Buffer *),
                             outputs * sizeof(Buffer *)};
     size_t bytes = 0;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) bytes += sizes[i];
@@ -34,6 +36,8 @@ Status binding_make_room(Binding *binding, size_t inputs, size_t returned, size_
     binding->returned = carve(&cursor, *size++);
     binding->stored = carve(&cursor, *size++);
     binding->bases = (char **)carve(&cursor, *size++);
+    binding->frozen = (Buffer **)carve(&cursor, *size++);
+    binding->prepared = (Buffer **)carve(&cursor, *size++);
     binding->buffers = (Buffer **)carve(&cursor, *size);
     for (size_t i = 0; i < inputs; i++) binding->specs[i].same_as = i;
     return STATUS_OK;

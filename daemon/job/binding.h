@@ -10,6 +10,7 @@ typedef struct {
     const char *name;
     const RequestInput *given;       // its data comes with the request
     Resident *resident;              // or else it is this tensor
+    const Contents *frozen;          // or a published version's
     const RequestInput *declaration; // a stored program's, which it must fit
     Resident *param;                 // in an optimizer step, the parameter whose gradient it is
     ValueType param_type;
@@ -59,6 +60,9 @@ typedef struct {
     // Room for a run's.
     char **bases;
     Buffer **buffers;
+    Buffer **frozen;   // by input
+    Buffer **prepared; // by recipe, with a reference to each
+    size_t prepared_count;
 } Binding;
 
 // Both pin the tensors, and lock none. Close the binding whatever the result; zero is a closed one.

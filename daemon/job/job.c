@@ -2,6 +2,7 @@
 
 #include "daemon/job/check.h"
 #include "daemon/job/planning.h"
+#include "daemon/job/preparing.h"
 #include "daemon/job/run.h"
 #include "daemon/job/turn.h"
 
@@ -90,6 +91,7 @@ static Status compile(Job *job) {
     job->must_compile = false;
     scheduler_stand_by(job_scheduler(job), &job->ticket);
     TRY(compile_within(&job->context->tenant->compiling, &job->plan->kernels));
+    TRY(job_prepare(job));
     return ticket_check(&job->ticket);
 }
 

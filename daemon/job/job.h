@@ -35,7 +35,7 @@ typedef struct {
     Ticket ticket;         // ticket_check() says whether it is still wanted; it has its times too
     Cost step_cost;        // if it has no plan
     bool must_be_admitted; // before it locks again
-    bool must_compile;     // its plan, which it does with no lock held
+    bool must_compile;     // its plan, or prepare its tensors, which it does with no lock held
     bool was_turned_away;  // by a full queue
     size_t batch_rows;     // of the batch that it ran in; 0 unless its model is batched
     uint64_t fault;        // the lane's, if a kernel's fault ended it; otherwise NO_FAULT

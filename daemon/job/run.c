@@ -1,6 +1,7 @@
 #include "daemon/job/run.h"
 
 #include "daemon/job/planning.h"
+#include "daemon/job/preparing.h"
 #include "daemon/job/turn.h"
 #include "daemon/runtime/execute.h"
 #include "kernels/math/scalar.h"
@@ -127,6 +128,8 @@ static void set_bases(const Run *run) {
             inputs[i] =
                 (input->snapshot ? input->snapshot : input->resident->contents.buffer)->data;
     }
+    for (size_t i = 0; i < binding->prepared_count; i++)
+        inputs[binding->input_count + i] = binding->prepared[i]->data;
     for (size_t i = 0; i < job->feeds.count; i++)
         inputs[binding->fed[i]] = feed_address(&job->feeds.items[i], run->workspace.memory);
 }
@@ -243,7 +246,8 @@ static Status run_locked(Run *run) {
     Job *job = run->job;
     const bool changes = job_changes_state(job);
     TRY(job_plan_locked(job));
-    job->must_compile = job->plan && !kernel_set_is_ready(&job->plan->kernels);
+    job->must_compile =
+        job->plan && !(kernel_set_is_ready(&job->plan->kernels) && job_find_prepared(job));
     if (job->must_compile) return fail(STATUS_UNAVAILABLE, "its kernels are not ready");
     Cost *cost = job_cost(job);
     job->must_be_admitted = run->may_unlock && track_of(cost_time(cost)) == TRACK_LONG &&
@@ -274,6 +278,7 @@ static Status run_once(Job *job, Transaction *transaction, bool may_unlock) {
     Status status = trainings_open_run(&job->trainings);
     if (status == STATUS_OK) status = run_locked(&(Run){job, transaction, may_unlock});
     release_memory(job);
+    job_release_prepared(job);
     trainings_close_run(&job->trainings);
     return status;
 }

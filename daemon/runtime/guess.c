@@ -1,5 +1,7 @@
 #include "daemon/runtime/guess.h"
 
+#include "daemon/graph/attention_node.h"
+
 #include <math.h>
 
 // Of one core or multiprocessor. Times are in nanoseconds.
@@ -46,6 +48,14 @@ static bool multiplies_matrices(const Node *node) {
            node_is(node, "product");
 }
 
+static double multiply_add_time(const Graph *graph, const Node *node, const Backend *backend) {
+    enum { TENSOR_CORE_GAIN = 8 }; // at least
+    const bool is_half =
+        node->input_count > 0 && datatype_is_half(graph_type(graph, node->inputs[0])->datatype);
+    return speeds_of(backend)->per_multiply_add /
+           (is_half && !backend->is_host ? TENSOR_CORE_GAIN : 1);
+}
+
 Guess guess_node(const Graph *graph, const Node *node, const Backend *backend) {
     const Speeds *speeds = speeds_of(backend);
     const double results = elements_of(graph, node->outputs, node->output_count);
@@ -55,6 +65,7 @@ Guess guess_node(const Graph *graph, const Node *node, const Backend *backend) {
     if (node->fusion && backend->is_host)
         work +=
             (double)(node->fusion->count * node->fusion->instruction_count) * speeds->per_element;
+    work += attention_multiply_adds(graph, node) * multiply_add_time(graph, node, backend);
     if (!multiplies_matrices(node))
         return spread(work, elements / speeds->elements_at_once, backend);
     // A gradient's last input has the product's shape, and it makes two products of that size.
@@ -64,7 +75,8 @@ Guess guess_node(const Graph *graph, const Node *node, const Backend *backend) {
     const double depth =
         sqrt(matrix_elements(graph, node->inputs[0]) * matrix_elements(graph, node->inputs[1]) /
              fmax(matrix_elements(graph, product), 1));
-    work += elements_of(graph, &product, 1) * depth * speeds->per_multiply_add * (1 + is_backward);
+    work += elements_of(graph, &product, 1) * depth * multiply_add_time(graph, node, backend) *
+            (1 + is_backward);
     const double streams = backend->is_host ? 0 : elements / speeds->elements_at_once;
     return spread(work, fmax(results / speeds->results_at_once, streams), backend);
 }

@@ -1,7 +1,10 @@
 #include "daemon/runtime/optimize.h"
 
+#include "daemon/graph/attention.h"
 #include "daemon/graph/epilogues.h"
 #include "daemon/graph/fuse.h"
+#include "daemon/graph/layers.h"
+#include "daemon/graph/narrowing.h"
 
 #include <stdlib.h>
 
@@ -39,21 +42,90 @@ static Status fuse(Plan *plan, Kept kept) {
     return status == STATUS_UNSUPPORTED || status == STATUS_TOO_LARGE ? STATUS_OK : status;
 }
 
-static Status run_passes(Plan *plan, Kept kept) {
+static Status prune(Graph *graph, Kept kept) {
+    Graph made = {0};
+    return replace(graph, &made, graph_prune(&made, graph, kept));
+}
+
+static Status narrow(Plan *plan, Kept kept) {
     Graph *graph = &plan->graph;
     Graph made = {0};
+    TRY(replace(graph, &made, graph_narrow(&made, graph, kept)));
+    return prune(graph, kept);
+}
+
+static bool has_node(const Graph *graph, const char *op) {
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (node_is(&graph->nodes[i], op)) return true;
+    return false;
+}
+
+static bool has_frozen_input(const Graph *graph) {
+    for (size_t i = 0; i < graph->input_count; i++)
+        if (graph->values[graph->inputs[i]].is_frozen) return true;
+    return false;
+}
+
+// All that comes before fusion.
+static Status rewrite(Plan *plan, Kept kept) {
+    Graph *graph = &plan->graph;
+    const Backend *backend = plan->backend;
+    const bool has_weights = has_frozen_input(graph);
+    Graph made = {0};
     TRY(replace(graph, &made, graph_simplify(&made, graph, kept)));
-    TRY(replace(graph, &made, graph_prune(&made, graph, kept)));
-    TRY(replace(graph, &made, graph_fold_epilogues(&made, graph, kept, plan->backend->is_host)));
+    TRY(prune(graph, kept));
+    if (has_weights) TRY(replace(graph, &made, graph_put_frozen_first(&made, graph)));
+    TRY(replace(graph, &made, graph_fold_epilogues(&made, graph, kept, backend->is_host)));
+    if (has_weights)
+        TRY(replace(graph, &made, graph_join_layers(&made, graph, kept, backend->is_host)));
+    const bool may_attend = has_node(graph, "softmax");
+    if (may_attend) TRY(replace(graph, &made, graph_fuse_attention(&made, graph, kept, backend)));
+    if (has_weights || may_attend) TRY(replace(graph, &made, graph_simplify(&made, graph, kept)));
+    if (has_weights || may_attend) TRY(prune(graph, kept));
+    return has_weights ? graph_list_recipes(graph, kept, &plan->recipes, &plan->recipe_count)
+                       : STATUS_OK;
+}
+
+static Status optimize(Plan *plan, Kept kept) {
+    Graph *graph = &plan->graph;
+    Graph made = {0};
+    TRY(rewrite(plan, kept));
+    if (plan->recipe_count > 0) {
+        TRY(replace(graph, &made,
+                    graph_take_as_inputs(&made, graph, plan->recipes, plan->recipe_count)));
+        TRY(prune(graph, kept));
+    }
     return fuse(plan, kept);
 }
 
-Status plan_optimize(Plan *plan) {
-    if (!is_worthwhile(&plan->graph, plan->backend)) return STATUS_OK;
+static Status with_outputs_kept(Plan *plan, Status (*passes)(Plan *plan, Kept kept)) {
     ValueId *kept = calloc(plan->output_count + 1, sizeof *kept);
     if (!kept) return fail_out_of_host_memory();
     for (size_t i = 0; i < plan->output_count; i++) kept[i] = plan->outputs[i].value;
-    const Status status = run_passes(plan, (Kept){kept, plan->output_count});
+    const Status status = passes(plan, (Kept){kept, plan->output_count});
     free(kept);
     return status;
+}
+
+Status plan_narrow(Plan *plan) {
+    return graph_has_lower_precision(&plan->graph) ? with_outputs_kept(plan, narrow) : STATUS_OK;
+}
+
+Status plan_optimize(Plan *plan) {
+    return is_worthwhile(&plan->graph, plan->backend) ? with_outputs_kept(plan, optimize)
+                                                      : STATUS_OK;
+}
+
+static Status prune_plan(Plan *plan, Kept kept) {
+    return prune(&plan->graph, kept);
+}
+
+// A plan has room for an output for each input, and no more recipes than that.
+Status plan_keep_preparation(Plan *plan, const bool *is_wanted) {
+    TRY(with_outputs_kept(plan, rewrite));
+    plan->output_count = 0;
+    for (size_t i = 0; i < plan->recipe_count; i++)
+        if (is_wanted[i])
+            plan->outputs[plan->output_count++] = (Output){plan->recipes[i].value, KEPT_AS_TENSOR};
+    return with_outputs_kept(plan, prune_plan);
 }

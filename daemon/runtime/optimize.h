@@ -1,4 +1,4 @@
-// The passes that make a plan cheaper to run, and when they are worth running.
+// The passes between a graph's types and its layout, and when those for speed are worth running.
 #pragma once
 
 #include "daemon/runtime/plan.h"
@@ -6,5 +6,10 @@
 // Below this, nothing is slow, and planning and compiling would take longer than they save.
 enum { LEAST_OPTIMIZED_ELEMENTS = 1024 };
 
-// Replaces the plan's graph, and lists its kernels. It compiles none.
+// Gives a model's nodes their precision.
+Status plan_narrow(Plan *plan);
+
+// Replaces the plan's graph, and lists its recipes and its kernels. It compiles none.
 Status plan_optimize(Plan *plan);
+// In place of that: leaves only what prepares the wanted ones of those recipes, as the outputs.
+Status plan_keep_preparation(Plan *plan, const bool *is_wanted);

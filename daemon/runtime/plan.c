@@ -55,7 +55,7 @@ static Status guard(Plan *plan, const JoinProof *proof) {
     return status;
 }
 
-Status plan_create(const PlanRequest *request, Backend *backend, Plan **created) {
+static Status begin(const PlanRequest *request, Backend *backend, Plan **created) {
     Plan *plan = *created = calloc(1, sizeof *plan);
     if (!plan) return fail_out_of_host_memory();
     plan->backend = backend;
@@ -68,14 +68,29 @@ Status plan_create(const PlanRequest *request, Backend *backend, Plan **created)
 
     TRY(specialize(&plan->graph, request));
     if (request->padded) TRY(guard(plan, request->padded));
-    if (request->objective_count > 0) TRY(differentiate(plan, request));
-    if (request->symbols) return STATUS_OK;
-    TRY(plan_optimize(plan));
+    if (!request->symbols) TRY(plan_narrow(plan));
+    return request->objective_count > 0 ? differentiate(plan, request) : STATUS_OK;
+}
 
+static Status lay_out(Plan *plan) {
     const Graph *graph = &plan->graph;
     for (size_t i = 0; i < graph->node_count; i++)
         plan->launch_count += !node_is_view(graph, &graph->nodes[i]);
-    return layout_create(&plan->layout, graph, plan->outputs, plan->output_count, backend);
+    return layout_create(&plan->layout, graph, plan->outputs, plan->output_count, plan->backend);
+}
+
+Status plan_create(const PlanRequest *request, Backend *backend, Plan **created) {
+    TRY(begin(request, backend, created));
+    if (request->symbols) return STATUS_OK;
+    TRY(plan_optimize(*created));
+    return lay_out(*created);
+}
+
+Status plan_create_preparation(const PlanRequest *request, Backend *backend, const bool *is_wanted,
+                               Plan **created) {
+    TRY(begin(request, backend, created));
+    TRY(plan_keep_preparation(*created, is_wanted));
+    return lay_out(*created);
 }
 
 static Status read_literal(const Plan *plan, ValueId id, Sink sink) {
@@ -119,7 +134,7 @@ size_t plan_bytes(const Plan *plan) {
     const size_t for_each_port = sizeof(Output) + sizeof(Location) + 2 * sizeof(size_t);
     return sizeof *plan + graph_bytes(graph) + kernel_set_bytes(&plan->kernels) +
            plan->layout.literal_bytes + graph->value_count * sizeof(Location) +
-           graph->node_count * sizeof(size_t) +
+           graph->node_count * sizeof(size_t) + plan->recipe_count * sizeof(Recipe) +
            (graph->input_count + plan->output_count) * for_each_port;
 }
 
@@ -131,6 +146,7 @@ void plan_destroy(Plan *plan) {
     layout_free(&plan->layout);
     free(plan->outputs);
     free(plan->trained);
+    free(plan->recipes);
     free(plan->literals);
     free(plan);
 }

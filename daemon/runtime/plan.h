@@ -6,6 +6,7 @@
 // one.
 #pragma once
 
+#include "daemon/graph/frozen.h"
 #include "daemon/graph/gradients.h"
 #include "daemon/graph/specialize.h"
 #include "daemon/runtime/cache.h"
@@ -42,6 +43,8 @@ typedef struct {
     size_t output_count;
     size_t *trained;
     size_t trained_count;
+    Recipe *recipes; // of the graph's last inputs, which the request has not
+    size_t recipe_count;
     Layout layout;
     char *literals; // as they lie in the arena
     size_t launch_count;
@@ -56,6 +59,10 @@ typedef struct {
 
 // Destroy the plan whatever the result.
 Status plan_create(const PlanRequest *request, Backend *backend, Plan **created);
+// The plan that computes some of that one's prepared tensors, which are its outputs. `is_wanted`
+// goes by recipe.
+Status plan_create_preparation(const PlanRequest *request, Backend *backend, const bool *is_wanted,
+                               Plan **created);
 // Converts the literals, which completes it.
 Status plan_load_literals(Plan *plan);
 // Fails as that would, for a plan that only tells types.

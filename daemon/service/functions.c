@@ -15,29 +15,30 @@ typedef struct {
 typedef struct {
     Function *function;
     Cache *cache;
-} Kept;
+} CachedFunction;
 
 // Nothing can ask for its plans any more. An op's are small, and are left to grow old.
 static void destroy(void *item) {
-    Kept *kept = item;
+    CachedFunction *kept = item;
     if (!kept->function->op) cache_forget(kept->cache, kept->function->serial);
     function_destroy(kept->function);
     free(kept);
 }
 
 static HeldFunction hold(CacheEntry *entry) {
-    return (HeldFunction){entry ? ((const Kept *)cache_item(entry))->function : NULL, entry};
+    return (HeldFunction){entry ? ((const CachedFunction *)cache_item(entry))->function : NULL,
+                          entry};
 }
 
 Status function_keep(const Context *context, CacheKey source, Function *function,
                      HeldFunction *held) {
     Cache *cache = &context->tenant->cache;
-    Kept *kept = malloc(sizeof *kept);
+    CachedFunction *kept = malloc(sizeof *kept);
     if (!kept) {
         function_destroy(function);
         return fail_out_of_host_memory();
     }
-    *kept = (Kept){function, cache};
+    *kept = (CachedFunction){function, cache};
     CacheEntry *entry = NULL;
     TRY(cache_add(cache, source.size <= LONGEST_KEPT_SOURCE ? source : (CacheKey){0},
                   (CacheItem){kept, destroy, function_bytes(function)}, &entry));

@@ -5,6 +5,7 @@
 #include "daemon/store/tenant.h"
 
 typedef struct Buffer Buffer;
+typedef struct PreparedLink PreparedLink;
 
 // Where bytes lie in the state directory.
 typedef struct {
@@ -21,6 +22,9 @@ struct Buffer {
     Buffer *block;     // the exportable block that this is a part of, if any
     IpcHandle *handle; // set if this is such a block
     Place saved;       // where a checkpoint put these very bytes
+    // See prepared.h.
+    atomic_size_t freezes;
+    PreparedLink *prepared;
 };
 
 // The memory holds what its last owner left.

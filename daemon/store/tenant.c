@@ -28,6 +28,8 @@ void tenant_init(Tenant *tenant, const char *name, Device *device) {
     registry_init(&tenant->programs, tenant, sizeof(ProgramSlot));
     registry_init(&tenant->sessions, tenant, sizeof(Session));
     registry_init(&tenant->regions, tenant, sizeof(RegionSlot));
+    pthread_mutex_init(&tenant->preparing, NULL);
+    pthread_mutex_init(&tenant->prepared_mutex, NULL);
     queue_init(&tenant->queue);
     gate_init(&tenant->gate);
     cache_init(&tenant->cache, (Payer){tenant, charge_for_cache, refund_for_cache});

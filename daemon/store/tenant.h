@@ -62,6 +62,9 @@ struct Tenant {
     Cache cache;
     PlanCounts plans;
     CompileBudget compiling;
+    pthread_mutex_t preparing;      // is held while prepared tensors are computed
+    pthread_mutex_t prepared_mutex; // for their lists
+    atomic_size_t prepared_bytes;
     Tenant *previous_on_device;
     Tenant *next_on_device;
 };

@@ -1,3 +1,4 @@
+#include "kernels/cpu/attention.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/fusion.h"
 #include "kernels/cpu/images.h"
@@ -206,6 +207,8 @@ static const Backend functions = {
     .prepare_convolution = cpu_prepare_convolution,
     .convolution = cpu_convolution,
     .pooling = cpu_pooling,
+    .can_attend = cpu_can_attend,
+    .attention = cpu_attention,
     .update = cpu_update,
     .record = cpu_record,
     .replay = cpu_replay,

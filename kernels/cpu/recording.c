@@ -2,6 +2,7 @@
 // them again skips all that led to them, as a CUDA graph does.
 #include "kernels/cpu/cpu.h"
 
+#include "kernels/attention.h"
 #include "kernels/convolution.h"
 #include "kernels/fusion.h"
 #include "kernels/pooling.h"
@@ -47,6 +48,7 @@ static void note(Lane *lane, Replayer *replay, const void *arguments, size_t byt
     X(elementwise, Elementwise)                                                                    \
     X(lines, Lines)                                                                                \
     X(draws, Draws)                                                                                \
+    X(attention, Attention)                                                                        \
     X(fusion, FusionCall)                                                                          \
     X(convolution, Convolution)                                                                    \
     X(pooling, Pooling)                                                                            \

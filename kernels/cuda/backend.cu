@@ -88,6 +88,8 @@ static void set_functions(Backend *backend) {
     backend->fusion = cuda_fusion;
     backend->prepare_product = cuda_prepare_product;
     backend->product = cuda_product;
+    backend->can_attend = cuda_can_attend;
+    backend->attention = cuda_attention;
     backend->update = cuda_update;
     backend->record = cuda_record;
     backend->replay = cuda_replay;
@@ -151,6 +153,7 @@ static Status describe(CudaBackend *cuda) {
     backend->memory_bytes = device.totalGlobalMem;
     backend->processors = cuda->multiprocessors = static_cast<unsigned>(device.multiProcessorCount);
     cuda->shared_bytes = device.sharedMemPerBlockOptin - MAX_STATIC_SHARED_BYTES;
+    cuda->has_async_copies = code.ptxVersion >= 80;
     cuda->has_clusters = device.clusterLaunch && code.ptxVersion >= 90;
     cuda->overlaps_launches = code.ptxVersion >= 90;
     cuda->write_value =

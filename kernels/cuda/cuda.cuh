@@ -29,7 +29,8 @@ using WriteValue = int(cudaStream_t stream, volatile void *address, uint32_t val
 struct CudaBackend {
     Backend base;
     unsigned multiprocessors;
-    size_t shared_bytes; // the most that a launch can ask for
+    size_t shared_bytes;   // the most that a launch can ask for
+    bool has_async_copies; // and the tensor cores that came with them
     bool has_clusters;
     bool overlaps_launches;
     cudaMemPool_t pool;
@@ -191,4 +192,6 @@ const char *cuda_libraries(Backend *backend, bool loads);
 Status cuda_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes);
 void cuda_product(Lane *lane, const Product *product);
 void cuda_small_product(Lane *lane, const Product *product);
+bool cuda_can_attend(const Backend *backend, const Attention *attention);
+void cuda_attention(Lane *lane, const Attention *attention);
 void cuda_update(Lane *lane, const Update *update);

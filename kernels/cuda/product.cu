@@ -147,6 +147,9 @@ void describe(Plan *plan, const Product &product) {
         plan->set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
         plan->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
     }
+    if (product.epilogue == EPILOGUE_GELU)
+        plan->set(CUBLASLT_MATMUL_DESC_EPILOGUE,
+                  product.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU);
     lay_out(&plan->first, product.datatype, product.columns, product.depth,
             product.right_transposed);
     lay_out(&plan->second, product.datatype, product.depth, product.rows, product.left_transposed);
@@ -208,8 +211,8 @@ bool multiply(Lane *lane, const Product &product, bool adds_to_result) {
 bool can_fuse_bias(const Product &product) {
     if (product.datatype == DATATYPE_FP64 || alignment_of(product.bias) != USUAL_ALIGNMENT)
         return false;
-    return product.datatype == DATATYPE_FP32 ||
-           (product.rows | product.columns | product.depth) % 8 == 0;
+    const size_t rows = product.left_transposed || product.rows < 8 ? product.rows : 0;
+    return product.datatype == DATATYPE_FP32 || (rows | product.columns | product.depth) % 8 == 0;
 }
 
 } // namespace

@@ -46,11 +46,16 @@ size_t count_nodes(const Graph *graph, const char *op) {
     return count;
 }
 
+PlanRequest plan_request(const Graph *graph, InputSpec *inputs, const Output *outputs,
+                         size_t output_count, const Objective *objective) {
+    for (size_t i = 0; i < graph->input_count; i++) inputs[i].same_as = i;
+    return (PlanRequest){graph,        1,         inputs,           graph->input_count, outputs,
+                         output_count, objective, objective != NULL};
+}
+
 Plan *make_plan(const Graph *graph, InputSpec *inputs, const Output *outputs, size_t output_count,
                 const Objective *objective) {
-    for (size_t i = 0; i < graph->input_count; i++) inputs[i].same_as = i;
-    const PlanRequest request = {
-        graph, 1, inputs, graph->input_count, outputs, output_count, objective, objective != NULL};
+    const PlanRequest request = plan_request(graph, inputs, outputs, output_count, objective);
     Plan *plan = NULL;
     assert_ok(plan_create(&request, device.backend, &plan));
     assert_ok(plan_load_literals(plan));
@@ -81,6 +86,17 @@ double **run_plan(Plan *plan, const Tensor *inputs) {
         values[i] = download(&output);
     }
     return values;
+}
+
+void prepare_inputs(const PlanRequest *request, const Plan *plan, Tensor *inputs) {
+    bool *is_wanted = host_array(plan->recipe_count + 1, sizeof *is_wanted);
+    memset(is_wanted, true, plan->recipe_count);
+    Plan *preparation = NULL;
+    assert_ok(plan_create_preparation(request, device.backend, is_wanted, &preparation));
+    char **bases = execute(preparation, inputs);
+    for (size_t i = 0; i < plan->recipe_count; i++)
+        inputs[request->input_count + i] = plan_output(preparation, bases, i);
+    plan_destroy(preparation);
 }
 
 static size_t list_attributes(const Call *call, Attribute *attributes) {

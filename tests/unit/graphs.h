@@ -16,9 +16,14 @@ ValueId add_reshape(Graph *graph, ValueId x, const char *pattern);
 // How many of the graph's nodes have an operator of that name.
 size_t count_nodes(const Graph *graph, const char *op);
 
-// On the test's device. The inputs' `same_as` are set here.
+// The inputs' `same_as` are set here.
+PlanRequest plan_request(const Graph *graph, InputSpec *inputs, const Output *outputs,
+                         size_t output_count, const Objective *objective);
+// That request's, on the test's device.
 Plan *make_plan(const Graph *graph, InputSpec *inputs, const Output *outputs, size_t output_count,
                 const Objective *objective);
+// Adds the plan's prepared tensors to the request's inputs.
+void prepare_inputs(const PlanRequest *request, const Plan *plan, Tensor *inputs);
 // Runs it with fresh memory, and returns each output's values.
 double **run_plan(Plan *plan, const Tensor *inputs);
 

@@ -1,39 +1,7 @@
 // What the optimising passes make of particular graphs, and that each still gives the same.
-#include "daemon/graph/builder.h"
-#include "tests/unit/device.h"
-#include "tests/unit/graphs.h"
+#include "tests/unit/trials.h"
 
-enum { MOST_INPUTS = 64, ROWS = 48, COLUMNS = 64, ELEMENTS = ROWS * COLUMNS };
-
-static struct {
-    Graph graph;
-    InputSpec specs[MOST_INPUTS];
-    Tensor tensors[MOST_INPUTS];
-    Plan *plan;
-} made;
-
-static Builder builder = {&made.graph};
-static Builder *const b = &builder;
-
-static void clear(void) {
-    plan_destroy(made.plan);
-    graph_free(&made.graph);
-    made.plan = NULL;
-    builder = (Builder){&made.graph};
-}
-
-static ValueId given(Datatype datatype, Shape shape, double *values) {
-    const size_t index = made.graph.input_count;
-    const ValueId id = add_input(&made.graph, "input");
-    made.specs[index] = (InputSpec){"input", {datatype, shape}};
-    made.graph.values[id].type = made.specs[index].type;
-    made.tensors[index] = upload(datatype, shape, values);
-    return id;
-}
-
-static ValueId random_input(Datatype datatype, Shape shape) {
-    return given(datatype, shape, random_values(shape_count(&shape), -1, 1));
-}
+enum { ROWS = 48, COLUMNS = 64, ELEMENTS = ROWS * COLUMNS };
 
 static ValueId matrix(void) {
     return random_input(DATATYPE_FP32, (Shape){2, {ROWS, COLUMNS}});
@@ -41,45 +9,6 @@ static ValueId matrix(void) {
 
 static ValueId row(void) {
     return random_input(DATATYPE_FP32, shape_vector(COLUMNS));
-}
-
-static ValueId trained(ValueId id) {
-    made.specs[made.graph.values[id].index].is_trained = true;
-    return id;
-}
-
-static ValueId number(double value) {
-    return constant(b, value, DATATYPE_FP32);
-}
-
-static double **run_with(FusionPolicy policy, ValueId result) {
-    assert_ok(b->status);
-    bool trains = false;
-    for (size_t i = 0; i < made.graph.input_count; i++) trains |= made.specs[i].is_trained;
-    plan_destroy(made.plan);
-    device.backend->fusion_policy = policy;
-    made.plan = make_plan(&made.graph, made.specs, &(Output){result, KEPT_AS_TENSOR}, 1,
-                          trains ? &(Objective){result, NULL, "test"} : NULL);
-    device.backend->fusion_policy = FUSE_LARGE;
-    return run_plan(made.plan, made.tensors);
-}
-
-// Returns the optimised plan's result, which is near the other's.
-static double *check(ValueId result, size_t launches, double tolerance) {
-    double **wanted = run_with(FUSE_NEVER, result);
-    double **got = run_with(FUSE_LARGE, result);
-    if (launches > 0) assert_int_equal(made.plan->launch_count, launches);
-    for (size_t i = 0; i < made.plan->output_count; i++)
-        for (size_t k = 0; k < shape_count(&plan_output_type(made.plan, i)->shape); k++)
-            if (!(got[i][k] == wanted[i][k] || (isnan(got[i][k]) && isnan(wanted[i][k])) ||
-                  fabs(got[i][k] - wanted[i][k]) <= tolerance * (1 + fabs(wanted[i][k]))))
-                fail_test("output %zu has %.9g at %zu, and not %.9g", i, got[i][k], k,
-                          wanted[i][k]);
-    return got[0];
-}
-
-static size_t nodes(const char *op) {
-    return count_nodes(&made.plan->graph, op);
 }
 
 TEST(constants_fold_equal_nodes_merge_and_dead_ones_go) {
@@ -215,7 +144,7 @@ TEST(a_long_chain_and_a_wide_sum_are_cut_into_kernels) {
     assert_in_range(made.plan->launch_count, 2, 5);
     clear();
     x = matrix();
-    for (int i = 1; i < MOST_INPUTS; i++) x = binary(b, "add", x, matrix());
+    for (int i = 1; i < MOST_TRIAL_INPUTS; i++) x = binary(b, "add", x, matrix());
     check(x, 0, 0);
     assert_in_range(made.plan->launch_count, 3, 6);
     clear();

@@ -1,0 +1,84 @@
+#include "daemon/store/prepared.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+typedef struct Prepared Prepared;
+
+struct PreparedLink {
+    Prepared *prepared;
+    Buffer *source;
+    PreparedLink *prev, *next; // among the source's
+};
+
+struct Prepared {
+    uint64_t digest[2];
+    Buffer *buffer;
+    PreparedLink links[MOST_PREPARED_SOURCES];
+    size_t link_count;
+};
+
+void buffer_freeze(Buffer *buffer) {
+    buffer->freezes++;
+}
+
+void buffer_thaw(Buffer *buffer) {
+    if (--buffer->freezes == 0) prepared_forget(buffer);
+}
+
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): utlist's macros
+static Prepared *take_one(Buffer *source) {
+    Tenant *tenant = source->tenant;
+    pthread_mutex_lock(&tenant->prepared_mutex);
+    Prepared *prepared = source->prepared ? source->prepared->prepared : NULL;
+    for (size_t i = 0; prepared && i < prepared->link_count; i++)
+        DL_DELETE(prepared->links[i].source->prepared, &prepared->links[i]);
+    pthread_mutex_unlock(&tenant->prepared_mutex);
+    return prepared;
+}
+
+void prepared_forget(Buffer *source) {
+    for (Prepared *prepared = NULL; (prepared = take_one(source)); free(prepared)) {
+        source->tenant->prepared_bytes -= prepared->buffer->bytes;
+        buffer_release(prepared->buffer);
+    }
+}
+
+static bool follows(const Prepared *prepared, const Recipe *recipe, Buffer *const *inputs) {
+    bool is_same = memcmp(prepared->digest, recipe->digest, sizeof recipe->digest) == 0 &&
+                   prepared->link_count == recipe->source_count;
+    for (size_t i = 0; is_same && i < prepared->link_count; i++)
+        is_same = prepared->links[i].source == inputs[recipe->sources[i]];
+    return is_same;
+}
+
+bool prepared_find(Tenant *tenant, const Recipe *recipes, size_t count, Buffer *const *inputs,
+                   Buffer **found) {
+    bool has_all = true;
+    pthread_mutex_lock(&tenant->prepared_mutex);
+    for (size_t i = 0; i < count; i++) {
+        const PreparedLink *link = inputs[recipes[i].sources[0]]->prepared;
+        while (link && !follows(link->prepared, &recipes[i], inputs)) link = link->next;
+        found[i] = link ? buffer_retain(link->prepared->buffer) : NULL;
+        has_all &= link != NULL;
+    }
+    pthread_mutex_unlock(&tenant->prepared_mutex);
+    return has_all;
+}
+
+Status prepared_add(const Recipe *recipe, Buffer *const *inputs, Buffer *prepared) {
+    Tenant *tenant = prepared->tenant;
+    Prepared *added = malloc(sizeof *added);
+    if (!added) return fail_out_of_host_memory();
+    *added = (Prepared){{recipe->digest[0], recipe->digest[1]},
+                        buffer_retain(prepared),
+                        .link_count = recipe->source_count};
+    tenant->prepared_bytes += prepared->bytes;
+    pthread_mutex_lock(&tenant->prepared_mutex);
+    for (size_t i = 0; i < added->link_count; i++) {
+        added->links[i] = (PreparedLink){added, inputs[recipe->sources[i]]};
+        DL_APPEND(added->links[i].source->prepared, &added->links[i]);
+    }
+    pthread_mutex_unlock(&tenant->prepared_mutex);
+    return STATUS_OK;
+}

@@ -1,0 +1,330 @@
+// Attention of half types on tensor cores, from sm_80 on. Each warp has 16 queries, and the next
+// keys and values arrive in shared memory while it works on these.
+//
+// A product leaves each thread the columns 8j + 2t and 8j + 2t + 1 of two rows, where t is its
+// place among four. Keys are stored in such an order that those are the 16 keys from 16t on, so a
+// thread reads its part of a mask in one piece.
+#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/pack.cuh"
+
+namespace {
+
+constexpr unsigned THREADS = 128;
+constexpr unsigned PACK = 8; // halves
+constexpr int OWN_KEYS = TILE / 4;
+
+// A pack between the rows puts them in different banks.
+template <unsigned WIDTH>
+using Tile = uint16_t[TILE][WIDTH + PACK];
+
+template <unsigned WIDTH>
+struct Tiles {
+    Tile<WIDTH> queries; // and at last the results
+    Tile<WIDTH> keys[2];
+    Tile<WIDTH> values[2];
+};
+
+#if __CUDA_ARCH__ >= 800
+DEVICE unsigned shared_address(const void *pointer) {
+    return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+DEVICE unsigned row_of_key(unsigned key) {
+    return key % 16 / 2 * 8 + key / 16 * 2 + key % 2;
+}
+
+// Begins to copy. What lies outside the matrix is zero.
+template <unsigned WIDTH, bool ARE_KEYS>
+DEVICE void fetch(Tile<WIDTH> &tile, const Stack &stack, StackIndex index, unsigned first_row,
+                  unsigned row_count, size_t width) {
+    constexpr unsigned PACKS = WIDTH / PACK;
+    const unsigned column = threadIdx.x % PACKS * PACK;
+    const auto *start = static_cast<const uint16_t *>(stack.data) + stack_row(&stack, index, 0);
+#pragma unroll
+    for (unsigned pass = 0; pass < TILE * PACKS / THREADS; pass++) {
+        const unsigned row = threadIdx.x / PACKS + pass * (THREADS / PACKS);
+        const bool exists = first_row + row < row_count && column < width;
+        const uint16_t *from =
+            exists ? start + (first_row + row) * stack.row_stride + column : start;
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                         shared_address(&tile[ARE_KEYS ? row_of_key(row) : row][column])),
+                     "l"(from), "r"(exists ? 16 : 0)
+                     : "memory");
+    }
+}
+
+template <unsigned WIDTH>
+DEVICE void fetch_keys(Tiles<WIDTH> &tiles, const Attention &attention, StackIndex index,
+                       unsigned first) {
+    const auto keys = static_cast<unsigned>(attention.keys);
+    const unsigned turn = first / TILE % 2;
+    if (first < keys) {
+        fetch<WIDTH, true>(tiles.keys[turn], attention.key, index, first, keys, attention.width);
+        fetch<WIDTH, true>(tiles.values[turn], attention.value, index, first, keys,
+                           attention.value_width);
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Four matrices of 8 by 8, each of whose rows a lane points to.
+template <bool TRANSPOSES>
+DEVICE void load_fragments(uint32_t (&to)[4], const uint16_t *row) {
+    if constexpr (TRANSPOSES)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+}
+
+#define MULTIPLY_ADD(type)                                                                         \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
+        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                    \
+        : "+f"(sums[0][at]), "+f"(sums[0][at + 1]), "+f"(sums[1][at]), "+f"(sums[1][at + 1])       \
+        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[2 * half]),            \
+          "r"(right[2 * half + 1]))
+
+// Adds a product of two matrices of 16 by 16 to the thread's four columns from `first` on.
+template <Datatype TYPE, int COUNT>
+DEVICE void multiply_add(float (&sums)[2][COUNT], int first, const uint32_t (&left)[4],
+                         const uint32_t (&right)[4]) {
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const int at = first + 2 * half;
+        if constexpr (TYPE == DATATYPE_FP16)
+            MULTIPLY_ADD("f16");
+        else
+            MULTIPLY_ADD("bf16");
+    }
+}
+
+// The thread's part of one row of each mask, for a tile.
+struct Masks {
+    const uint8_t *visible;
+    const float *bias;
+};
+
+// A byte for each key. One that does not exist is hidden.
+DEVICE uint4 load_visible(const uint8_t *flags, int count) {
+    return count >= OWN_KEYS && is_pack_aligned(flags)
+               ? __ldg(reinterpret_cast<const uint4 *>(flags))
+               : load_elements<uint8_t>(flags, 0, count, 0);
+}
+
+DEVICE void hide(float (&scores)[OWN_KEYS], uint4 visible, float fill) {
+    const uint32_t words[] = {visible.x, visible.y, visible.z, visible.w};
+#pragma unroll
+    for (int i = 0; i < OWN_KEYS; i++)
+        scores[i] = (words[i / 4] & 0xFFU << i % 4 * 8) != 0 ? scores[i] : fill;
+}
+
+DEVICE void add_bias(float (&scores)[OWN_KEYS], const float *bias, int count) {
+#pragma unroll
+    for (int at = 0; at < OWN_KEYS; at += 4) {
+        Pack<DATATYPE_FP32> pack;
+        if (count >= at + 4 && is_pack_aligned(bias))
+            pack.load(bias, at);
+        else
+            pack.load_part(bias, at, 0, count - at);
+#pragma unroll
+        for (int i = 0; i < 4; i++) scores[at + i] += pack[i];
+    }
+}
+
+template <Datatype TYPE, unsigned WIDTH>
+struct Warp {
+    static constexpr int STEPS = WIDTH / 16;
+
+    const Attention &attention;
+    unsigned lane;
+    uint32_t queries[STEPS][4];
+    Masks masks[2];
+    RunningSoftmax<4> softmaxes[2];
+    float sums[2][WIDTH / 4];
+
+    DEVICE_MEMBER void find_masks(StackIndex index, unsigned first_query) {
+#pragma unroll
+        for (unsigned row = 0; row < 2; row++) {
+            const size_t query = min_size(first_query + lane / 4 + 8 * row, attention.queries - 1);
+            masks[row] = {static_cast<const uint8_t *>(attention.visible.data) +
+                              stack_row(&attention.visible, index, query),
+                          static_cast<const float *>(attention.bias.data) +
+                              stack_row(&attention.bias, index, query)};
+        }
+    }
+
+    DEVICE_MEMBER void multiply_keys(const Tile<WIDTH> &keys, float (&scores)[2][OWN_KEYS]) const {
+#pragma unroll
+        for (int i = 0; i < OWN_KEYS; i++) scores[0][i] = scores[1][i] = 0;
+#pragma unroll
+        for (int step = 0; step < STEPS; step++) {
+#pragma unroll
+            for (int group = 0; group < 4; group++) {
+                uint32_t right[4];
+                load_fragments<false>(
+                    right,
+                    &keys[group * 16 + lane / 16 * 8 + lane % 8][step * 16 + lane / 8 % 2 * 8]);
+                multiply_add<TYPE>(scores, 4 * group, queries[step], right);
+            }
+        }
+    }
+
+    DEVICE_MEMBER void add_values(const Tile<WIDTH> &values, const float (&weights)[2][OWN_KEYS]) {
+#pragma unroll
+        for (int group = 0; group < 4; group++) {
+            const float *upper = &weights[0][4 * group];
+            const float *lower = &weights[1][4 * group];
+            const Pack<TYPE> left = Pack<TYPE>::of(
+                {upper[0], upper[1], lower[0], lower[1], upper[2], upper[3], lower[2], lower[3]});
+#pragma unroll
+            for (int step = 0; step < STEPS; step++) {
+                uint32_t right[4];
+                load_fragments<true>(right,
+                                     &values[group * 16 + lane % 16][step * 16 + lane / 16 * 8]);
+                multiply_add<TYPE>(sums, 4 * step, left.words, right);
+            }
+        }
+    }
+
+    // Whether every weight of the tile is certain to be 0, as beyond a causal mask's edge.
+    DEVICE_MEMBER bool sees_nothing(const uint4 (&visible)[2]) const {
+        const auto fill = static_cast<float>(attention.fill);
+        bool is_blank = !attention.bias.data;
+#pragma unroll
+        for (int row = 0; row < 2; row++)
+            is_blank &= (visible[row].x | visible[row].y | visible[row].z | visible[row].w) == 0 &&
+                        fill - softmaxes[row].peak < -200;
+        return __all_sync(ALL_LANES, is_blank);
+    }
+
+    DEVICE_MEMBER void take(const Tile<WIDTH> &keys, const Tile<WIDTH> &values, unsigned first) {
+        const unsigned own = first + lane % 4 * OWN_KEYS;
+        const int count = elements_before(attention.keys, own, OWN_KEYS);
+        uint4 visible[2] = {};
+        if (attention.visible.data) {
+#pragma unroll
+            for (int row = 0; row < 2; row++)
+                visible[row] = load_visible(masks[row].visible + own, count);
+            if (first > 0 && sees_nothing(visible)) return;
+        }
+        float scores[2][OWN_KEYS];
+        multiply_keys(keys, scores);
+#pragma unroll
+        for (int row = 0; row < 2; row++) {
+#pragma unroll
+            for (float &score : scores[row]) score *= static_cast<float>(attention.scale);
+            if (attention.visible.data)
+                hide(scores[row], visible[row], static_cast<float>(attention.fill));
+            if (attention.bias.data) add_bias(scores[row], masks[row].bias + own, count);
+            if (first + TILE > attention.keys) {
+#pragma unroll
+                for (int i = 0; i < OWN_KEYS; i++)
+                    scores[row][i] = i < count ? scores[row][i] : -INFINITY;
+            }
+            const float factor = softmaxes[row].weigh(scores[row]);
+#pragma unroll
+            for (float &sum : sums[row]) sum *= factor;
+        }
+        add_values(values, scores);
+    }
+
+    // Through the warp's own rows of the tile, so that whole packs are stored.
+    DEVICE_MEMBER void store(uint16_t (*rows)[WIDTH + PACK], StackIndex index,
+                             unsigned first_query) {
+#pragma unroll
+        for (unsigned row = 0; row < 2; row++) {
+            softmaxes[row].normalize(sums[row], attention.zeroing);
+#pragma unroll
+            for (unsigned at = 0; at < WIDTH / 4; at += PACK) {
+                const float *own = &sums[row][at];
+                const Pack<TYPE> pack = Pack<TYPE>::of(
+                    {own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]});
+#pragma unroll
+                for (unsigned i = 0; i < 4; i++)
+                    *reinterpret_cast<uint32_t *>(
+                        &rows[lane / 4 + 8 * row][4 * at + 8 * i + lane % 4 * 2]) = pack.words[i];
+            }
+        }
+        __syncwarp();
+        constexpr unsigned PACKS = WIDTH / PACK;
+        auto *result = static_cast<uint16_t *>(attention.result.data);
+        const unsigned column = lane % PACKS * PACK;
+#pragma unroll
+        for (unsigned pass = 0; pass < 16 * PACKS / WARP; pass++) {
+            const unsigned row = lane / PACKS + pass * (WARP / PACKS);
+            if (first_query + row < attention.queries && column < attention.value_width)
+                *reinterpret_cast<uint4 *>(
+                    result + stack_row(&attention.result, index, first_query + row) + column) =
+                    *reinterpret_cast<const uint4 *>(&rows[row][column]);
+        }
+    }
+};
+#endif
+
+template <Datatype TYPE, unsigned WIDTH>
+__global__ void __launch_bounds__(THREADS, WIDTH <= 64 ? 4 : 2)
+    attend([[maybe_unused]] const __grid_constant__ Attention attention) {
+#if __CUDA_ARCH__ >= 800
+    extern __shared__ float4 shared[];
+    auto &tiles = *reinterpret_cast<Tiles<WIDTH> *>(shared);
+    const auto [index, first_query] = share_of_block(attention);
+    const unsigned first_row = threadIdx.x / WARP * 16;
+    const bool has_queries = first_query + first_row < attention.queries;
+    Warp<TYPE, WIDTH> warp = {attention, threadIdx.x % WARP};
+    warp.find_masks(index, first_query + first_row);
+    await_earlier_kernels();
+    fetch<WIDTH, false>(tiles.queries, attention.query, index, first_query,
+                        static_cast<unsigned>(attention.queries), attention.width);
+    fetch_keys(tiles, attention, index, 0);
+    for (unsigned first = 0; first < attention.keys; first += TILE) {
+        fetch_keys(tiles, attention, index, first + TILE);
+        asm volatile("cp.async.wait_group 1;" ::: "memory");
+        __syncthreads();
+        if (first == 0) {
+#pragma unroll
+            for (int step = 0; step < warp.STEPS; step++)
+                load_fragments<false>(
+                    warp.queries[step],
+                    &tiles.queries[first_row + warp.lane % 16][step * 16 + warp.lane / 16 * 8]);
+        }
+        const unsigned turn = first / TILE % 2;
+        if (has_queries) warp.take(tiles.keys[turn], tiles.values[turn], first);
+        if (first + 2 * TILE < attention.keys) __syncthreads();
+    }
+    __syncwarp();
+    if (has_queries) warp.store(&tiles.queries[first_row], index, first_query + first_row);
+#endif
+}
+
+bool has_whole_packs(const Stack &stack, size_t width) {
+    size_t lengths = width | stack.row_stride;
+    for (const size_t stride : stack.strides) lengths |= stride;
+    return lengths % PACK == 0 && is_pack_aligned(stack.data);
+}
+
+template <unsigned WIDTH>
+void launch(Lane *lane, const Attention &attention) {
+    cuda_launch(lane,
+                attention.datatype == DATATYPE_FP16 ? attend<DATATYPE_FP16, WIDTH>
+                                                    : attend<DATATYPE_BF16, WIDTH>,
+                {attention_blocks(attention), THREADS, sizeof(Tiles<WIDTH>)}, attention);
+}
+
+} // namespace
+
+bool cuda_attend_by_tensor_cores(Lane *lane, const Attention &attention) {
+    if (!datatype_is_half(attention.datatype) || !cuda_of(lane->backend)->has_async_copies ||
+        !has_whole_packs(attention.query, attention.width) ||
+        !has_whole_packs(attention.key, attention.width) ||
+        !has_whole_packs(attention.value, attention.value_width) ||
+        !has_whole_packs(attention.result, attention.value_width))
+        return false;
+    const size_t width = max_size(attention.width, attention.value_width);
+    const auto wider = width <= 64 ? launch<64> : launch<WIDEST_HEAD>;
+    (width <= 32 ? launch<32> : wider)(lane, attention);
+    return true;
+}
