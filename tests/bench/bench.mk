@@ -3,7 +3,7 @@
 # make bench BASELINE=4b55e19    beside that commit, or a folder in which one is built
 # make bench-triton
 
-BENCHMARKS ?= $(if $(BASELINE),serving training,kernels serving training durability sharing)
+BENCHMARKS ?= $(if $(BASELINE),serving training,kernels models serving training durability sharing)
 
 .PHONY: baseline
 ifneq ($(wildcard $(BASELINE:=/Makefile)),)

@@ -1,0 +1,11 @@
+"""Times ONNX models: on a GPU beside PyTorch, and on the CPU beside ONNX Runtime."""
+
+import sys
+
+from daemon_rows import run_rows
+from model_rows import beside_a_peer, first_answers
+
+ROWS = {"speed": beside_a_peer, "first": first_answers}
+
+if __name__ == "__main__":
+    sys.exit(run_rows(__doc__, ROWS, durability="none"))
