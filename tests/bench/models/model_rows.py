@@ -132,6 +132,11 @@ def beside_a_peer(daemon: Daemon, options: Namespace) -> Iterator[Line]:
     return (beside_onnx_runtime if options.device == "cpu" else beside_pytorch)(daemon, options)
 
 
+def options_in(folder: str, device: str) -> list[str]:
+    places = ["--state-dir", f"{folder}/state", "--kernel-cache", f"{folder}/kernels"]
+    return ["--device", device, *places]
+
+
 def first_answers(_: Daemon, options: Namespace) -> Iterator[Line]:
     """On a daemon that syncs, has compiled nothing, and has loaded no library."""
     path = random_file("minilm")
@@ -139,7 +144,7 @@ def first_answers(_: Daemon, options: Namespace) -> Iterator[Line]:
     os.environ["CUDA_CACHE_DISABLE"] = "1"
     with (
         tempfile.TemporaryDirectory() as folder,
-        Daemon("--device", options.device, "--state-dir", folder) as daemon,
+        Daemon(*options_in(folder, options.device)) as daemon,
     ):
         td = tensord.connect(daemon.url)
         feeds = real_models.feeds("minilm", 1, LENGTH)
