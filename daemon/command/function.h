@@ -1,10 +1,13 @@
 // What a call runs: a graph, with the names by which a request reaches its values. It is one op, a
-// request's steps, or a stored program, and never changes once it is shared.
+// request's steps, a stored program or an ONNX model, and never changes once it is shared.
 #pragma once
 
 #include "daemon/command/inference.h"
+#include "daemon/command/model_use.h"
 #include "daemon/command/names.h"
 #include "daemon/graph/generators.h"
+
+#include <stdatomic.h>
 
 typedef struct {
     const char *name;
@@ -39,7 +42,8 @@ typedef struct {
 } BatchingOptions;
 
 typedef struct {
-    uint64_t serial; // no other function has it
+    uint64_t serial;          // no other function has it
+    atomic_size_t references; // for the store, whose models share it
     Graph graph;
     Pool strings;
     Generators generators;
@@ -56,6 +60,9 @@ typedef struct {
     uint64_t repeat; // if one of those gives it
     size_t gradients_steps;
 
+    ModelUse *uses;
+    size_t use_count;
+
     bool is_stored;
     Signature signature;
     BatchingOptions batching;
@@ -66,6 +73,11 @@ typedef struct {
 Status function_create(Function **function);
 Status function_create_for_op(const Operator *op, const Attribute *attributes, size_t count,
                               Function **function);
+// Its inputs are declared, as a stored program's are.
+Status function_create_for_network(Network *network, Function **function);
+
+// Takes the use's network, whatever the result, and adds the inputs for its tensors.
+Status function_add_use(Function *function, ModelUse use);
 
 // Adds to the signature.
 Status function_declare_output(Function *function, const char *name, const ValueType *type);

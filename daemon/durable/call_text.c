@@ -6,6 +6,7 @@
 #include "daemon/import/steps.h"
 #include "protocol/json_memory.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
@@ -64,6 +65,10 @@ static void print_options(Text *text, const StepOptions *options) {
     text_append_string(text, "]");
 }
 
+static uint64_t published_version(const Invocation *call) {
+    return call->linkage ? call->linkage->version : 0;
+}
+
 void call_print(Text *text, const Entry *entry) {
     const Invocation *call = entry->call;
     const Inference *request = call->request;
@@ -86,6 +91,10 @@ void call_print(Text *text, const Entry *entry) {
     if (request->binary_outputs) text_append_string(text, ",\"binary\":true");
     if (call->is_flush) text_append_string(text, ",\"flush\":true");
     print_options(text, &request->options);
+    if (published_version(call) > 0) {
+        print_string_member(text, "name", call->model);
+        text_printf(text, ",\"version\":%" PRIu64, published_version(call));
+    }
     // With no model there is no reply: what went to shared memory cannot be sent again.
     print_string_member(text, "model", shares_outputs ? NULL : call->model);
     print_string_member(text, "id", call->id);
@@ -171,11 +180,13 @@ Status call_read(json_t *record, Invocation *call, Inference *request) {
 
 uint64_t source_id(const Invocation *call) {
     const Function *function = call->function;
-    if (!function) return 0;
+    if (!function || published_version(call) > 0) return 0;
     // An op's text is short, so each record has it.
     if (function->op) return OP_SOURCE;
-    const Text *stored = call->program ? &call->program->source : NULL;
-    return (stored ? XXH3_64bits(stored->data, stored->size)
+    const Text *stored = call->version ? &call->version->program->source : NULL;
+    // With another network, the same text may have other outputs.
+    const uint64_t seed = function->use_count > 0 ? function->serial : 0;
+    return (stored ? XXH3_64bits_withSeed(stored->data, stored->size, seed)
                    : XXH3_64bits(call->steps.bytes, call->steps.size)) |
            (uint64_t)1 << 63;
 }
@@ -187,9 +198,9 @@ void source_print(Text *text, const Invocation *call) {
         text_printf(text, "{\"op\":\"%s\",\"parameters\":", function->op->name);
         attributes_print(text, function->op, node->attributes, node->attribute_count);
         text_append_string(text, "}");
-    } else if (call->program) {
+    } else if (call->version) {
         text_append_string(text, "{");
-        program_print_function(text, call->program);
+        program_print_function(text, call->version->program, function);
         text_append_string(text, "}");
     } else {
         const bool is_array = *(const char *)call->steps.bytes == '[';
@@ -199,11 +210,12 @@ void source_print(Text *text, const Invocation *call) {
     }
 }
 
-static Status import_source(const JsonDocument *document, Function **function) {
+static Status import_source(const JsonDocument *document, NetworkFinder finder,
+                            Function **function) {
     const char *name = json_string_value(json_object_get(document->root, "op"));
     if (!name) {
         TRY(function_create(function));
-        return steps_import(*function, document, json_object_get(document->root, "steps"));
+        return steps_import(*function, document, json_object_get(document->root, "steps"), finder);
     }
     const Operator *op = operator_find(name);
     if (!op) return fail(STATUS_UNSUPPORTED, "this build has no op \"%.64s\"", name);
@@ -213,17 +225,17 @@ static Status import_source(const JsonDocument *document, Function **function) {
     return function_create_for_op(op, attributes.items, attributes.count, function);
 }
 
-Status source_read(const char *text, Function **function) {
+Status source_read(const char *text, NetworkFinder finder, Function **function) {
     if (starts_with(text, "{\"definition\"")) {
         json_t *record = NULL;
         Status status = json_parse(text, strlen(text), 0, (Meter){0}, &record, NULL);
-        if (status == STATUS_OK) status = program_read_function(record, function);
+        if (status == STATUS_OK) status = program_read_function(record, finder, function);
         json_decref(record);
         return status;
     }
     JsonDocument document;
     Status status = json_document_parse_within(&document, text, strlen(text), JSON_NO_LIMITS);
-    if (status == STATUS_OK) status = import_source(&document, function);
+    if (status == STATUS_OK) status = import_source(&document, finder, function);
     json_document_free(&document);
     return status;
 }

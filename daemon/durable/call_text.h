@@ -16,8 +16,8 @@ Status call_read(json_t *record, Invocation *call, Inference *request);
 
 enum { OP_SOURCE = 1 };
 
-// Equal for equal texts, and 0 if the call has no function.
+// Equal for equal texts, and 0 if the call has no function, or is of a published version.
 uint64_t source_id(const Invocation *call);
 void source_print(Text *text, const Invocation *call);
 // Destroy the function whatever the result.
-Status source_read(const char *text, Function **function);
+Status source_read(const char *text, NetworkFinder finder, Function **function);

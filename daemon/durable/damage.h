@@ -10,7 +10,8 @@ typedef struct {
     bool is_tolerated;
     bool is_quiet;
     size_t count;
-    const char *tenant; // whose state is being read, or NULL
+    bool has_fallen_back; // on a model's older weights, on which the log cannot build
+    const char *tenant;   // whose state is being read, or NULL
 } Damage;
 
 static inline Status damage_note(Damage *damage, Status status) {

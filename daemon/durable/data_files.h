@@ -7,6 +7,8 @@
 // A key in a data file is KIND/NAME, where NAME is a tensor's and KIND a state's or one of these.
 #define KIND_TENSOR "tensor"
 #define KIND_SUM "gradient_sum"
+#define KIND_SKELETON "onnx" // NAME is the digest of its file
+#define KIND_FROZEN "frozen" // what only versions have
 #define KIND_LOGGED "logged" // data that only the log refers to
 // In a data file's metadata.
 #define OWNER_KEY "tenant"

@@ -11,7 +11,8 @@ enum {
 };
 
 static Status list_items(Draft *draft, const Entry *entry) {
-    const bool is_upload = entry->kind == ENTRY_PUT || entry->kind == ENTRY_PUT_ALL;
+    const bool is_upload =
+        entry->kind == ENTRY_PUT || entry->kind == ENTRY_PUT_ALL || entry->kind == ENTRY_LOAD_MODEL;
     for (size_t i = 0; i < entry->tensor_count; i++) {
         const NamedTensor *named = &entry->tensors[i];
         Buffer *buffer = named->contents.buffer;
@@ -19,9 +20,10 @@ static Status list_items(Draft *draft, const Entry *entry) {
                                named->contents.datatype, named->contents.shape};
         char number[MAX_NUMBER_TEXT];
         *number_print_int64(number, (int64_t)i) = '\0';
+        const char *kind = is_upload ? KIND_TENSOR : KIND_LOGGED;
+        if (entry->kind == ENTRY_LOAD_MODEL && i + 1 == entry->tensor_count) kind = KIND_SKELETON;
         Item *item = NULL;
-        TRY(items_add(&draft->items, is_upload ? KIND_TENSOR : KIND_LOGGED,
-                      named->name ? named->name : number, tensor, &item));
+        TRY(items_add(&draft->items, kind, named->name ? named->name : number, tensor, &item));
         item->is_on_host = named->is_on_host;
         if (is_upload) item->loan = buffer;
     }

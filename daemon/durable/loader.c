@@ -25,7 +25,7 @@ static int compare_keys(const void *a, const void *b) {
     return strcmp((*(Loaded *const *)a)->key, (*(Loaded *const *)b)->key);
 }
 
-static Loaded *find(const LoadedItems *items, const char *key) {
+Loaded *items_find_key(const LoadedItems *items, const char *key) {
     Loaded **found = (Loaded **)bsearch((const void *)&(const Loaded *){&(Loaded){key}},
                                         (const void *)items->by_key, items->count,
                                         sizeof *items->by_key, compare_keys);
@@ -35,7 +35,7 @@ static Loaded *find(const LoadedItems *items, const char *key) {
 Loaded *items_find(const LoadedItems *items, const char *kind, const char *name) {
     char key[2 * MAX_NAME_BYTES];
     snprintf(key, sizeof key, "%s/%s", kind, name);
-    return find(items, key);
+    return items_find_key(items, key);
 }
 
 static Status list_item(Loaded *item, json_t *listed) {
@@ -145,7 +145,7 @@ static Status read_entries(Loader *loader, uint64_t number) {
     const SafetensorsHeader *header = &loader->header;
     for (const SafetensorsEntry *entry = header->entries; entry < header->entries + header->count;
          entry++) {
-        Loaded *item = find(loader->items, entry->name);
+        Loaded *item = items_find_key(loader->items, entry->name);
         if (item && item->file == number && !item->is_read)
             TRY(settle(loader, item, read_item(loader, item, entry)));
     }

@@ -37,6 +37,7 @@ typedef struct {
 Status items_load(LoadedItems *items, ItemSource *source, const json_t *listed);
 // NULL if there is none. The caller may take its buffer.
 Loaded *items_find(const LoadedItems *items, const char *kind, const char *name);
+Loaded *items_find_key(const LoadedItems *items, const char *key);
 void loaded_items_free(LoadedItems *items);
 
 // For when an index is lost. Makes an object from tenants' names to objects from keys to listed

@@ -73,8 +73,8 @@ static bool is_short_of_room(const LogWriter *writer) {
 }
 
 static bool deletes(EntryKind kind) {
-    return kind == ENTRY_DELETE || kind == ENTRY_DELETE_OPTIMIZER || kind == ENTRY_DELETE_PROGRAM ||
-           kind == ENTRY_END_SESSION;
+    return kind == ENTRY_DELETE || kind == ENTRY_DELETE_OPTIMIZER || kind == ENTRY_DELETE_MODEL ||
+           kind == ENTRY_AMEND_MODEL || kind == ENTRY_END_SESSION;
 }
 
 static Status add_if_exported(const Resident *tensor, NamedTensor **images, size_t *count) {
@@ -87,10 +87,11 @@ static Status take_images(Record *record, const Transaction *transaction) {
     Tenant *tenant = transaction->context->tenant;
     const Claims *claims = transaction->claims;
     const Slot *slot = transaction->slot;
-    // A program's tensors are held, and neither locked nor read.
+    // A program's tensors are only held, unless it is published.
     const EntryKind kind = transaction->entry->kind;
-    if (!tenant->device->backend->sharing || deletes(kind) || kind == ENTRY_PUT_PROGRAM)
-        return STATUS_OK;
+    const bool only_holds =
+        kind == ENTRY_PUT_PROGRAM && claims == &transaction->changes[0].model.model->program->held;
+    if (!tenant->device->backend->sharing || deletes(kind) || only_holds) return STATUS_OK;
     NamedTensor *images = NULL;
     size_t count = 0;
     Status status = slot && slot->registry == &tenant->tensors

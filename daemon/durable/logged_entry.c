@@ -98,11 +98,18 @@ Status logged_entry_read(LoggedEntry *logged, json_t *record, ItemSource *source
     case ENTRY_DELETE: return read_strings(json_object_get(record, "names"), &logged->deleted);
     case ENTRY_CREATE_OPTIMIZER:
     case ENTRY_CHANGE_OPTIMIZER: return read_definition(logged, record);
+    case ENTRY_LOAD_MODEL:
+        TRY(file_read_terms(record, &logged->file));
+        return model_read_terms(record, &logged->model);
+    case ENTRY_PUBLISH:
+    case ENTRY_AMEND_MODEL: return model_read_terms(record, &logged->model);
     case ENTRY_PUT_PROGRAM:
+        TRY(model_read_terms(record, &logged->model));
         if (source->only_checks) return STATUS_OK;
         return program_read(source->tenant, json_object_get(record, "program"), &logged->program);
     case ENTRY_CALL:
         entry->call = &logged->call;
+        logged->version = (uint64_t)json_integer_value(json_object_get(record, "version"));
         TRY(call_read(record, &logged->call, &logged->request));
         logged->request.options.repeat = logged->runs;
         return STATUS_OK;
@@ -115,6 +122,7 @@ void logged_entry_free(LoggedEntry *logged) {
     free((void *)logged->deleted);
     optimizer_spec_free(&logged->spec);
     stored_program_discard(logged->program);
+    free(logged->model.numbers);
     loaded_items_free(&logged->data);
     free(logged->tensors);
     json_document_free(&logged->definition);

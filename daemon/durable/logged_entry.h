@@ -3,6 +3,7 @@
 
 #include "daemon/command/optimizer_spec.h"
 #include "daemon/durable/loader.h"
+#include "daemon/durable/model_text.h"
 #include "daemon/store/entry.h"
 #include "protocol/json_document.h"
 
@@ -16,8 +17,11 @@ typedef struct {
     Contents filled;      // with no buffer
     OptimizerSpec spec;
     const char *created_as;
-    StoredProgram *program; // whoever stores it takes it
-    const char *source;     // of a call's function, if it has one
+    StoredProgram *program;
+    ModelTerms model;
+    FileTerms file;
+    uint64_t version;   // that a call is of, if it is a published one
+    const char *source; // of a call's function, if it has one
 
     // What the above point into.
     LoadedItems data;

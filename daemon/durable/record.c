@@ -3,6 +3,7 @@
 #include "daemon/durable/call_text.h"
 #include "daemon/durable/definition_text.h"
 #include "daemon/durable/manifest.h"
+#include "daemon/durable/model_text.h"
 #include "daemon/durable/program_text.h"
 #include "daemon/durable/snapshot.h"
 
@@ -25,7 +26,10 @@ const char *entry_kind_name(EntryKind kind) {
         [ENTRY_PUT_STATE] = "put_state",
         [ENTRY_PATCH_STATE] = "patch_state",
         [ENTRY_PUT_PROGRAM] = "put_program",
-        [ENTRY_DELETE_PROGRAM] = "delete_program",
+        [ENTRY_LOAD_MODEL] = "load_model",
+        [ENTRY_PUBLISH] = "publish",
+        [ENTRY_AMEND_MODEL] = "amend_model",
+        [ENTRY_DELETE_MODEL] = "delete_program",
         [ENTRY_CALL] = "call",
         [ENTRY_OPEN_SESSION] = "open_session",
         [ENTRY_END_SESSION] = "end_session",
@@ -116,6 +120,15 @@ static Status print_definition(Text *text, const Transaction *transaction) {
     return status;
 }
 
+static void print_model(Text *text, EntryKind kind, const Model *model) {
+    model_print_terms(text, model);
+    if (kind == ENTRY_LOAD_MODEL) file_print_terms(text, &model->file->terms);
+    if (kind != ENTRY_PUT_PROGRAM) return;
+    text_append_string(text, ",\"program\":{");
+    program_print(text, model->program);
+    text_append_string(text, "}");
+}
+
 static Status print_changes(Text *text, const Transaction *transaction) {
     const Entry *entry = transaction->entry;
     switch (entry->kind) {
@@ -124,8 +137,11 @@ static Status print_changes(Text *text, const Transaction *transaction) {
     case ENTRY_CREATE_OPTIMIZER:
     case ENTRY_CHANGE_OPTIMIZER: return print_definition(text, transaction);
     case ENTRY_PUT_PROGRAM:
-        text_append_string(text, ",\"program\":");
-        program_print(text, entry->name, transaction->changes[0].program.program);
+    case ENTRY_LOAD_MODEL:
+    case ENTRY_PUBLISH:
+    case ENTRY_AMEND_MODEL:
+        print_model(text, entry->kind,
+                    transaction->changes[transaction->change_count - 1].model.model);
         break;
     case ENTRY_CALL: call_print(text, entry); break;
     default: break;

@@ -209,9 +209,10 @@ static Status load_found(Recovery *recovery, const char *name, json_t *found) {
     json_t *item = NULL;
     json_object_foreach(found, key, item) is_listed &=
         json_array_append(json_object_get(description, "data"), item) == 0;
-    log_line("tenant \"%s\" has lost its optimizers, programs and keys. Its data files have %zu "
-             "tensors, which cannot be verified, and may be old or deleted ones",
-             name, json_object_size(found));
+    log_line(
+        "tenant \"%s\" has lost its optimizers, models, programs and keys. Its data files have %zu "
+        "tensors, which cannot be verified, and may be old or deleted ones",
+        name, json_object_size(found));
     const Status status =
         is_listed ? load_description(recovery, shelf, description) : fail_out_of_host_memory();
     json_decref(description);
@@ -245,6 +246,9 @@ static Status load_tenant(Recovery *recovery, const SavedTenant *saved) {
         TRY(damage_note(&recovery->damage, status));
         return load_without_index(recovery, saved->name);
     }
+    if (recovery->damage.has_fallen_back &&
+        json_object_set_new(recovery->distrusted, saved->name, json_true()) != 0)
+        return fail_out_of_host_memory();
     staged->position = saved->position;
     staged->has_exports = json_is_true(json_object_get(saved->record, "exports"));
     staged->commits = transactions_committed();
@@ -260,6 +264,7 @@ Status recovery_load_until(Recovery *recovery, uint64_t position) {
         const SavedTenant *saved = &recovery->tenants[recovery->loaded_count];
         if (saved->position > position) break;
         recovery->damage.tenant = saved->name;
+        recovery->damage.has_fallen_back = false;
         TRY(status_about(load_tenant(recovery, saved), "tenant", saved->name));
     }
     return STATUS_OK;

@@ -1,7 +1,7 @@
 #include "daemon/durable/restore.h"
 
 #include "daemon/durable/manifest.h"
-#include "daemon/durable/program_text.h"
+#include "daemon/durable/restore_model.h"
 #include "daemon/durable/restore_optimizer.h"
 #include "daemon/durable/session_text.h"
 #include "daemon/store/transaction.h"
@@ -15,6 +15,7 @@ typedef struct {
     Tenant *tenant;
     Damage *damage;
     LoadedItems items;
+    ModelRestorer *models;
 } Restorer;
 
 typedef Status Restore(const Restorer *restorer, json_t *record);
@@ -100,14 +101,10 @@ static Status restore_optimizer(const Restorer *restorer, json_t *record) {
         name_in(record));
 }
 
-static Status restore_program(const Restorer *restorer, json_t *record) {
-    StoredProgram *program = NULL;
-    Status status = program_read(restorer->tenant, record, &program);
-    if (status == STATUS_OK)
-        status = transact_program(&(Context){restorer->tenant}, name_in(record), program);
-    else
-        stored_program_discard(program);
-    return status_about(status, "program", name_in(record));
+static Status restore_model(const Restorer *restorer, json_t *record) {
+    return status_about(model_restore(restorer->models, name_in(record), record),
+                        json_object_get(record, "definition") ? "program" : "model",
+                        name_in(record));
 }
 
 static Status restore_session(const Restorer *restorer, json_t *record) {
@@ -148,7 +145,8 @@ static Status restore_all(const Restorer *restorer, const json_t *description) {
     } parts[] = {{"ttls", restore_ttl},
                  {"metadata", restore_metadata},
                  {"optimizers", restore_optimizer},
-                 {"programs", restore_program},
+                 {"models", restore_model},
+                 {"programs", restore_model},
                  {"sessions", restore_session},
                  {"idempotency_keys", restore_receipt},
                  {"ttls", restore_idle}};
@@ -167,8 +165,10 @@ static Status restore_all(const Restorer *restorer, const json_t *description) {
 
 Status tenant_restore(ItemSource *source, const json_t *description) {
     Restorer restorer = {source->tenant, source->damage};
+    restorer.models = &(ModelRestorer){source->tenant, source->damage, &restorer.items};
     Status status = items_load(&restorer.items, source, json_object_get(description, "data"));
     if (status == STATUS_OK && !source->only_checks) status = restore_all(&restorer, description);
+    model_restorer_free(restorer.models);
     loaded_items_free(&restorer.items);
     return status;
 }

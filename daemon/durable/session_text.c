@@ -11,7 +11,7 @@ enum { KIND_COUNT = 3 };
 static const char *const kinds[KIND_COUNT] = {"tensors", "optimizers", "programs"};
 
 static Registry *table_of(Tenant *tenant, size_t kind) {
-    return (Registry *[]){&tenant->tensors, &tenant->optimizers, &tenant->programs}[kind];
+    return (Registry *[]){&tenant->tensors, &tenant->optimizers, &tenant->models}[kind];
 }
 
 static void print_session(Text *text, Tenant *tenant, const Session *session) {

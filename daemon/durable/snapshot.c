@@ -2,8 +2,8 @@
 
 #include "daemon/durable/definition_text.h"
 #include "daemon/durable/manifest.h"
-#include "daemon/durable/program_text.h"
 #include "daemon/durable/session_text.h"
+#include "daemon/durable/snapshot_models.h"
 #include "daemon/import/step_options.h"
 #include "daemon/store/loans.h"
 #include "daemon/store/transaction.h"
@@ -23,7 +23,7 @@ static Status add_item(Snapshot *snapshot, const char *kind, const Resident *own
                      (Tensor){NULL, datatype, owner->contents.shape}, item);
 }
 
-static void borrow(Item *item, Buffer *buffer) {
+void snapshot_borrow(Item *item, Buffer *buffer) {
     buffer_lend(buffer);
     item->loan = buffer;
     item->tensor.data = buffer->data;
@@ -60,7 +60,7 @@ static Status take_tensor(const Taker *taker, Slot *slot) {
         text_printf(taker->text, ",%" PRId64 ",%" PRId64 "]", tensor->ttl, idle);
     }
     if (tensor->exported) return copy_exported(taker, item, tensor->contents.buffer);
-    borrow(item, tensor->contents.buffer);
+    snapshot_borrow(item, tensor->contents.buffer);
     return STATUS_OK;
 }
 
@@ -71,7 +71,7 @@ static Status take_states(const Taker *taker, const Definition *definition, cons
         if (!param->state[kind]) continue;
         TRY(add_item(taker->snapshot, state_name(definition, kind), param->tensor, datatype,
                      &item));
-        borrow(item, param->state[kind]);
+        snapshot_borrow(item, param->state[kind]);
     }
     return STATUS_OK;
 }
@@ -133,12 +133,6 @@ static Status take_optimizer(const Taker *taker, Slot *slot) {
     }
     text_append_string(text, "]}");
     return take_sums(taker, optimizer);
-}
-
-static Status take_program(const Taker *taker, Slot *slot) {
-    text_separate(taker->text);
-    program_print(taker->text, slot->name, ((const ProgramSlot *)slot)->program);
-    return STATUS_OK;
 }
 
 static Status take_all(const Taker *taker, const char *member, Registry *registry,
@@ -230,7 +224,7 @@ static Status take_tenant(const Taker *taker, Tenant *tenant) {
     TRY(take_all(taker, "ttls", &tenant->tensors, take_tensor));
     TRY(take_metadata(taker->text, tenant));
     TRY(take_all(taker, "optimizers", &tenant->optimizers, take_optimizer));
-    TRY(take_all(taker, "programs", &tenant->programs, take_program));
+    TRY(snapshot_take_models(taker->snapshot, tenant));
     sessions_print(taker->text, tenant);
     take_receipts(taker->text, &tenant->receipts);
     return STATUS_OK;

@@ -15,6 +15,8 @@ typedef struct {
 // writes may be waiting for its memory. STATUS_BUSY if that takes beyond the deadline. Free the
 // snapshot whatever the result.
 Status snapshot_take(Snapshot *snapshot, Archive *archive, Shelf *shelf, Nanoseconds deadline);
+// Has the item stand for all of the buffer, which is lent to it.
+void snapshot_borrow(Item *item, Buffer *buffer);
 // Gives the item's bytes back. It may be repeated.
 void snapshot_release(const Snapshot *snapshot, Item *item);
 void snapshot_free(Snapshot *snapshot);

@@ -9,8 +9,8 @@ typedef struct {
     ValueType type;   // without a datatype, the first node that reads it chooses one
     NumberKind numbers;
     bool is_absent;
-    bool is_frozen; // its buffer is a published version's, whose bytes never change
     bool is_trained;
+    bool is_frozen;    // its buffer is a published version's, whose bytes never change
     uint8_t objective; // that trains it
     bool is_unshaped;  // it is the vector that `bytes` hold
     size_t bytes;

@@ -37,6 +37,7 @@ struct Exchange {
     Account *account;
     Context context;
     const char *name;  // what the route's {name} stands for
+    uint64_t version;  // of the model, if the path has one; otherwise NEWEST_VERSION
     json_t *query;     // an object of strings, or NULL
     size_t body_bytes; // once inflated; UNKNOWN_SIZE until the end, if the headers do not say
     void *state;       // the receiver's, zeroed

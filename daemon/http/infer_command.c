@@ -4,6 +4,7 @@
 #include "daemon/import/step_options.h"
 #include "daemon/import/steps.h"
 #include "daemon/service/gradient_table.h"
+#include "daemon/store/linking.h"
 
 static bool is_parameter(const InferCommand *command, const char *key) {
     const Operator *op = command->model.op;
@@ -35,7 +36,21 @@ static JsonSpan json_of(const Exchange *exchange) {
     return (JsonSpan){json->data, json->data + json->size};
 }
 
-// Steps that have come before, to the byte, are not read again.
+static Status read_steps(InferCommand *command, const Context *context, CacheKey source) {
+    const InferRequest *request = &command->request;
+    Function *function = NULL;
+    Status status = function_create(&function);
+    if (status == STATUS_OK)
+        status = steps_import(function, &request->document, request->steps,
+                              tenant_network_finder(context->tenant));
+    if (status != STATUS_OK) function_destroy(function);
+    TRY(status);
+    TRY(function_keep(context, source, function, &command->held));
+    return function_link(context, &command->held, &command->model.linkage);
+}
+
+// Steps that have come before, to the byte, are not read again unless a model of theirs has
+// another file.
 static Status read_program(InferCommand *command, Exchange *exchange) {
     const JsonSpan json = json_of(exchange);
     const JsonSpan steps = json.start ? json_find_member(json.start, "\"steps\"") : (JsonSpan){0};
@@ -48,14 +63,15 @@ static Status read_program(InferCommand *command, Exchange *exchange) {
     TRY(infer_request_parse(request, REQUEST_PROGRAM, json,
                             command->held.function ? steps : (JsonSpan){0},
                             spool_meter(&exchange->json)));
-    if (command->held.function) return STATUS_OK;
-    Function *function = NULL;
-    Status status = function_create(&function);
-    if (status == STATUS_OK) status = steps_import(function, &request->document, request->steps);
-    if (status == STATUS_OK)
-        return function_keep(&exchange->context, source, function, &command->held);
-    function_destroy(function);
-    return status;
+    const bool was_known = command->held.function != NULL;
+    if (was_known) TRY(function_link(&exchange->context, &command->held, &command->model.linkage));
+    if (was_known && !command->held.function) {
+        infer_request_free(request);
+        TRY(infer_request_parse(request, REQUEST_PROGRAM, json, (JsonSpan){0},
+                                spool_meter(&exchange->json)));
+    }
+    while (!command->held.function) TRY(read_steps(command, &exchange->context, source));
+    return STATUS_OK;
 }
 
 static Status read_request(InferCommand *command, Exchange *exchange, bool is_raw) {
@@ -66,7 +82,7 @@ static Status read_request(InferCommand *command, Exchange *exchange, bool is_ra
                                         exchange->body_bytes);
     TRY(check_query_is_foreign(command, exchange));
     if (command->kind == CALL_STEPS) return read_program(command, exchange);
-    if (exchange->json.text.size == 0 && (command->kind == CALL_FLUSH || command->model.stored))
+    if (exchange->json.text.size == 0 && (command->kind == CALL_FLUSH || command->model.version))
         return STATUS_OK;
     return infer_request_parse(&command->request, REQUEST_CALL, json_of(exchange), (JsonSpan){0},
                                spool_meter(&exchange->json));
@@ -93,18 +109,19 @@ static Status read_step_options(InferCommand *command, const Exchange *exchange)
 
 // An op's parameters are part of its function. Any other's are options.
 static Status read_parameters(InferCommand *command, const Exchange *exchange) {
-    const StoredProgram *stored = command->model.stored;
-    const Operator *op = command->model.op;
-    if (stored && stored->defect) return fail(STATUS_BAD_PROGRAM, "%s", stored->defect);
+    FoundModel *model = &command->model;
+    const Operator *op = model->op;
+    if (model->version) TRY(found_model_link(model, exchange->name));
     if (op) {
         Attributes attributes;
         TRY(attributes_read(&attributes, op, infer_request_parameters(&command->request)));
         TRY(function_for_op(&exchange->context, op, attributes.items, attributes.count,
                             &command->held));
     }
-    const Function *function = stored ? stored->function : command->held.function;
+    const Function *function = model->version ? model->function : command->held.function;
     command->invocation.function = function;
     if (!function) return read_step_options(command, exchange);
+    command->invocation.linkage = &model->linkage;
     return op ? STATUS_OK : infer_request_read_options(&command->request, function);
 }
 
@@ -112,7 +129,8 @@ Status infer_command_read(InferCommand *command, Exchange *exchange, bool is_raw
     Invocation *invocation = &command->invocation;
     invocation->request = &command->request.inference;
     invocation->is_flush = command->kind == CALL_FLUSH;
-    invocation->program = command->model.stored;
+    invocation->version = command->model.version;
+    invocation->wants_newest = exchange->version == NEWEST_VERSION;
     if (command->model.statistics) invocation->tally = &command->model.statistics->tally;
     TRY(read_request(command, exchange, is_raw));
     invocation->id = command->request.id;
@@ -125,5 +143,5 @@ void infer_command_close(InferCommand *command) {
     infer_request_free(&command->request);
     pool_free(&command->gradients);
     function_release(&command->held);
-    stored_program_release(command->model.stored);
+    found_model_release(&command->model);
 }

@@ -12,7 +12,7 @@ typedef enum { CALL_MODEL, CALL_STEPS, CALL_STEP, CALL_FLUSH } CallKind;
 // The caller fills the first part. Close it whatever happens.
 typedef struct {
     CallKind kind;
-    FoundModel model;      // empty for a request's own steps
+    FoundModel model;      // for a request's own steps, only its statistics and linkage
     Invocation invocation; // only its `model`
 
     InferRequest request;

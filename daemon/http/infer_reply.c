@@ -87,7 +87,11 @@ static Status append_json(Body *body, const char *model, const char *id, const J
     Text *text = &body->text;
     text_append_string(text, "{\"model_name\":");
     text_append_quoted(text, model);
-    text_append_string(text, ",\"model_version\":\"1\"");
+    const Linkage *linkage = job->invocation->linkage;
+    if (linkage && linkage->version > 0)
+        text_printf(text, ",\"model_version\":\"%" PRIu64 "\"", linkage->version);
+    else
+        text_append_string(text, ",\"model_version\":\"1\"");
     if (id) {
         text_append_string(text, ",\"id\":");
         text_append_quoted(text, id);

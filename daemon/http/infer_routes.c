@@ -61,8 +61,8 @@ static Status open_inference(Exchange *exchange, CallKind kind, const char *name
     if (kind == CALL_STEPS)
         state->command.model.statistics = &exchange->context.tenant->steps_statistics;
     else
-        TRY((kind == CALL_MODEL ? model_find : model_find_built_in)(exchange->context.tenant, name,
-                                                                    &state->command.model));
+        TRY((kind == CALL_MODEL ? model_find : model_find_built_in)(
+            exchange->context.tenant, name, exchange->version, &state->command.model));
     TRY(read_json_bytes(exchange, &state->json_bytes));
     TRY(check_json_fits(exchange, state));
     if (state->json_bytes == 0) return open_job(exchange, state);
@@ -105,7 +105,7 @@ Status run_inference(Exchange *exchange) {
     if (!state->is_open) TRY(open_job(exchange, state));
     const Nanoseconds received = state->received = clock_now();
     batching_run(job);
-    exchange->reply.counts_runs = command->kind == CALL_STEPS || command->model.stored;
+    exchange->reply.counts_runs = command->kind == CALL_STEPS || command->model.version;
     exchange->reply.stopped_part_way = job->completed < job->repeat;
     exchange->reply.completed = job->completed;
     TRY(outcome_report(&job->outcome));

@@ -2,6 +2,7 @@
 
 #include "daemon/http/prometheus.h"
 #include "daemon/service/models.h"
+#include "protocol/number_text.h"
 
 #include <inttypes.h>
 
@@ -72,12 +73,18 @@ static bool has_been_called(const ModelStatistics *statistics) {
            statistics->successes > 0 || statistics->failures > 0;
 }
 
-static void add_model(void *context, const char *name, const ModelStatistics *statistics) {
+static void add_model(void *context, const char *name, const ModelVersion *version,
+                      const ModelStatistics *statistics) {
     const Visit *visit = context;
     LoadMetrics *metrics = visit->metrics;
     if (!has_been_called(statistics)) return;
     Labels labels = visit->tenant;
     labels_add(&labels, "model", name);
+    if (version && !version_is_live(version)) {
+        char number[MAX_NUMBER_TEXT];
+        *number_print_uint64(number, version->number) = '\0';
+        labels_add(&labels, "version", number);
+    }
     add_tally(metrics, OF_MODEL, &labels, &statistics->tally);
     add_sample(metrics, CALLS, &labels, (double)statistics->successes);
     add_sample(metrics, FAILURES, &labels, (double)statistics->failures);
@@ -93,7 +100,7 @@ void load_metrics_add(LoadMetrics *metrics, const Account *account) {
     models_visit((Tenant *)tenant, add_model, &visit);
     // A stored program may have this name too.
     labels_add(&visit.tenant, "steps", "inline");
-    add_model(&visit, STEPS_MODEL, &tenant->steps_statistics);
+    add_model(&visit, STEPS_MODEL, NULL, &tenant->steps_statistics);
 }
 
 void load_metrics_append(LoadMetrics *metrics, Text *text) {

@@ -1,4 +1,4 @@
-// Metadata and configuration, in the forms that Triton gives them; and stored programs.
+// Metadata and configuration, in the forms that Triton gives them; and versions.
 #include "daemon/http/model_routes.h"
 
 #include "daemon/graph/survey.h"
@@ -6,7 +6,8 @@
 #include "daemon/import/infer_request.h"
 #include "daemon/service/checking.h"
 #include "daemon/service/models.h"
-#include "daemon/service/stored_programs.h"
+#include "daemon/service/versions.h"
+#include "daemon/store/linking.h"
 
 #include <inttypes.h>
 
@@ -106,18 +107,47 @@ static void describe_batching(Text *text, const BatchingOptions *batching) {
                     batching->delay_microseconds);
 }
 
-// `optimizer_step` has neither: its ports are an optimizer's parameters.
-void model_describe(Text *text, const char *name, const StoredProgram *stored, const Operator *op,
-                    bool as_config) {
-    const Signature *signature = stored ? &stored->function->signature : NULL;
-    const BatchingOptions batching = stored ? stored->function->batching : (BatchingOptions){0};
-    begin_model(text, name);
+static void describe_versions(Text *text, const Model *model, const ModelVersion *version) {
+    text_append_string(text, model ? "\"versions\":[" : "\"versions\":[\"1\"");
+    for (size_t i = 0; model && i < model->version_count; i++) {
+        text_separate(text);
+        text_printf(text, "\"%" PRIu64 "\"", model->versions[i]->number);
+    }
+    text_append_string(text, "]");
+    if (!model || !model->file) return;
+    text_printf(text, ",\"precision\":\"%s\",\"weights\":[",
+                precision_name(version->linkage.links[0].file->terms.precision));
+    for (size_t i = 0; i < model_weight_count(model); i++) {
+        text_separate(text);
+        text_append_quoted(text, model->weights[i]->slot.name);
+    }
+    text_append_string(text, "]");
+}
+
+// What is described: a version of a model, or an op. `optimizer_step` is neither, and has no ports
+// of its own: they are an optimizer's parameters.
+typedef struct {
+    const char *name;
+    const Model *model;
+    const ModelVersion *version;
+    const Operator *op;
+} Described;
+
+static void describe(Text *text, const Described *described, bool as_config) {
+    const ModelVersion *version = described->version;
+    const Operator *op = described->op;
+    const Function *function = NULL;
+    if (version)
+        function = version_is_live(version) ? version->program->function : version->function;
+    const Signature *signature = function ? &function->signature : NULL;
+    const BatchingOptions batching = function ? function->batching : (BatchingOptions){0};
+    begin_model(text, described->name);
     text_append_string(text, ",\"platform\":\"tensord\",");
     if (as_config)
         describe_batching(text, &batching);
     else
-        text_append_string(text, "\"versions\":[\"1\"]");
-    if (as_config && stored) describe_survey(text, stored->function);
+        describe_versions(text, described->model, version);
+    if (as_config && function) describe_survey(text, function);
     PortList list = begin_ports(text, as_config, true, batching.most_rows > 0);
     if (signature) add_stored_inputs(&list, signature);
     if (op) add_built_in_ports(&list, &op->inputs);
@@ -128,12 +158,31 @@ void model_describe(Text *text, const char *name, const StoredProgram *stored, c
     text_append_string(text, "]}");
 }
 
+void model_describe(Text *text, const char *name, const Model *model) {
+    describe(text, &(Described){name, model, model_newest(model)}, false);
+}
+
+void model_describe_publication(Text *text, const char *name, const Model *model) {
+    (void)name;
+    text_printf(text, "{\"version\":\"%" PRIu64 "\"}", model_newest(model)->number);
+}
+
 static Status describe_model(Exchange *exchange, bool as_config) {
-    FoundModel model;
-    TRY(model_find(exchange->context.tenant, exchange->name, &model));
-    model_describe(reply_text(exchange), exchange->name, model.stored, model.op, as_config);
-    stored_program_release(model.stored);
-    return STATUS_OK;
+    Tenant *tenant = exchange->context.tenant;
+    const char *name = exchange->name;
+    FoundModel found = {0};
+    TRY(model_find(tenant, name, exchange->version, &found));
+    // A program's outputs follow its models. One that cannot be called keeps those that it had.
+    if (found.version) (void)found_model_link(&found, name);
+    registry_lock(&tenant->models);
+    const Model *model = found.version ? tenant_model(tenant, name) : NULL;
+    const bool has_gone = found.version && (!model || !model->file != !!found.version->program);
+    if (!has_gone)
+        describe(reply_text(exchange), &(Described){name, model, found.version, found.op},
+                 as_config);
+    registry_unlock(&tenant->models);
+    found_model_release(&found);
+    return has_gone ? fail_no_model(name) : STATUS_OK;
 }
 
 Status get_model(Exchange *exchange) {
@@ -144,71 +193,59 @@ Status get_model_config(Exchange *exchange) {
     return describe_model(exchange, true);
 }
 
-static Status check_ready(Tenant *tenant, const char *name) {
-    FoundModel model;
-    TRY(model_find(tenant, name, &model));
-    const Status status = model.stored ? stored_check_ready(model.stored) : STATUS_OK;
-    stored_program_release(model.stored);
-    return status;
-}
-
 Status get_model_ready(Exchange *exchange) {
-    TRY(check_ready(exchange->context.tenant, exchange->name));
+    TRY(model_check_ready(exchange->context.tenant, exchange->name, exchange->version));
     begin_model(reply_text(exchange), exchange->name);
     text_append_string(reply_text(exchange), ",\"ready\":true}");
     return STATUS_OK;
 }
 
-static void append_name(void *names, const char *name, const ModelStatistics *statistics) {
+// Its version's number, and then its name.
+static void append_to_list(void *list, const char *name, const ModelVersion *version,
+                           const ModelStatistics *statistics) {
     (void)statistics;
-    text_append(names, name, strlen(name) + 1);
+    const uint64_t number = version ? version->number : LIVE_VERSION;
+    text_append(list, &number, sizeof number);
+    text_append(list, name, strlen(name) + 1);
 }
 
-static void list_in_index(Text *text, Tenant *tenant, const char *name) {
-    const Status status = check_ready(tenant, name);
-    if (status == STATUS_NOT_FOUND) return;
-    text_separate(text);
-    begin_model(text, name);
-    text_append_string(text, ",\"version\":\"1\",\"state\":");
-    text_append_string(text, status == STATUS_OK ? "\"READY\"" : "\"UNAVAILABLE\",\"reason\":");
-    if (status != STATUS_OK) text_append_quoted(text, status_message());
-    text_append_string(text, "}");
+// Returns the next in the list.
+static const char *list_in_index(Text *text, Tenant *tenant, const char *listed) {
+    uint64_t number = 0;
+    memcpy(&number, listed, sizeof number);
+    const char *name = listed + sizeof number;
+    const Status status = model_check_ready(tenant, name, number);
+    if (status != STATUS_NOT_FOUND) {
+        text_separate(text);
+        begin_model(text, name);
+        text_printf(text, ",\"version\":\"%" PRIu64 "\",\"state\":%s", number,
+                    status == STATUS_OK ? "\"READY\"" : "\"UNAVAILABLE\",\"reason\":");
+        if (status != STATUS_OK) text_append_quoted(text, status_message());
+        text_append_string(text, "}");
+    }
+    return name + strlen(name) + 1;
 }
 
 // The names are listed first, since a program cannot be checked under its table's mutex.
 Status list_models(Exchange *exchange) {
     Tenant *tenant = exchange->context.tenant;
-    Text names = {.meter = reply_text(exchange)->meter};
-    models_visit(tenant, append_name, &names);
-    const Status status = text_status(&names);
+    Text list = {.meter = reply_text(exchange)->meter};
+    models_visit(tenant, append_to_list, &list);
+    const Status status = text_status(&list);
     text_append_string(reply_text(exchange), "[");
-    for (size_t at = 0; status == STATUS_OK && at < names.size; at += strlen(names.data + at) + 1)
-        list_in_index(reply_text(exchange), tenant, names.data + at);
+    for (const char *at = list.data; status == STATUS_OK && at < list.data + list.size;)
+        at = list_in_index(reply_text(exchange), tenant, at);
     text_append_string(reply_text(exchange), "]");
-    text_free(&names);
+    text_free(&list);
     return status;
-}
-
-Status put_model(Exchange *exchange) {
-    const Text *source = &exchange->json.text;
-    TRY(stored_check_put(&exchange->context, exchange->name, source->size));
-    Function *function = NULL;
-    const Status imported = definition_import((JsonSpan){source->data, source->data + source->size},
-                                              spool_meter(&exchange->json), &function);
-    if (imported != STATUS_OK) function_destroy(function);
-    TRY(imported);
-    StoredProgram *stored = NULL;
-    TRY(stored_put(&exchange->context, exchange->name, function, source, &stored));
-    model_describe(reply_text(exchange), exchange->name, stored, NULL, false);
-    stored_program_release(stored);
-    return STATUS_OK;
 }
 
 Status check_program(Exchange *exchange) {
     const Text *source = &exchange->json.text;
     Function *function = NULL;
     Status status = definition_import((JsonSpan){source->data, source->data + source->size},
-                                      spool_meter(&exchange->json), &function);
+                                      spool_meter(&exchange->json),
+                                      tenant_network_finder(exchange->context.tenant), &function);
     if (status == STATUS_OK) status = definition_check(function);
     if (status == STATUS_OK) {
         PortList list = {reply_text(exchange)};
@@ -220,15 +257,31 @@ Status check_program(Exchange *exchange) {
     return status;
 }
 
+Status publish_model(Exchange *exchange) {
+    if (exchange->version != NEWEST_VERSION)
+        return fail(STATUS_NOT_FOUND, "no route has this path");
+    TRY(model_check_name(exchange->context.tenant, exchange->name));
+    return model_publish(&exchange->context, exchange->name, NULL,
+                         (ModelView){reply_text(exchange), model_describe_publication});
+}
+
 Status delete_model(Exchange *exchange) {
+    Context *context = &exchange->context;
+    TRY(model_check_name(context->tenant, exchange->name));
     text_append_string(reply_text(exchange), "{}");
-    return stored_delete(&exchange->context, exchange->name);
+    return exchange->version == NEWEST_VERSION
+               ? model_delete(context, exchange->name)
+               : model_delete_version(context, exchange->name, exchange->version);
 }
 
 Status get_model_program(Exchange *exchange) {
-    StoredProgram *stored = stored_program_find(exchange->context.tenant, exchange->name);
-    if (!stored) return fail(STATUS_NOT_FOUND, "there is no stored program \"%s\"", exchange->name);
-    text_append(reply_text(exchange), stored->source.data, stored->source.size);
-    stored_program_release(stored);
-    return STATUS_OK;
+    FoundModel found = {0};
+    Status status = model_find(exchange->context.tenant, exchange->name, exchange->version, &found);
+    const StoredProgram *program = found.version ? found.version->program : NULL;
+    if (program)
+        text_append(reply_text(exchange), program->source.data, program->source.size);
+    else if (status == STATUS_OK || exchange->version == NEWEST_VERSION)
+        status = fail(STATUS_NOT_FOUND, "there is no stored program \"%s\"", exchange->name);
+    found_model_release(&found);
+    return status;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "daemon/store/stored_program.h"
+#include "daemon/store/model.h"
 
-// A stored program's metadata or an op's; with neither, `optimizer_step`'s.
-void model_describe(Text *text, const char *name, const StoredProgram *stored, const Operator *op,
-                    bool as_config);
+// Each runs under the table's mutex. The metadata of the newest version, and its number alone.
+void model_describe(Text *text, const char *name, const Model *model);
+void model_describe_publication(Text *text, const char *name, const Model *model);

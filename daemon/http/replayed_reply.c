@@ -23,8 +23,8 @@ static bool write_reply(Reply *reply, const Aftermath *aftermath) {
     case ENTRY_PUT_STATE:
     case ENTRY_PATCH_STATE: optimizer_describe(text, aftermath->optimizer); break;
     case ENTRY_PUT_PROGRAM:
-        model_describe(text, entry->name, aftermath->program, NULL, false);
-        break;
+    case ENTRY_LOAD_MODEL: model_describe(text, entry->name, aftermath->model); break;
+    case ENTRY_PUBLISH: model_describe_publication(text, entry->name, aftermath->model); break;
     case ENTRY_CALL:
         return entry->call->model && infer_reply_write(reply, aftermath->job) == STATUS_OK;
     case ENTRY_DELETE:
@@ -38,7 +38,8 @@ static bool write_reply(Reply *reply, const Aftermath *aftermath) {
     case ENTRY_NOTHING:
     case ENTRY_END_SESSION:
     case ENTRY_DELETE_OPTIMIZER:
-    case ENTRY_DELETE_PROGRAM: text_append_string(text, "{}"); break;
+    case ENTRY_AMEND_MODEL:
+    case ENTRY_DELETE_MODEL: text_append_string(text, "{}"); break;
     case ENTRY_EXPORT:
     case ENTRY_KIND_COUNT: return false;
     }

@@ -64,7 +64,9 @@ static const Route routes[] = {
     {"GET", "/v2/models/stats", get_model_statistics},
     {"GET", "/v2/models/{name}", get_model},
     {"POST", "/v2/check", check_program, &json_receiver, NO_KEYS},
-    {"PUT", "/v2/models/{name}", put_model, &json_receiver, NO_KEYS},
+    {"PUT", "/v2/models/{name}", put_model, &model_receiver,
+     KEYS("format", "precision", "batching", "keep")},
+    {"POST", "/v2/models/{name}/versions", publish_model, NULL, NO_KEYS},
     {"DELETE", "/v2/models/{name}", delete_model, NULL, NO_KEYS},
     {"GET", "/v2/models/{name}/program", get_model_program, NULL, NO_KEYS},
     {"GET", "/v2/models/{name}/ready", get_model_ready},
@@ -110,14 +112,15 @@ static bool matches(const char *pattern, const Path *path, const char **name) {
     return *pattern == '\0';
 }
 
-// "/versions/1" may follow a model's name.
-static Status drop_model_version(Path *path) {
+// "/versions/V" may follow a model's name.
+static Status take_model_version(Path *path, uint64_t *version) {
     const char **segments = path->segments;
     if (path->count < 5 || strcmp(segments[1], "models") != 0 ||
         strcmp(segments[3], "versions") != 0)
         return STATUS_OK;
-    if (strcmp(segments[4], "1") != 0)
-        return fail(STATUS_NOT_FOUND, "unknown model version \"%.64s\"; known: 1", segments[4]);
+    if (!version_parse(segments[4], version))
+        return fail(STATUS_NOT_FOUND,
+                    "unknown model version \"%.64s\": versions are numbers from 1", segments[4]);
     path->count -= 2;
     for (size_t i = 3; i < path->count; i++) segments[i] = segments[i + 2];
     return STATUS_OK;
@@ -135,7 +138,7 @@ static Status fail_unrouted(Exchange *exchange, const char *method, const Path *
 }
 
 Status route_find(Exchange *exchange, const char *method, Path *path) {
-    TRY(drop_model_version(path));
+    TRY(take_model_version(path, &exchange->version));
     const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
     for (const Route *route = routes; route->respond; route++) {
         if (strcmp(route->method, wanted) != 0 || !matches(route->pattern, path, &exchange->name))

@@ -34,7 +34,11 @@ Handler get_page, get_page_script, get_page_style, get_openapi;
 
 // model_routes.c
 Handler get_model, get_model_ready, get_model_config, list_models;
-Handler put_model, delete_model, get_model_program, check_program;
+Handler publish_model, delete_model, get_model_program, check_program;
+
+// model_upload.c
+extern const Receiver model_receiver;
+Handler put_model;
 
 // statistics_routes.c
 Handler get_model_statistics;

@@ -28,7 +28,8 @@ static void print_batches(Text *text, const ModelStatistics *statistics, int64_t
                    batches->sizes[i].phases);
 }
 
-static void print_model(void *context, const char *model, const ModelStatistics *statistics) {
+static void print_model(void *context, const char *model, const ModelVersion *version,
+                        const ModelStatistics *statistics) {
     Text *text = context;
     // Read once: perf_analyzer insists that the phases have equal counts.
     const int64_t successes = statistics->successes;
@@ -36,10 +37,11 @@ static void print_model(void *context, const char *model, const ModelStatistics 
     text_append_string(text, "{\"name\":");
     text_append_quoted(text, model);
     text_printf(text,
-                ",\"version\":\"1\",\"last_inference\":%" PRId64 ",\"inference_count\":%" PRId64
-                ",\"execution_count\":%" PRId64 ",\"inference_stats\":{",
-                (int64_t)statistics->last_inference, statistics_rows(statistics),
-                statistics_executions(statistics));
+                ",\"version\":\"%" PRIu64 "\",\"last_inference\":%" PRId64
+                ",\"inference_count\":%" PRId64 ",\"execution_count\":%" PRId64
+                ",\"inference_stats\":{",
+                version ? version->number : LIVE_VERSION, (int64_t)statistics->last_inference,
+                statistics_rows(statistics), statistics_executions(statistics));
     Nanoseconds total = 0;
     for (int i = 0; i < PHASE_COUNT; i++) {
         const Nanoseconds time = statistics->phases[i];
@@ -54,14 +56,25 @@ static void print_model(void *context, const char *model, const ModelStatistics 
     text_append_string(text, "]}");
 }
 
+// With no number, each version's.
+static Status print_named(Text *text, Tenant *tenant, const char *name, uint64_t number) {
+    FoundModel found = {0};
+    TRY(model_find(tenant, name, number, &found));
+    registry_lock(&tenant->models);
+    const Model *model = number == NEWEST_VERSION ? tenant_model(tenant, name) : NULL;
+    for (size_t i = 0; model && i < model->version_count; i++)
+        print_model(text, name, model->versions[i], &model->versions[i]->statistics);
+    registry_unlock(&tenant->models);
+    if (!model) print_model(text, name, found.version, found.statistics);
+    found_model_release(&found);
+    return STATUS_OK;
+}
+
 Status get_model_statistics(Exchange *exchange) {
     Text *text = reply_text(exchange);
     text_append_string(text, "{\"model_stats\":[");
     if (exchange->name) {
-        FoundModel model;
-        TRY(model_find(exchange->context.tenant, exchange->name, &model));
-        print_model(text, exchange->name, model.statistics);
-        stored_program_release(model.stored);
+        TRY(print_named(text, exchange->context.tenant, exchange->name, exchange->version));
     } else {
         models_visit(exchange->context.tenant, print_model, text);
     }

@@ -313,22 +313,22 @@ Status infer_request_read_options(InferRequest *request, const Function *functio
                                                                : OPTIONS_OF_TRAINING);
 }
 
-static Status import_definition(InferRequest *request, Function *function) {
-    Status status = steps_import(function, &request->document, request->steps);
-    if (status == STATUS_OK) status = infer_request_read_options(request, function);
+static Status import_definition(InferRequest *request, NetworkFinder finder, Function *function) {
+    Status status = batching_options_read(&function->batching, &request->document);
     if (status == STATUS_OK)
-        status = batching_options_read(&function->batching, &request->document);
+        status = steps_import(function, &request->document, request->steps, finder);
+    if (status == STATUS_OK) status = infer_request_read_options(request, function);
     TRY(inference_copy_strings(&request->inference, &function->strings));
     function->signature.defaults = request->inference;
     request->inference = (Inference){0};
     return status;
 }
 
-Status definition_import(JsonSpan text, Meter meter, Function **function) {
+Status definition_import(JsonSpan text, Meter meter, NetworkFinder finder, Function **function) {
     TRY(function_create(function));
     InferRequest request;
     Status status = infer_request_parse(&request, REQUEST_DEFINITION, text, (JsonSpan){0}, meter);
-    if (status == STATUS_OK) status = import_definition(&request, *function);
+    if (status == STATUS_OK) status = import_definition(&request, finder, *function);
     infer_request_free(&request);
     return status;
 }

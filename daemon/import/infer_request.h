@@ -34,8 +34,8 @@ Status infer_request_name_raw_input(InferRequest *request, const Function *funct
 Status infer_request_read_options(InferRequest *request, const Function *function);
 
 // A program to be stored: its steps, and its defaults. If the steps are refused, the function has
-// the defaults all the same. Destroy it whatever the result.
-Status definition_import(JsonSpan text, Meter meter, Function **function);
+// the defaults and the batching all the same. Destroy it whatever the result.
+Status definition_import(JsonSpan text, Meter meter, NetworkFinder finder, Function **function);
 
 void infer_request_free(InferRequest *request);
 

@@ -1,5 +1,7 @@
 #include "daemon/import/port_list.h"
 
+#include "protocol/name.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,8 +13,8 @@ static size_t first_numbered(const Ports *ports) {
 }
 
 Status port_list_name(const PortList *list, size_t position, Pool *strings, const char **name) {
-    *name = port_at(list->ports, position)->port.name;
-    if (position < list->ports->count) return STATUS_OK;
+    *name = list->ports ? port_at(list->ports, position)->port.name : list->named[position].name;
+    if (!list->ports || position < list->ports->count) return STATUS_OK;
     char text[32];
     const int length =
         snprintf(text, sizeof text, "%c%zu", **name, position - first_numbered(list->ports));
@@ -20,8 +22,17 @@ Status port_list_name(const PortList *list, size_t position, Pool *strings, cons
     return *name ? STATUS_OK : fail_out_of_host_memory();
 }
 
+static Status find_named(const PortList *list, const char *key, size_t *position) {
+    for (*position = 0; *position < list->count; ++*position)
+        if (strcmp(list->named[*position].name, key) == 0) return STATUS_OK;
+    NameList known = {0};
+    for (size_t i = 0; i < list->count; i++) name_list_add(&known, list->named[i].name);
+    return fail_unknown(STATUS_BAD_REQUEST, list->kind, key, &known);
+}
+
 Status port_list_find(const PortList *list, const char *key, size_t *position) {
     const Ports *ports = list->ports;
+    if (!ports) return find_named(list, key, position);
     const bool is_numbered =
         ports->is_numbered && key[0] == ports->items[ports->count - 1].port.name[0] &&
         key[1] >= '1' && key[1] <= '9' && !key[1 + strspn(key + 1, "0123456789")];

@@ -2,7 +2,7 @@
 
 #include "daemon/graph/gradients.h"
 #include "daemon/graph/gradients_step.h"
-#include "daemon/import/parameters.h"
+#include "daemon/import/model_step.h"
 #include "daemon/import/port_list.h"
 #include "daemon/import/step_options.h"
 #include "daemon/import/tensors.h"
@@ -22,6 +22,9 @@ typedef struct {
 typedef struct {
     Function *function;
     const JsonDocument *document;
+    NetworkFinder finder;
+    const bool *is_differentiated; // of each `model` step
+    size_t model_steps;
     const char *origin; // of the step being read
     ValueId *unlisted;  // the outputs that a step's "outputs" leaves out
     size_t unlisted_count;
@@ -154,8 +157,9 @@ static Status find_operator(const Importer *importer, const char *name, const Op
     }
     *op = operator_find(name);
     if (*op) return STATUS_OK;
-    return fail(STATUS_BAD_PROGRAM, "unknown op; GET /v2/ops lists them, a step may be gradients, "
-                                    "and a last step may be " MINIMIZE);
+    return fail(STATUS_BAD_PROGRAM,
+                "unknown op; GET /v2/ops lists them, a step may be gradients or " MODEL_STEP ", "
+                "and a last step may be " MINIMIZE);
 }
 
 static Status add_op(Importer *importer, const Step *step) {
@@ -173,6 +177,57 @@ static Status add_op(Importer *importer, const Step *step) {
     outputs.values = inputs.values + inputs.count;
     const Status status = add_node(importer, step, op, &inputs, &outputs);
     free(inputs.values);
+    return status;
+}
+
+// Numbers that come with no datatype take the model's.
+static Status suggest_datatypes(const Importer *importer, const PortList *inputs) {
+    for (size_t i = 0; i < inputs->count; i++) {
+        if (inputs->values[i] == NO_VALUE)
+            return fail(STATUS_MISSING_INPUT, "input \"%.255s\" is missing", inputs->named[i].name);
+        Value *value = &importer->function->graph.values[inputs->values[i]];
+        if (value->kind != VALUE_COMPUTED && !type_is_present(&value->type))
+            value->type.datatype = inputs->named[i].type.datatype;
+    }
+    return STATUS_OK;
+}
+
+static Status add_model_node(Importer *importer, const Step *step, const ModelUse *use,
+                             ValueId *values) {
+    Graph *graph = &importer->function->graph;
+    const Network *network = use->network;
+    ValueId *tensors = values + network->input_count;
+    const PortList inputs = {NULL, "input", network->input_count, values, network->inputs};
+    const PortList outputs = {NULL, "output", network->output_count,
+                              tensors + network->tensor_count, network->outputs};
+    TRY(read_inputs(importer, &inputs, step->inputs));
+    TRY(suggest_datatypes(importer, &inputs));
+    const size_t first = model_use_first_tensor(use);
+    for (size_t i = 0; i < first; i++)
+        TRY(find_named(importer, weight_name(use->model, network->tensors[i].name).text,
+                       &tensors[i]));
+    for (size_t i = first; i < network->tensor_count; i++)
+        tensors[i] = graph->inputs[use->first_input + i - first];
+    TRY(add_outputs(importer, &outputs, step->outputs));
+    return graph_add_node(graph, &(Node){network->op, importer->origin, values,
+                                         network->input_count + network->tensor_count,
+                                         outputs.values, outputs.count});
+}
+
+static Status add_model(Importer *importer, const Step *step) {
+    TRY(check_request_count(importer->model_steps + 1, MAX_MODEL_STEPS, MODEL_STEP " steps"));
+    const bool is_differentiated = importer->is_differentiated[importer->model_steps++];
+    ModelUse use;
+    TRY(model_step_find_use(importer->function, (Parameters){importer->document, step->parameters},
+                            importer->finder, is_differentiated ? WORKING_WEIGHTS : NEWEST_VERSION,
+                            importer->origin, &use));
+    const size_t ports =
+        use.network->input_count + use.network->tensor_count + use.network->output_count;
+    TRY(meter_charge(importer->document->limits.meter, ports * sizeof(Value)));
+    ValueId *values = calloc(ports + 1, sizeof *values);
+    const Status status =
+        values ? add_model_node(importer, step, &use, values) : fail_out_of_host_memory();
+    free(values);
     return status;
 }
 
@@ -221,8 +276,8 @@ static Status add_step(Importer *importer, const json_t *steps, size_t number) {
     stpcpy(mempcpy(end, step.op, strnlen(step.op, LONGEST_OP)), ")");
     importer->origin = origin;
     TRY(pool_adopt(&importer->function->strings, &importer->origin));
-    return status_at(strcmp(step.op, MINIMIZE) == 0 ? add_minimize(importer, &step)
-                                                    : add_op(importer, &step),
+    if (strcmp(step.op, MINIMIZE) == 0) return status_at(add_minimize(importer, &step), origin);
+    return status_at((strcmp(step.op, MODEL_STEP) == 0 ? add_model : add_op)(importer, &step),
                      origin);
 }
 
@@ -255,19 +310,50 @@ static Status list_loose_ends(const Importer *importer, Use *uses) {
     return STATUS_OK;
 }
 
-Status steps_import(Function *function, const JsonDocument *document, const json_t *steps) {
-    const size_t count = json_array_size(steps);
-    if (count == 0) return fail(STATUS_BAD_PROGRAM, "\"steps\" must list one or more objects");
-    TRY(check_request_count(count, MAX_PROGRAM_STEPS, "steps"));
-    Importer importer = {function, document};
+static Status import_all(Importer importer, const json_t *steps) {
     Status status = STATUS_OK;
-    for (size_t i = 0; status == STATUS_OK && i < count; i++)
+    for (size_t i = 0; status == STATUS_OK && i < json_array_size(steps); i++)
         status = add_step(&importer, steps, i);
     if (status == STATUS_OK) status = check_ending(&importer);
-    Use *uses = calloc(function->graph.value_count + 1, sizeof *uses);
+    Use *uses = calloc(importer.function->graph.value_count + 1, sizeof *uses);
     if (status == STATUS_OK)
         status = uses ? list_loose_ends(&importer, uses) : fail_out_of_host_memory();
     free(uses);
     free(importer.unlisted);
     return status;
+}
+
+static bool has_step(const json_t *steps, const char *op) {
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        const char *name = json_string_value(json_object_get(json_array_get(steps, i), "op"));
+        if (name && strcmp(name, op) == 0) return true;
+    }
+    return false;
+}
+
+// A step's weights depend on the steps after it, so they are read once just to find that out.
+static Status find_differentiated(Importer trial, const json_t *steps, bool *is_differentiated) {
+    Status status = function_create(&trial.function);
+    if (status == STATUS_OK) status = import_all(trial, steps);
+    if (status == STATUS_OK)
+        status = model_steps_find_differentiated(trial.function, is_differentiated);
+    function_destroy(trial.function);
+    return status;
+}
+
+Status steps_import(Function *function, const JsonDocument *document, const json_t *steps,
+                    NetworkFinder finder) {
+    const size_t count = json_array_size(steps);
+    if (count == 0) return fail(STATUS_BAD_PROGRAM, "\"steps\" must list one or more objects");
+    TRY(check_request_count(count, MAX_PROGRAM_STEPS, "steps"));
+    bool is_differentiated[MAX_MODEL_STEPS] = {0};
+    const Importer importer = {function, document, finder, is_differentiated};
+    if (has_step(steps, MODEL_STEP) &&
+        (has_step(steps, MINIMIZE) || has_step(steps, gradients_operator.name)) &&
+        find_differentiated(importer, steps, is_differentiated) != STATUS_OK) {
+        // After a rollback, the working weights may be of a file with other ports.
+        memset(is_differentiated, true, sizeof is_differentiated);
+        TRY(find_differentiated(importer, steps, is_differentiated));
+    }
+    return import_all(importer, steps);
 }

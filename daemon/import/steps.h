@@ -5,4 +5,5 @@
 #include "protocol/json_document.h"
 
 // Fills an empty function, which then needs nothing of the document.
-Status steps_import(Function *function, const JsonDocument *document, const json_t *steps);
+Status steps_import(Function *function, const JsonDocument *document, const json_t *steps,
+                    NetworkFinder finder);

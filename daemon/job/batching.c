@@ -52,7 +52,7 @@ static size_t rows_of(const Job *job) {
 static void count_execution(const Job *job, size_t rows, Nanoseconds input, Nanoseconds output) {
     const Nanoseconds phases[PHASE_COUNT] = {
         [PHASE_INPUT] = input, [PHASE_INFER] = job->ticket.device_time, [PHASE_OUTPUT] = output};
-    statistics_add_execution(&job->invocation->program->statistics, rows, phases);
+    statistics_add_execution(&job->invocation->version->statistics, rows, phases);
 }
 
 static void run_alone(Job *job) {
@@ -111,12 +111,14 @@ static size_t class_of_length(const Job *job, size_t length) {
     return length > 0 ? bound : 0;
 }
 
-// What calls must agree on: all lengths but the rows' and one that is padded, the outputs and the
-// priority. Returns its words.
+// What calls must agree on: all lengths but the rows' and one that is padded, the outputs, the
+// priority and the models' versions. Returns its words.
 static size_t write_key(const BatchedCall *call, size_t *key) {
     const Job *job = call->job;
     size_t *word = key;
     *word++ = job->ticket.turn.priority;
+    *word++ = job->invocation->function->serial;
+    *word++ = job->invocation->linkage->stamp;
     const JoinSurvey *survey = job->invocation->function->survey;
     *word++ = class_of_length(job, call->length);
     for (size_t i = 0; i < job->feeds.count; i++) {
@@ -265,7 +267,7 @@ static Status take_survey(const Job *job) {
 
 static Status join_or_run_alone(BatchedCall *call, size_t *key) {
     Job *job = call->job;
-    BatchQueue *queue = &job->invocation->program->batch_queue;
+    BatchQueue *queue = &job->invocation->version->batch_queue;
     if (!call->feeds || !key) return fail_out_of_host_memory();
     TRY(feeds_finish(&job->feeds));
     const size_t rows = list_feeds(job, call->feeds);
@@ -286,12 +288,12 @@ void batching_run(Job *job) {
     } else {
         BatchedCall call = {.job = job, (const Feed **)calloc(job->feeds.count, sizeof(Feed *))};
         size_t *key =
-            calloc(2 + job->feeds.count * MAX_RANK + job->binding.returned_count, sizeof *key);
+            calloc(4 + job->feeds.count * MAX_RANK + job->binding.returned_count, sizeof *key);
         outcome_capture(&job->outcome, join_or_run_alone(&call, key));
         scheduler_forget(job_scheduler(job), &job->ticket);
         free(key);
         free((void *)call.feeds);
     }
     if (job->outcome.status == STATUS_OK && job->batch_rows > 0)
-        job->invocation->program->statistics.batches->rows += (int64_t)rows_of(job);
+        job->invocation->version->statistics.batches->rows += (int64_t)rows_of(job);
 }

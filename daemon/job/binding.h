@@ -4,8 +4,9 @@
 #include "daemon/command/function.h"
 #include "daemon/runtime/plan.h"
 #include "daemon/store/claims.h"
+#include "daemon/store/linkage.h"
 
-// One with neither `given` nor `resident` is an op's port that was left out.
+// One with no `given`, `resident` or `frozen` is an op's port that was left out.
 typedef struct {
     const char *name;
     const RequestInput *given;       // its data comes with the request
@@ -39,6 +40,7 @@ typedef struct {
 typedef struct {
     const Function *function; // NULL for an optimizer step
     const Inference *request;
+    const Linkage *linkage; // may be NULL; it fits the function
     Claims claims;
     bool lacks_tensors;      // see binding_open_for_data()
     const JoinProof *padded; // if it is a batch's, whose lengths are
@@ -67,18 +69,27 @@ typedef struct {
 
 // Both pin the tensors, and lock none. Close the binding whatever the result; zero is a closed one.
 Status binding_open(Binding *binding, Tenant *tenant, const Function *function,
-                    const Inference *request);
+                    const Inference *request, const Linkage *linkage);
 // The same in two parts, for a function with no generator. The first finds no tensor for the names
 // that only the steps use.
 Status binding_open_for_data(Binding *binding, Tenant *tenant, const Function *function,
-                             const Inference *request);
+                             const Inference *request, const Linkage *linkage);
 Status binding_add_tensors(Binding *binding);
+// Again, once the linkage has other weights.
+void binding_link_models(const Binding *binding);
 // The request's inputs are gradients, and its outputs parameters.
 Status binding_open_for_step(Binding *binding, Tenant *tenant, const Inference *request);
 void binding_close(Binding *binding);
 
 // The place of a function's value among the returned, or else their count.
 size_t binding_find_returned(const Binding *binding, ValueId value);
+
+// During a run. NULL if its data comes with the request, or it is left out.
+static inline Buffer *input_buffer(const Input *input) {
+    if (input->frozen) return input->frozen->buffer;
+    if (!input->resident) return NULL;
+    return input->snapshot ? input->snapshot : input->resident->contents.buffer;
+}
 
 // For the two that open one.
 Status binding_make_room(Binding *binding, size_t inputs, size_t returned, size_t stored);

@@ -64,6 +64,14 @@ static void describe_given(InputSpec *spec, const RequestInput *given) {
     spec->bytes = request_input_bytes(given);
 }
 
+// The graph has one only for an input that a `model` step reads.
+static void take_model_datatype(const Binding *binding, size_t input) {
+    const Graph *graph = binding->function ? &binding->function->graph : NULL;
+    ValueType *type = &binding->specs[input].type;
+    if (graph && input < graph->input_count && !type_is_present(type))
+        type->datatype = graph_type(graph, graph->inputs[input])->datatype;
+}
+
 // What a request leaves unsaid follows the declaration.
 static Status fit_to_declaration(InputSpec *spec, const ValueType *declared) {
     ValueType *type = &spec->type;
@@ -93,8 +101,11 @@ Status check_inputs(Binding *binding, const Trainings *trainings, bool is_locked
         const Input *input = &binding->inputs[i];
         InputSpec *spec = &binding->specs[i];
         spec->name = input->name;
-        spec->is_absent = !input->given && !input->resident;
+        spec->is_absent = !input->given && !input->resident && !input->frozen;
+        spec->is_frozen = input->frozen != NULL;
+        if (input->frozen) spec->type = (ValueType){input->frozen->datatype, input->frozen->shape};
         if (input->given) describe_given(spec, input->given);
+        if (input->given && !input->declaration) take_model_datatype(binding, i);
         if (input->declaration)
             TRY(status_about(fit_to_declaration(spec, &input->declaration->type), "input",
                              input->name));

@@ -1,4 +1,4 @@
-// The binding of a call to a function: one op, a request's steps, or a stored program.
+// The binding of a call to a function: one op, a request's steps, a stored program or a model.
 #include "daemon/job/binding.h"
 
 #include <stdlib.h>
@@ -24,7 +24,30 @@ static Status find_input(Binder *binder, const char *name, size_t *input) {
 }
 
 static bool is_bound(const Input *input) {
-    return input->given || input->resident;
+    return input->given || input->resident || input->frozen;
+}
+
+// For a tensor that the function itself names. A published program has its own.
+static Status bind_tensor(Binding *binding, Input *input, const char *tensor) {
+    const FrozenTensors *frozen = binding->linkage ? binding->linkage->tensors : NULL;
+    if (!frozen) return claims_add(&binding->claims, tensor, ACCESS_READ, &input->resident);
+    input->frozen = frozen_find(frozen, tensor);
+    return input->frozen
+               ? STATUS_OK
+               : fail(STATUS_BAD_PROGRAM, "this version has no tensor \"%.255s\"", tensor);
+}
+
+static Input *link_tensors(Input *input, const FrozenTensors *tensors) {
+    for (size_t i = 0; tensors && i < tensors->count; i++) input++->frozen = &tensors->items[i];
+    return input;
+}
+
+void binding_link_models(const Binding *binding) {
+    for (size_t i = 0; i < binding->function->use_count; i++) {
+        const ModelLink *link = &binding->linkage->links[i];
+        Input *first = &binding->inputs[binding->function->uses[i].first_input];
+        link_tensors(link_tensors(first, link->weights), link->file->constants);
+    }
 }
 
 static Status check_is_declared(const Signature *signature, const char *name) {
@@ -47,7 +70,7 @@ static Status bind_defaults(Binder *binder) {
         if (each->source == SOURCE_DECLARED)
             inputs[input].declaration = each;
         else if (!is_bound(&inputs[input]))
-            TRY(binding_give(binder->binding, input, each));
+            TRY(bind_tensor(binder->binding, &inputs[input], each->resident));
     }
     for (size_t i = 0; i < binder->binding->input_count; i++)
         if (inputs[i].declaration && !is_bound(&inputs[i]))
@@ -179,8 +202,7 @@ static Status bind_the_rest(const Binder *binder) {
         if (!input->is_used && !binder->function->is_stored)
             return fail(STATUS_BAD_PROGRAM, "no step reads input \"%.255s\"", input->name);
         if (is_bound(input)) continue;
-        const Status status =
-            claims_add(&binding->claims, input->name, ACCESS_READ, &input->resident);
+        const Status status = bind_tensor(binding, input, input->name);
         if (i >= graph->input_count) TRY(status_about(status, "output", input->name));
         if (i < graph->input_count) TRY(status_at(status, graph->values[graph->inputs[i]].origin));
     }
@@ -235,6 +257,7 @@ static Status bind_tensors(Binder *binder) {
     const Function *function = binder->function;
     const Inference *request = binder->request;
     const Inference *defaults = &function->signature.defaults;
+    binding_link_models(binder->binding);
     if (!function->op) TRY(bind_the_rest(binder));
     for (size_t i = 0; i < function->generators.count; i++)
         TRY(store_generator(binder, &function->generators.items[i]));
@@ -271,14 +294,15 @@ static Status with_binder(Binding *binding, Status (*work)(Binder *binder)) {
 }
 
 Status binding_open(Binding *binding, Tenant *tenant, const Function *function,
-                    const Inference *request) {
-    *binding = (Binding){function, request, .claims.tenant = tenant};
+                    const Inference *request, const Linkage *linkage) {
+    *binding = (Binding){function, request, linkage, .claims.tenant = tenant};
     return with_binder(binding, bind);
 }
 
 Status binding_open_for_data(Binding *binding, Tenant *tenant, const Function *function,
-                             const Inference *request) {
-    *binding = (Binding){function, request, .claims.tenant = tenant, .lacks_tensors = true};
+                             const Inference *request, const Linkage *linkage) {
+    *binding =
+        (Binding){function, request, linkage, .claims.tenant = tenant, .lacks_tensors = true};
     return with_binder(binding, bind);
 }
 

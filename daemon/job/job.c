@@ -1,6 +1,7 @@
 #include "daemon/job/job.h"
 
 #include "daemon/job/check.h"
+#include "daemon/job/model_locks.h"
 #include "daemon/job/planning.h"
 #include "daemon/job/preparing.h"
 #include "daemon/job/run.h"
@@ -28,7 +29,7 @@ Status job_bind(Job *job, Context *context, const Invocation *invocation) {
     TRY(trainings_open(&job->trainings, tenant, function, &request->options, invocation->is_flush));
     if (invocation->is_flush && request->input_count > 0)
         return fail(STATUS_BAD_REQUEST, "a flush takes no inputs");
-    TRY(function ? binding_open(&job->binding, tenant, function, request)
+    TRY(function ? binding_open(&job->binding, tenant, function, request, invocation->linkage)
                  : binding_open_for_step(&job->binding, tenant, request));
     for (size_t i = 0; i < job->trainings.count; i++) {
         Training *training = &job->trainings.items[i];
@@ -56,7 +57,8 @@ Status job_open_for_data(Job *job, Context *context, const Invocation *invocatio
                          size_t binary_bytes) {
     Binding *binding = &job->binding;
     begin(job, context, invocation);
-    TRY(binding_open_for_data(binding, context->tenant, invocation->function, invocation->request));
+    TRY(binding_open_for_data(binding, context->tenant, invocation->function, invocation->request,
+                              invocation->linkage));
     TRY(results_open(&job->results, context, binding));
     TRY(check_inputs(binding, &job->trainings, false));
     for (const size_t *i = binding->fed; i < binding->fed + binding->fed_count; i++)
@@ -82,6 +84,7 @@ Status job_write(Job *job, const char *bytes, size_t count) {
 
 static Status pause_between_runs(const Job *job) {
     const Claims *claims = &job->binding.claims;
+    for (size_t i = 0; i < job->models.count; i++) slot_yield(job->models.slots[i]);
     for (size_t i = 0; i < job->trainings.count; i++) slot_yield(job->trainings.slots[i]);
     for (size_t i = 0; i < claims->count; i++) slot_yield(&claims->items[i].resident->slot);
     return ticket_check(&job->ticket);
@@ -97,6 +100,7 @@ static Status compile(Job *job) {
 
 static Status run_all(Job *job) {
     TRY(feeds_finish(&job->feeds));
+    TRY(job_claim_models(job));
     const Entry entry = {ENTRY_CALL, .tensors = job->feeds.data,
                          .tensor_count = job->feeds.data ? job->feeds.count : 0,
                          .call = job->invocation};
@@ -134,6 +138,7 @@ void job_close(Job *job) {
     plan_release(job->plan);
     trainings_close(&job->trainings);
     binding_close(&job->binding);
+    model_claims_free(&job->models);
     job->arena = job->update_scratch = NULL;
     job->plan = NULL;
 }

@@ -14,12 +14,14 @@
 #include "daemon/job/profile.h"
 #include "daemon/job/results.h"
 #include "daemon/job/trainings.h"
+#include "daemon/store/linking.h"
 
 // Zero is a closed one.
 typedef struct {
     Context *context;
     const Invocation *invocation;
     Binding binding;
+    ModelClaims models; // see job_claim_models()
     Feeds feeds;
     Trainings trainings;
     Results results;

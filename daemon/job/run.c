@@ -123,10 +123,8 @@ static void set_bases(const Run *run) {
     binding->bases[BASE_STAGING] = staged_outputs(run->workspace.lane);
     char **inputs = binding->bases + FIRST_INPUT_BASE;
     for (size_t i = 0; i < binding->input_count; i++) {
-        const Input *input = &binding->inputs[i];
-        if (input->resident)
-            inputs[i] =
-                (input->snapshot ? input->snapshot : input->resident->contents.buffer)->data;
+        const Buffer *buffer = input_buffer(&binding->inputs[i]);
+        if (buffer) inputs[i] = buffer->data;
     }
     for (size_t i = 0; i < binding->prepared_count; i++)
         inputs[binding->input_count + i] = binding->prepared[i]->data;
@@ -300,6 +298,7 @@ static Status lock_and_run(Job *job, Transaction *transaction, bool may_unlock) 
     job->must_be_admitted = false;
     TRY(job_lock(job));
     transaction->stepped = (Slots){job->trainings.slots, job->trainings.count};
+    transaction->consulted = (Slots){job->models.slots, job->models.count};
     transaction->claims = &job->binding.claims;
     const Status status = run_while_unopposed(job, transaction, may_unlock);
     job_unlock(job);

@@ -5,7 +5,10 @@
 #include "protocol/array.h"
 
 typedef struct {
-    StoredProgram *program;
+    Tenant *tenant;
+    Function *function;
+    const Linkage *linkage;
+    StoredProgram *holder;
     Inference request; // the definition, as a call that gives each declared input
     Trainings trainings;
     Binding binding;
@@ -32,8 +35,7 @@ static Status list_inputs(Inference *request, const Inference *defaults) {
 
 static Status open_trainings(Trial *trial) {
     Trainings *trainings = &trial->trainings;
-    TRY(trainings_open(trainings, trial->program->tenant, trial->program->function,
-                       &(StepOptions){0}, false));
+    TRY(trainings_open(trainings, trial->tenant, trial->function, &(StepOptions){0}, false));
     for (size_t i = 0; i < trainings->count; i++)
         TRY(status_at(training_check_options(&trainings->items[i]), trainings->items[i].origin));
     return STATUS_OK;
@@ -46,7 +48,7 @@ static Status hold_tensors(const Trial *trial) {
     for (size_t i = 0; status == STATUS_OK && i < trial->binding.input_count; i++) {
         const Resident *tensor = trial->binding.inputs[i].resident;
         if (!tensor || names_get(&held, tensor->slot.name, NULL)) continue;
-        status = stored_program_hold(trial->program, tensor->slot.name);
+        status = stored_program_hold(trial->holder, tensor->slot.name);
         if (status == STATUS_OK || status == STATUS_NOT_FOUND)
             status = names_set(&held, tensor->slot.name, i);
     }
@@ -90,24 +92,31 @@ static Status declare_outputs(Trial *trial) {
         ValueType type = *plan_output_type(trial->plan, returned->output);
         if (!returned->name || !type_is_present(&type)) continue;
         shape_resolve(&trial->symbols, &type.shape);
-        TRY(function_declare_output(trial->program->function, returned->name, &type));
+        TRY(function_declare_output(trial->function, returned->name, &type));
     }
     return STATUS_OK;
 }
 
+// With symbols a model stays one node, so only the survey can see into it.
 static Status check_batching(Trial *trial) {
-    TRY(batchable_check_function(trial->program->function));
-    const Status status = batchable_check_rows(&trial->binding, &trial->symbols);
+    const Function *function = trial->function;
+    TRY(batchable_check_function(function));
+    const Status status = function->use_count > 0
+                              ? STATUS_OK
+                              : batchable_check_rows(&trial->binding, &trial->symbols);
     TRY(trial->symbols.has_failed ? fail_out_of_host_memory() : status);
-    return batchable_survey(&trial->binding);
+    TRY(batchable_survey(&trial->binding));
+    const JoinSurvey *survey = function->survey;
+    if (function->use_count == 0 || survey->joins_rows) return STATUS_OK;
+    return fail(STATUS_BAD_PROGRAM, "%s", survey->obstacle);
 }
 
 static Status examine(Trial *trial) {
-    const Function *function = trial->program->function;
+    const Function *function = trial->function;
     TRY(list_inputs(&trial->request, &function->signature.defaults));
     TRY(open_trainings(trial));
-    TRY(binding_open(&trial->binding, trial->program->tenant, function, &trial->request));
-    if (!function->is_stored) TRY(hold_tensors(trial));
+    TRY(binding_open(&trial->binding, trial->tenant, function, &trial->request, trial->linkage));
+    if (trial->holder) TRY(hold_tensors(trial));
     TRY(check_inputs(&trial->binding, &trial->trainings, false));
     // A later step may settle a length that an earlier one had to let pass.
     TRY(plan_once(trial));
@@ -120,8 +129,9 @@ static Status examine(Trial *trial) {
     return status_at(status, "\"dynamic_batching\" is refused");
 }
 
-Status signature_infer(StoredProgram *program) {
-    Trial trial = {program, program->function->signature.defaults};
+Status signature_infer(Tenant *tenant, Function *function, const Linkage *linkage,
+                       StoredProgram *holder) {
+    Trial trial = {tenant, function, linkage, holder, function->signature.defaults};
     trial.request.inputs = NULL;
     trial.request.input_count = 0;
     const Status status = examine(&trial);

@@ -1,5 +1,6 @@
 #include "daemon/job/turn.h"
 
+#include "daemon/job/model_locks.h"
 #include "daemon/runtime/guess.h"
 
 #define CHECK_INTERVAL (5 * MILLISECOND)
@@ -46,6 +47,7 @@ static void unlock_optimizers(const Job *job, size_t count) {
 Status job_lock(Job *job) {
     const Patience patience = {stand_by, check_wanted, job};
     const Trainings *trainings = &job->trainings;
+    TRY(job_lock_models(job, &patience));
     Status status = STATUS_OK;
     size_t locked = 0;
     while (status == STATUS_OK && locked < trainings->count) {
@@ -56,12 +58,14 @@ Status job_lock(Job *job) {
     if (status == STATUS_OK) status = trainings_claim(trainings, &job->binding);
     if (status == STATUS_OK) status = claims_lock_patiently(&job->binding.claims, &patience);
     if (status != STATUS_OK) unlock_optimizers(job, locked);
+    if (status != STATUS_OK) model_claims_unlock(&job->models);
     return status;
 }
 
 void job_unlock(Job *job) {
     claims_unlock(&job->binding.claims);
     trainings_unlock(&job->trainings);
+    model_claims_unlock(&job->models);
 }
 
 Cost *job_cost(Job *job) {

@@ -6,7 +6,7 @@
 // Fills in the ticket, once the job has its invocation.
 void job_open_ticket(Job *job);
 
-// The optimizers and then the tensors. A failure leaves none locked.
+// The models, the optimizers and then the tensors. A failure leaves none locked.
 Status job_lock(Job *job);
 void job_unlock(Job *job);
 

@@ -11,7 +11,7 @@ static uint64_t *describe_input(uint64_t *word, const InputSpec *input) {
     *word++ = (uint64_t)input->type.datatype | (uint64_t)shape->rank << 8 |
               (uint64_t)input->numbers << 16 | (uint64_t)input->is_absent << 24 |
               (uint64_t)input->is_trained << 25 | (uint64_t)input->is_unshaped << 26 |
-              (uint64_t)input->objective << 32;
+              (uint64_t)input->is_frozen << 27 | (uint64_t)input->objective << 32;
     *word++ = input->same_as;
     if (input->is_unshaped) *word++ = input->bytes;
     for (int i = 0; i < shape->rank; i++) *word++ = shape->dims[i];

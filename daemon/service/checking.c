@@ -4,6 +4,17 @@
 
 #include <stdlib.h>
 
+static void describe_tensors(const Function *function, const ModelUse *use, InputSpec *specs) {
+    const size_t first = model_use_first_tensor(use);
+    for (size_t i = 0; i < use->network->tensor_count; i++) {
+        const NetworkTensor *tensor = &use->network->tensors[i];
+        size_t input = use->first_input + i - first;
+        if (i >= first ||
+            names_get(&function->inputs, weight_name(use->model, tensor->name).text, &input))
+            specs[input] = (InputSpec){tensor->name, tensor->type, .same_as = input};
+    }
+}
+
 static Status describe_inputs(const Function *function, Symbols *symbols, InputSpec *specs) {
     const Inference *given = &function->signature.defaults;
     for (const RequestInput *input = given->inputs; input < given->inputs + given->input_count;
@@ -16,6 +27,8 @@ static Status describe_inputs(const Function *function, Symbols *symbols, InputS
         for (size_t *dim = shape->dims; dim < shape->dims + shape->rank; dim++)
             if (*dim == FREE_DIMENSION) *dim = dim_new_symbol(symbols);
     }
+    for (size_t i = 0; i < function->use_count; i++)
+        describe_tensors(function, &function->uses[i], specs);
     for (size_t i = 0; i < function->graph.input_count; i++) {
         const Value *input = &function->graph.values[function->graph.inputs[i]];
         if (!specs[i].name)

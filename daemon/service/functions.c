@@ -1,5 +1,7 @@
 #include "daemon/service/functions.h"
 
+#include "daemon/store/linking.h"
+
 #include <stdlib.h>
 
 // Longer text is nearly all data, which does not come again.
@@ -41,7 +43,9 @@ Status function_keep(const Context *context, CacheKey source, Function *function
     *kept = (CachedFunction){function, cache};
     CacheEntry *entry = NULL;
     TRY(cache_add(cache, source.size <= LONGEST_KEPT_SOURCE ? source : (CacheKey){0},
-                  (CacheItem){kept, destroy, function_bytes(function)}, &entry));
+                  (CacheItem){kept, destroy, function_bytes(function),
+                              function->use_count > 0 ? MODEL_CALLERS_GROUP : 0},
+                  &entry));
     *held = hold(entry);
     return STATUS_OK;
 }
@@ -65,6 +69,16 @@ Status function_for_op(const Context *context, const Operator *op, const Attribu
     if (status == STATUS_OK) return function_keep(context, key, function, held);
     function_destroy(function);
     return status;
+}
+
+Status function_link(const Context *context, HeldFunction *held, Linkage *linkage) {
+    Tenant *tenant = context->tenant;
+    TRY(linkage_resolve(linkage, tenant, held->function, !tenant->device->is_restoring));
+    if (linkage_fits(linkage, held->function)) return STATUS_OK;
+    linkage_free(linkage);
+    function_release(held);
+    cache_forget(&tenant->cache, MODEL_CALLERS_GROUP);
+    return STATUS_OK;
 }
 
 void function_release(HeldFunction *held) {

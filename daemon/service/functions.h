@@ -3,6 +3,7 @@
 
 #include "daemon/command/function.h"
 #include "daemon/store/context.h"
+#include "daemon/store/linkage.h"
 
 // A function in use. Zero is none.
 typedef struct {
@@ -18,5 +19,9 @@ HeldFunction function_for_source(const Context *context, CacheKey source);
 // Takes the function, whatever the result.
 Status function_keep(const Context *context, CacheKey source, Function *function,
                      HeldFunction *held);
+
+// Links a function that a source gave. If a model has another file by now, it is let go and
+// forgotten, and the source has to be read again.
+Status function_link(const Context *context, HeldFunction *held, Linkage *linkage);
 
 void function_release(HeldFunction *held);

@@ -1,29 +1,22 @@
 // Loading an ONNX file as a model.
 #pragma once
 
-#include "daemon/graph/precision.h"
-#include "daemon/store/context.h"
-#include "protocol/onnx.h"
-
-typedef struct Model Model;
-
-// Is shown the model as the call leaves it, while that cannot change. Zero shows nothing.
-typedef struct {
-    Text *text;
-    void (*describe)(Text *text, const char *name, const Model *model);
-} ModelView;
+#include "daemon/service/model_edit.h"
 
 // Zero has the defaults.
 typedef struct {
     Precision precision;
-    bool runs_alone; // its calls are never joined
-    size_t keep;     // 0: as many versions as before, or the default
+    bool runs_alone;        // its calls are never joined
+    size_t keep;            // 0: as many versions as before, or the default
+    uint64_t least_version; // for the number of a new one
 } LoadOptions;
 
 // The same file and options add no version. The meter is charged for the host memory that reading
-// takes, all of which is free again when this returns. Drop the context's draft afterwards.
+// takes, all of which is free again when this returns.
 Status model_load(Context *context, const char *name, const OnnxSource *source,
                   const LoadOptions *options, Meter meter, ModelView view);
+Status model_load_logged(Context *context, const Entry *entry, const FileTerms *terms,
+                         const ModelTerms *logged);
 
 // Unloads a model or a stored program, or lets it serve again.
 Status model_set_serving(Context *context, const char *name, bool serves);

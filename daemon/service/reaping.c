@@ -2,7 +2,7 @@
 
 #include "daemon/service/exports.h"
 #include "daemon/service/optimizers.h"
-#include "daemon/store/transaction.h"
+#include "daemon/service/versions.h"
 #include "protocol/array.h"
 
 typedef struct {
@@ -44,8 +44,17 @@ static void reap_each(Reaper *reaper, Registry *table, Status (*reap)(Reaper *, 
     free((void *)things);
 }
 
+static Status reap_model(Reaper *reaper, Slot *slot) {
+    return model_delete(&reaper->context, slot->name);
+}
+
+// An ONNX model goes last, after all that may hold it or its weights.
 static Status reap_program(Reaper *reaper, Slot *slot) {
-    return transact_program(&reaper->context, slot->name, NULL);
+    registry_lock(slot->registry);
+    const Model *model = ((const ModelSlot *)slot)->model;
+    const bool is_program = model && model->program;
+    registry_unlock(slot->registry);
+    return is_program ? reap_model(reaper, slot) : STATUS_OK;
 }
 
 // The session's own parameters are about to go, and need not be copied out of their block.
@@ -61,7 +70,7 @@ static Status reap_optimizer(Reaper *reaper, Slot *slot) {
 }
 
 static bool is_held(const Resident *tensor) {
-    return tensor->optimizer || tensor->program_holds > 0;
+    return tensor->is_weight || tensor->optimizer || tensor->program_holds > 0;
 }
 
 static Status claim_tensor(Reaper *reaper, Slot *slot) {
@@ -105,12 +114,13 @@ void session_reap(Session *session, bool may_wait) {
                      true,
                      {tenant}};
     const uint64_t last_commit = tenant->last_commit;
-    reap_each(&reaper, &tenant->programs, reap_program);
+    reap_each(&reaper, &tenant->models, reap_program);
     reap_each(&reaper, &tenant->optimizers, reap_optimizer);
     reap_each(&reaper, &tenant->tensors, claim_tensor);
     if (reaper.tensors.count > 0)
         reaper.is_done &=
             transact(&reaper.context, &(Entry){ENTRY_DELETE}, delete_tensors, &reaper) == STATUS_OK;
     claims_free(&reaper.tensors);
+    reap_each(&reaper, &tenant->models, reap_model);
     session->reaped_at = reaper.is_done ? last_commit : 0;
 }

@@ -10,7 +10,7 @@ typedef struct {
     const Entry *entry;
     const TensorState *tensor;
     const Slot *optimizer;
-    const StoredProgram *program;
+    const Model *model;
     const Job *job;
     size_t deleted; // tensors
 } Aftermath;

@@ -1,7 +1,8 @@
 #include "daemon/service/service.h"
 
+#include "daemon/service/examining.h"
+#include "daemon/service/models.h"
 #include "daemon/service/regions.h"
-#include "daemon/service/stored_programs.h"
 #include "daemon/store/transaction.h"
 #include "daemon/system/log.h"
 #include "kernels/cpu/limits.h"
@@ -43,12 +44,12 @@ static void report_unreachable_state(const Service *service) {
         const Tenant *tenant = &account->tenant;
         // Only one that the file lists has a share of the connections.
         if (account == accounts->anonymous || account->max_connections > 0 ||
-            tenant->tensor_count + tenant->program_count == 0)
+            tenant->tensor_count + tenant->model_count == 0)
             continue;
         log_line("tenant \"%s\" has %zu tensors in %zu bytes and %zu programs, and no token. To "
                  "use or delete them, add the entry that \"tensorctl token %s\" makes to --tenants",
                  tenant->name, (size_t)tenant->tensor_count, (size_t)tenant->memory_used,
-                 (size_t)tenant->program_count, tenant->name);
+                 (size_t)tenant->model_count, tenant->name);
     }
 }
 
@@ -85,15 +86,18 @@ Status service_open(Service *service, const Options *options, Backend *backend,
     return STATUS_OK;
 }
 
-// No request is admitted yet, so the tables stand still.
-static void log_unready_programs(const Service *service) {
-    for (const Account *account = service->accounts.first; account; account = account->next)
-        for (const Slot *slot = account->tenant.programs.slots; slot; slot = slot->hh.next)
-            if (slot->exists &&
-                stored_check_ready(((const ProgramSlot *)slot)->program) != STATUS_OK)
-                log_line("stored program \"%s\" of tenant \"%s\" cannot be called until it is "
-                         "mended: %s",
-                         slot->name, account->tenant.name, status_message());
+// No request is admitted yet, so the tables stand still. STATUS_CONFLICT is for what is unloaded.
+static void examine_models(Tenant *tenant) {
+    models_examine_restored(tenant);
+    for (const Slot *slot = tenant->models.slots; slot; slot = slot->hh.next) {
+        const Model *model = ((const ModelSlot *)slot)->model;
+        const Status status =
+            model ? model_check_ready(tenant, slot->name, NEWEST_VERSION) : STATUS_OK;
+        if (status != STATUS_OK && status != STATUS_CONFLICT)
+            log_line("%s \"%s\" of tenant \"%s\" cannot be called until it is mended: %s",
+                     model->program ? "stored program" : "model", slot->name, tenant->name,
+                     status_message());
+    }
 }
 
 Status service_restore(Service *service, ReplyPacker *packer) {
@@ -106,8 +110,9 @@ Status service_restore(Service *service, ReplyPacker *packer) {
     service->device.is_restoring = true;
     TRY(checkpointer_restore(service->checkpointer, replayer_with(&packer),
                              (Nanoseconds)options->checkpoint_interval * SECOND));
+    for (Account *account = service->accounts.first; account; account = account->next)
+        examine_models(&account->tenant);
     service->device.is_restoring = false;
-    log_unready_programs(service);
     report_unreachable_state(service);
     TRY(housekeeper_start(&service->housekeeper, &service->accounts));
     service->is_restored = true;

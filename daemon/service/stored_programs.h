@@ -1,16 +1,13 @@
-// Storing a program as a model, and deleting it.
+// Storing a program as a model.
 #pragma once
 
-#include "daemon/store/context.h"
-#include "daemon/store/stored_program.h"
+#include "daemon/service/model_edit.h"
 
 // Lets a definition be refused before it is read.
 Status stored_check_put(const Context *context, const char *name, size_t definition_bytes);
 // Takes the function, which `source` defines. It is refused unless a call could run as the tensors
-// are now. On success the caller releases `*stored`.
+// are now. In place of a program that was published, another text becomes the next version.
 Status stored_put(Context *context, const char *name, Function *function, const Text *source,
-                  StoredProgram **stored);
-// Says why no call could run. An optimizer that is missing is no reason, as a call may name
-// another.
-Status stored_check_ready(StoredProgram *program);
-Status stored_delete(Context *context, const char *name);
+                  ModelView view);
+Status stored_put_logged(Context *context, const char *name, StoredProgram *program,
+                         const ModelTerms *logged);

@@ -92,12 +92,26 @@ static void take_step(Tenant *tenant, Submission *submission) {
     losses->items[losses->count++ % KEPT_LOSSES] = (NotedLoss){optimizer->step, submission->loss};
 }
 
-static void replace_program(const Context *context, ProgramChange *change) {
+static void mark_weights(const Model *model, bool is_weight) {
+    for (size_t i = 0; i < model_weight_count(model); i++) model->weights[i]->is_weight = is_weight;
+}
+
+static void replace_model(const Context *context, ModelChange *change) {
     Tenant *tenant = context->tenant;
-    ProgramSlot *entry = change->slot;
-    SWAP(entry->program, change->program);
-    tenant->program_count += (size_t)(entry->program != NULL) - entry->slot.exists;
-    slot_set_exists(&entry->slot, entry->program != NULL, context->session);
+    ModelSlot *entry = change->slot;
+    Model *model = change->model;
+    // Only then are the weights locked.
+    if (!model || !entry->model || model->file != entry->model->file) {
+        mark_weights(entry->model, false);
+        mark_weights(model, true);
+    }
+    SWAP(entry->model, change->model);
+    tenant->model_changes++;
+    tenant->model_count += (size_t)(model != NULL) - entry->slot.exists;
+    slot_set_exists(&entry->slot, model != NULL, context->session);
+    if (model && model->published_at == PUBLISHED_NOW) model->published_at = tenant->last_version;
+    for (size_t i = 0; i < model_weight_count(model); i++)
+        slot_set_owner(&model->weights[i]->slot, entry->slot.owner);
 }
 
 static void replace_buffer(BufferChange *change) {
@@ -133,7 +147,7 @@ static void apply(const Context *context, Change *change) {
         else
             extend_round(change->submission);
         break;
-    case CHANGE_PROGRAM: replace_program(context, &change->program); break;
+    case CHANGE_MODEL: replace_model(context, &change->model); break;
     case CHANGE_SESSION: replace_session(&change->session); break;
     }
 }
@@ -144,15 +158,13 @@ static void show_progress(Optimizer *optimizer) {
 
 void changes_apply(const Context *context, Change *changes, size_t count, Slots shown) {
     Tenant *tenant = context->tenant;
-    enum { OPTIMIZERS = 1, TENSORS = 2, PROGRAMS = 4, SESSIONS = 8 };
-    static const unsigned tables_of[] = {[CHANGE_TENSOR] = TENSORS,
-                                         [CHANGE_EXPORT] = TENSORS,
-                                         [CHANGE_DEFINITION] = OPTIMIZERS | TENSORS,
-                                         [CHANGE_RESTART] = OPTIMIZERS,
-                                         [CHANGE_SUBMISSION] = OPTIMIZERS,
-                                         [CHANGE_PROGRAM] = PROGRAMS,
-                                         [CHANGE_SESSION] = SESSIONS};
-    Registry *const tables[] = {&tenant->optimizers, &tenant->tensors, &tenant->programs,
+    enum { OPTIMIZERS = 1, TENSORS = 2, MODELS = 4, SESSIONS = 8 };
+    static const unsigned tables_of[] = {
+        [CHANGE_TENSOR] = TENSORS,         [CHANGE_BUFFER] = TENSORS,
+        [CHANGE_EXPORT] = TENSORS,         [CHANGE_DEFINITION] = OPTIMIZERS | TENSORS,
+        [CHANGE_RESTART] = OPTIMIZERS,     [CHANGE_SUBMISSION] = OPTIMIZERS,
+        [CHANGE_MODEL] = TENSORS | MODELS, [CHANGE_SESSION] = SESSIONS};
+    Registry *const tables[] = {&tenant->optimizers, &tenant->tensors, &tenant->models,
                                 &tenant->sessions};
     unsigned needed = shown.count > 0 ? OPTIMIZERS : 0;
     for (size_t i = 0; i < count; i++) needed |= tables_of[changes[i].kind];
@@ -177,7 +189,7 @@ void change_release(Change *change) {
         free(change->definition.definition);
         break;
     case CHANGE_RESTART: round_destroy(change->restart.round); break;
-    case CHANGE_PROGRAM: stored_program_discard(change->program.program); break;
+    case CHANGE_MODEL: model_destroy(change->model.model); break;
     default: break;
     }
 }

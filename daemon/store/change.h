@@ -4,9 +4,9 @@
 // the former things, and change_release() is right either way.
 #pragma once
 
+#include "daemon/store/model.h"
 #include "daemon/store/optimizer.h"
 #include "daemon/store/session.h"
-#include "daemon/store/stored_program.h"
 
 #define KEEP_TTL ((Nanoseconds) - 1)
 
@@ -47,11 +47,11 @@ typedef struct {
     Round *round;       // NULL: it has none
 } Restart;
 
-// A program is stored or, with NULL, deleted.
+// A model is created, replaced or, with NULL, deleted. It comes after any change to its weights.
 typedef struct {
-    ProgramSlot *slot;
-    StoredProgram *program;
-} ProgramChange;
+    ModelSlot *slot;
+    Model *model;
+} ModelChange;
 
 // A session is opened or, with NULL, ended. The terms stay the caller's.
 typedef struct {
@@ -67,7 +67,7 @@ typedef enum {
     CHANGE_DEFINITION,
     CHANGE_RESTART,
     CHANGE_SUBMISSION,
-    CHANGE_PROGRAM,
+    CHANGE_MODEL,
     CHANGE_SESSION,
 } ChangeKind;
 
@@ -81,7 +81,7 @@ typedef struct {
         DefinitionChange definition;
         Restart restart;
         Submission *submission; // stays its caller's
-        ProgramChange program;
+        ModelChange model;
         SessionChange session;
     };
     Slot *orphan; // what it replaces, if that was an ended session's: it then counts as created

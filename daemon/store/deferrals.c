@@ -21,7 +21,10 @@ bool deferrals_underlie(const Transaction *transaction) {
     if (transaction->entry->kind == ENTRY_DELETE && transaction->entry->name) return true;
     const Invocation *call = transaction->entry->call;
     const Claims *claims = transaction->claims;
-    if (call && call->program && call->program->deferred > deferrals->saved) return true;
+    const StoredProgram *program = call && call->version ? call->version->program : NULL;
+    if (program && program->deferred > deferrals->saved) return true;
+    for (size_t i = 0; i < transaction->consulted.count; i++)
+        if (is_unsaved(deferrals, transaction->consulted.items[i])) return true;
     for (size_t i = 0; claims && i < claims->count; i++)
         if (is_unsaved(deferrals, &claims->items[i].resident->slot)) return true;
     const Slots slots = transaction_slots(transaction);
@@ -32,6 +35,31 @@ bool deferrals_underlie(const Transaction *transaction) {
 
 static size_t bytes_of(const Buffer *buffer) {
     return buffer ? buffer->bytes : 0;
+}
+
+typedef struct {
+    bool counts_shared;
+    size_t bytes;
+} Freed;
+
+static void add_freed(void *context, const Contents *contents) {
+    Freed *freed = context;
+    if (freed->counts_shared || !buffer_is_shared(contents->buffer))
+        freed->bytes += contents->buffer->bytes;
+}
+
+// Of the versions that it drops. What a deleted model's versions share counts more than once.
+static size_t bytes_freed_by(const ModelChange *change) {
+    const Model *former = change->slot->model;
+    Freed freed = {!change->model};
+    for (size_t i = 0, kept = 0; former && i < former->version_count; i++) {
+        if (change->model && kept < change->model->version_count &&
+            change->model->versions[kept] == former->versions[i])
+            kept++;
+        else
+            version_visit_contents(former->versions[i], add_freed, &freed);
+    }
+    return freed.bytes;
 }
 
 static size_t freed_bytes(const Transaction *transaction) {
@@ -45,6 +73,8 @@ static size_t freed_bytes(const Transaction *transaction) {
         } else if (change->kind == CHANGE_DEFINITION) {
             before += definition_state_bytes(&change->definition.optimizer->definition);
             after += definition_state_bytes(change->definition.definition);
+        } else if (change->kind == CHANGE_MODEL) {
+            before += bytes_freed_by(&change->model);
         }
     }
     return before - min_size(after, before);
@@ -66,12 +96,16 @@ static void mark_slot(Deferrals *deferrals, Slot *slot, uint64_t number) {
     raise_mark(slot->exists ? &slot->deferred : removal_mark(deferrals, slot), number);
 }
 
-// A call takes no lock on a program. And the former one's tensors can be deleted once it has gone.
-static void mark_program(const ProgramChange *change, uint64_t number) {
-    const StoredProgram *former = change->slot->program;
-    if (change->program) change->program->deferred = number;
+// A call takes no lock on a program. And what the former one held can be deleted once it has gone.
+static void mark_program(const ModelChange *change, uint64_t number) {
+    StoredProgram *program = change->model ? change->model->program : NULL;
+    const StoredProgram *former = change->slot->model ? change->slot->model->program : NULL;
+    if (program == former) return;
+    if (program) program->deferred = number;
     for (size_t i = 0; former && i < former->held.count; i++)
         raise_mark(&former->held.items[i].resident->slot.deferred, number);
+    for (size_t i = 0; former && i < former->held_model_count; i++)
+        raise_mark(&former->held_models[i].slot->slot.deferred, number);
 }
 
 void deferrals_begin(const Transaction *transaction) {
@@ -83,8 +117,8 @@ void deferrals_begin(const Transaction *transaction) {
     tenant->device->unsaved.freed_bytes += freed;
     raise_mark(&tenant->deferrals.newest, transaction->number);
     for (size_t i = 0; i < transaction->change_count; i++)
-        if (transaction->changes[i].kind == CHANGE_PROGRAM)
-            mark_program(&transaction->changes[i].program, transaction->number);
+        if (transaction->changes[i].kind == CHANGE_MODEL)
+            mark_program(&transaction->changes[i].model, transaction->number);
 }
 
 void deferrals_end(const Transaction *transaction) {

@@ -1,8 +1,8 @@
 // A command as the log tells it: enough to do it again on the state that it found.
 #pragma once
 
+#include "daemon/store/model_version.h"
 #include "daemon/store/resident.h"
-#include "daemon/store/stored_program.h"
 
 typedef struct {
     const char *name;
@@ -29,7 +29,10 @@ typedef enum {
     ENTRY_PUT_STATE,
     ENTRY_PATCH_STATE,
     ENTRY_PUT_PROGRAM,
-    ENTRY_DELETE_PROGRAM,
+    ENTRY_LOAD_MODEL, // its data is the weights and then the skeleton, or none for the same file
+    ENTRY_PUBLISH,
+    ENTRY_AMEND_MODEL, // which of its versions are left, and whether it serves
+    ENTRY_DELETE_MODEL,
     ENTRY_CALL,
     ENTRY_OPEN_SESSION,
     ENTRY_END_SESSION,
@@ -43,8 +46,10 @@ typedef struct {
     bool is_flush;
 
     // Where the function came from, unless it is one op.
-    StoredProgram *program;
-    CacheKey steps; // the JSON of their array, or of a request that has them
+    ModelVersion *version;
+    bool wants_newest; // and not that version by its number
+    CacheKey steps;    // the JSON of their array, or of a request that has them
+    Linkage *linkage;  // may be NULL; a run may bring it up to date
 
     // For the reply.
     const char *model;
@@ -60,7 +65,7 @@ static inline bool invocation_wants_profile(const Invocation *invocation) {
 }
 
 // It borrows all that it points to. What a transaction's changes say is not repeated here: the
-// names that are deleted, a definition, a program.
+// names that are deleted, a definition, a model.
 typedef struct {
     EntryKind kind;
     const char *name; // of tensors that are deleted together, their prefix

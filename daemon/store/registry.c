@@ -25,11 +25,13 @@ static void slot_free(Slot *slot) {
 }
 
 void registry_destroy(Registry *registry, void (*empty)(Slot *slot)) {
+    // What one holds may refer to another.
+    for (Slot *slot = registry->slots; slot && empty; slot = slot->hh.next)
+        if (slot->exists) empty(slot);
     Slot *slot = registry->slots;
     HASH_CLEAR(hh, registry->slots);
     while (slot) {
         Slot *next = slot->hh.next;
-        if (slot->exists && empty) empty(slot);
         slot_free(slot);
         slot = next;
     }

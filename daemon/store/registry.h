@@ -1,4 +1,4 @@
-// A table from names to slots. Tensors, optimizers, programs, sessions and regions each have one.
+// A table from names to slots. Tensors, optimizers, models, sessions and regions each have one.
 //
 // A pinned slot stays in the table, whether or not its name exists yet, so that creating, changing
 // and deleting a name all meet at one lock. A slot's description changes only under both its write

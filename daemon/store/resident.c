@@ -29,10 +29,20 @@ Status resident_check_exists(const Resident *resident) {
     return fail(STATUS_NOT_FOUND, "there is no tensor \"%s\"", resident->slot.name);
 }
 
-static const char *holder_of(const Resident *resident) {
+static const char *user_of(const Resident *resident) {
     if (resident->optimizer) return "an optimizer";
     if (resident->program_holds > 0) return "a stored program";
     return resident->exported ? "an export" : NULL;
+}
+
+static const char *holder_of(const Resident *resident) {
+    return resident->is_weight ? "its model" : user_of(resident);
+}
+
+Status resident_check_unheld(const Resident *resident) {
+    if (!user_of(resident)) return STATUS_OK;
+    return fail(STATUS_CONFLICT, "tensor \"%s\" is held by %s", resident->slot.name,
+                user_of(resident));
 }
 
 Status resident_check_removable(const Resident *resident) {

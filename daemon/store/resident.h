@@ -14,12 +14,13 @@ typedef struct {
 
 struct Resident {
     Slot slot;
-    Contents contents; // the buffer needs the lock; the table's mutex is not enough
+    Contents contents; // under the table's mutex alone, the buffer is only an address
     uint64_t version;
     Metadata *metadata;   // of the file that it came from, if any; it outlasts writes
     Optimizer *optimizer; // the one that trains it, and its place there
     size_t position;
     atomic_size_t program_holds; // by stored programs; it rises under the lock
+    bool is_weight;              // a model's working one
     bool exported; // its buffer never moves: readers copy from it, and commits into it
 
     Nanoseconds ttl; // 0: it stays
@@ -43,6 +44,8 @@ void resident_touch(Resident *resident);
 // These need the lock or the table's mutex.
 Status resident_check_exists(const Resident *resident);
 Status resident_check_removable(const Resident *resident);
+// Whether anything but its model holds it.
+Status resident_check_unheld(const Resident *resident);
 Status resident_check_replaceable(const Resident *resident, Datatype datatype, const Shape *shape);
 
 Version resident_version(const Resident *resident);

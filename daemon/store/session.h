@@ -1,4 +1,4 @@
-// A client's session, which owns the tensors, optimizers and programs that were created under it.
+// A client's session, which owns the tensors, optimizers and models that were created under it.
 //
 // Its slot exists until the session ends. Each thing that it owns pins the slot, so an ended
 // session stays in the table until its last thing has gone. The table's mutex guards the list of

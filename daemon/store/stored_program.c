@@ -1,6 +1,7 @@
 #include "daemon/store/stored_program.h"
 
-#include <stdlib.h>
+#include "daemon/store/model.h"
+#include "protocol/array.h"
 
 Status stored_program_create(Tenant *tenant, Function *function, const char *text, size_t size,
                              StoredProgram **program) {
@@ -9,7 +10,7 @@ Status stored_program_create(Tenant *tenant, Function *function, const char *tex
         function_destroy(function);
         return fail_out_of_host_memory();
     }
-    *created = (StoredProgram){1, tenant, .function = function, .held.tenant = tenant};
+    *created = (StoredProgram){1, 1, tenant, .function = function, .held.tenant = tenant};
     text_append(&created->source, text, size);
     return text_status(&created->source);
 }
@@ -17,15 +18,7 @@ Status stored_program_create(Tenant *tenant, Function *function, const char *tex
 // The text is charged twice, since a checkpoint copies it.
 Status stored_program_seal(StoredProgram *program) {
     TRY(function_seal_signature(program->function));
-    const BatchingOptions *batching = &program->function->batching;
-    // A GPU runs one batch while the host joins the next. On the CPU those are the same cores.
-    const size_t at_once = program->tenant->device->backend->is_host ? 1 : 2;
-    batch_queue_init(&program->batch_queue, batching->most_rows, at_once,
-                     batching->delay_microseconds * MICROSECOND);
-    if (batching->most_rows > 0)
-        TRY(statistics_expect_batches(&program->statistics, batching->most_rows));
     const size_t bytes = sizeof *program + 2 * program->source.size +
-                         statistics_bytes(&program->statistics) +
                          function_bytes(program->function) + program->held.count * sizeof(Claim);
     TRY(tenant_charge_host(program->tenant, bytes));
     program->charged = bytes;
@@ -42,21 +35,61 @@ Status stored_program_hold(StoredProgram *program, const char *tensor) {
     return status;
 }
 
-void stored_program_discard(StoredProgram *program) {
-    if (!program) return;
+static Status hold_locked(StoredProgram *program, ModelSlot *slot, uint64_t number) {
+    ModelHold hold = {slot};
+    TRY(model_check_is_onnx(slot->model, slot->slot.name));
+    if (number != NEWEST_VERSION && number != WORKING_WEIGHTS)
+        TRY(model_find_version(slot->model, slot->slot.name, number, &hold.pinned));
+    TRY(ARRAY_APPEND(program->held_models, program->held_model_count, hold));
+    slot->program_holds++;
+    if (hold.pinned) version_retain(hold.pinned)->pins++;
+    return STATUS_OK;
+}
+
+Status stored_program_hold_model(StoredProgram *program, const char *name, uint64_t version) {
+    Slot *slot = NULL;
+    TRY(registry_open(&program->tenant->models, name, ACCESS_READ, &slot));
+    const Status status = hold_locked(program, (ModelSlot *)slot, version);
+    slot_close(slot);
+    return status;
+}
+
+void stored_program_set_function(StoredProgram *program, Function *function) {
+    Tenant *tenant = program->tenant;
+    const size_t bytes = function_bytes(function);
+    registry_lock(&tenant->models);
+    Function *former = program->function;
+    program->function = stored_function_retain(function);
+    program->is_unread = false;
+    const size_t gain = bytes - min_size(bytes, function_bytes(former));
+    program->charged += gain;
+    tenant->model_changes++;
+    registry_unlock(&tenant->models);
+    tenant_charge_host_anyway(tenant, gain);
+    stored_function_release(tenant, former);
+}
+
+StoredProgram *stored_program_keep(StoredProgram *program) {
+    if (program) program->keepers++;
+    return stored_program_retain(program);
+}
+
+// The count of models stays, since a call may be asking whether it has any.
+static void end_holds(StoredProgram *program) {
     for (size_t i = 0; i < program->held.count; i++)
         program->held.items[i].resident->program_holds--;
     claims_free(&program->held);
-    stored_program_release(program);
+    for (size_t i = 0; i < program->held_model_count; i++) {
+        const ModelHold *hold = &program->held_models[i];
+        if (hold->pinned) hold->pinned->pins--;
+        version_release(hold->pinned);
+        hold->slot->program_holds--;
+    }
 }
 
-StoredProgram *stored_program_find(Tenant *tenant, const char *name) {
-    if (tenant->program_count == 0) return NULL;
-    registry_lock(&tenant->programs);
-    const ProgramSlot *entry = (ProgramSlot *)registry_find(&tenant->programs, name);
-    StoredProgram *program = stored_program_retain(entry ? entry->program : NULL);
-    registry_unlock(&tenant->programs);
-    return program;
+void stored_program_discard(StoredProgram *program) {
+    if (program && --program->keepers == 0) end_holds(program);
+    stored_program_release(program);
 }
 
 StoredProgram *stored_program_retain(StoredProgram *program) {
@@ -66,15 +99,10 @@ StoredProgram *stored_program_retain(StoredProgram *program) {
 
 void stored_program_release(StoredProgram *program) {
     if (!program || --program->references > 0) return;
-    cache_forget(&program->tenant->cache, program->function->serial);
-    function_destroy(program->function);
+    stored_function_release(program->tenant, program->function);
     free(program->defect);
-    free(program->statistics.batches);
+    free(program->held_models);
     text_free(&program->source);
     tenant_refund_host(program->tenant, program->charged);
     free(program);
-}
-
-void program_slot_empty(Slot *slot) {
-    stored_program_discard(((ProgramSlot *)slot)->program);
 }

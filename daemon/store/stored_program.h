@@ -1,46 +1,51 @@
-// A program kept under a model's name. It never changes once it is in the table, and is counted, so
-// that a call outlasts its deletion. While it is in the table it holds the tensors that it names.
+// A program kept under a model's name. It is counted, so that a call outlasts its deletion. While a
+// model has it, it holds the tensors and the models that it names.
 #pragma once
 
-#include "daemon/command/function.h"
-#include "daemon/scheduler/batch_queue.h"
 #include "daemon/store/claims.h"
-#include "daemon/store/statistics.h"
+#include "daemon/store/model_file.h"
 
 enum { MAX_DEFINITION_BYTES = 1 << 20 };
 
+typedef struct ModelSlot ModelSlot;
+typedef struct ModelVersion ModelVersion;
+
+typedef struct {
+    ModelSlot *slot;
+    ModelVersion *pinned; // if the step gives a number
+} ModelHold;
+
 typedef struct {
     atomic_size_t references;
+    atomic_size_t keepers; // those of them for which it holds
     Tenant *tenant;
-    size_t charged;
+    atomic_size_t charged;
     Text source; // as its user wrote it
+    // If it holds models, these two are under their table's mutex: another network needs another
+    // function. Nothing else of it changes.
     Function *function;
-    char *defect; // why it cannot be called, if an earlier release took what this one refuses
+    bool is_unread; // since the start, so the function has only its signature
+    char *defect;   // why it cannot be called, if an earlier release took what this one refuses
     Claims held;
+    ModelHold *held_models;
+    size_t held_model_count;
     _Atomic uint64_t deferred; // as a slot's, since a call has the program and not the slot
-    ModelStatistics statistics;
-    BatchQueue batch_queue;
 } StoredProgram;
 
-typedef struct {
-    Slot slot;
-    StoredProgram *program;
-} ProgramSlot;
-
-// Takes the function, and copies the text. Release the program whatever the result.
+// Takes the function, and copies the text. Discard the program whatever the result.
 Status stored_program_create(Tenant *tenant, Function *function, const char *text, size_t size,
                              StoredProgram **program);
 // Once its function has declared its outputs.
 Status stored_program_seal(StoredProgram *program);
 // The tensor must exist.
 Status stored_program_hold(StoredProgram *program, const char *tensor);
-// Ends its holds, and then releases it: for one that has left the table, or never got there.
-void stored_program_discard(StoredProgram *program);
+// So must the version, which may be NEWEST_VERSION or WORKING_WEIGHTS.
+Status stored_program_hold_model(StoredProgram *program, const char *name, uint64_t version);
+// Takes a reference of its own.
+void stored_program_set_function(StoredProgram *program, Function *function);
 
-// Takes a reference. NULL if there is none.
-StoredProgram *stored_program_find(Tenant *tenant, const char *name);
-// Both take NULL.
+// A reference for which it goes on holding, and the end of one. All four take NULL.
+StoredProgram *stored_program_keep(StoredProgram *program);
+void stored_program_discard(StoredProgram *program);
 StoredProgram *stored_program_retain(StoredProgram *program);
 void stored_program_release(StoredProgram *program);
-
-void program_slot_empty(Slot *slot);

@@ -1,9 +1,9 @@
 #include "daemon/store/tenant.h"
 
+#include "daemon/store/model.h"
 #include "daemon/store/optimizer.h"
 #include "daemon/store/region.h"
 #include "daemon/store/session.h"
-#include "daemon/store/stored_program.h"
 
 #include <sys/random.h>
 #include <utlist.h>
@@ -25,7 +25,7 @@ void tenant_init(Tenant *tenant, const char *name, Device *device) {
     receipts_init(&tenant->receipts, tenant);
     registry_init(&tenant->tensors, tenant, sizeof(Resident));
     registry_init(&tenant->optimizers, tenant, sizeof(Optimizer));
-    registry_init(&tenant->programs, tenant, sizeof(ProgramSlot));
+    registry_init(&tenant->models, tenant, sizeof(ModelSlot));
     registry_init(&tenant->sessions, tenant, sizeof(Session));
     registry_init(&tenant->regions, tenant, sizeof(RegionSlot));
     pthread_mutex_init(&tenant->preparing, NULL);
@@ -59,7 +59,7 @@ void tenant_destroy(Tenant *tenant) {
     pthread_mutex_unlock(&device->tenants_mutex);
     receipts_destroy(&tenant->receipts);
     registry_destroy(&tenant->regions, region_slot_empty);
-    registry_destroy(&tenant->programs, program_slot_empty);
+    registry_destroy(&tenant->models, model_slot_empty);
     registry_destroy(&tenant->optimizers, optimizer_empty);
     registry_destroy(&tenant->tensors, resident_empty);
     registry_destroy(&tenant->sessions, NULL);
@@ -98,9 +98,8 @@ Status tenant_reserve_tensors(Tenant *tenant, size_t count) {
     return check_tensor_count(present, count, limit);
 }
 
-Status tenant_reserve_programs(Tenant *tenant, size_t count) {
+Status tenant_reserve_models(Tenant *tenant, size_t count) {
     size_t present = 0;
-    if (take_places(tenant, &tenant->program_places, count, MAX_STORED_PROGRAMS, &present))
-        return STATUS_OK;
-    return fail(STATUS_TOO_LARGE, "a tenant has at most %d stored programs", MAX_STORED_PROGRAMS);
+    if (take_places(tenant, &tenant->model_places, count, MAX_MODELS, &present)) return STATUS_OK;
+    return fail(STATUS_TOO_LARGE, "a tenant has at most %d stored programs and models", MAX_MODELS);
 }

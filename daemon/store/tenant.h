@@ -19,7 +19,7 @@ enum { HOST_HEADROOM = 32 << 20 };
 // and a small request touches no shared count.
 enum { HOST_ALLOWANCE = 64 << 10 };
 
-enum { MAX_STORED_PROGRAMS = 4096 };
+enum { MAX_MODELS = 4096 };
 
 struct Tenant {
     const char *name;
@@ -42,9 +42,11 @@ struct Tenant {
     bool is_closing;
     _Atomic uint64_t steps_applied;
 
-    Registry programs;
-    atomic_size_t program_count;
-    atomic_size_t program_places;
+    Registry models;            // stored programs, and those loaded from ONNX files
+    uint64_t model_changes;     // under their mutex
+    bool has_unexamined_models; // from a checkpoint, until the start has looked at them
+    atomic_size_t model_count;
+    atomic_size_t model_places;
 
     Registry sessions;
     Queue queue;
@@ -80,7 +82,7 @@ void tenant_destroy(Tenant *tenant);
 Status tenant_check_tensor_room(const Tenant *tenant);
 // Each takes that many more places, or none.
 Status tenant_reserve_tensors(Tenant *tenant, size_t count);
-Status tenant_reserve_programs(Tenant *tenant, size_t count);
+Status tenant_reserve_models(Tenant *tenant, size_t count);
 
 static inline uint64_t tenant_new_version(Tenant *tenant) {
     return atomic_fetch_add(&tenant->last_version, 1) + 1;

@@ -156,7 +156,8 @@ static Slot *slot_given_anew(const Change *change, EntryKind kind) {
     const bool defines = kind == ENTRY_CREATE_OPTIMIZER || kind == ENTRY_CHANGE_OPTIMIZER;
     if (change->kind == CHANGE_TENSOR && gives_tensors) return &change->tensor.tensor->slot;
     if (change->kind == CHANGE_DEFINITION && defines) return &change->definition.optimizer->slot;
-    return change->kind == CHANGE_PROGRAM ? &change->program.slot->slot : NULL;
+    const bool gives_model = kind == ENTRY_PUT_PROGRAM || kind == ENTRY_LOAD_MODEL;
+    return change->kind == CHANGE_MODEL && gives_model ? &change->model.slot->slot : NULL;
 }
 
 // Before the record is written, so that a replay has seen the same sessions end.
@@ -169,19 +170,19 @@ static void find_orphans(Transaction *transaction) {
 
 static Status reserve_places(Transaction *transaction) {
     ptrdiff_t tensors = 0;
-    ptrdiff_t programs = 0;
+    ptrdiff_t models = 0;
     for (size_t i = 0; i < transaction->change_count; i++) {
         const Change *change = &transaction->changes[i];
         if (change->kind == CHANGE_TENSOR)
             tensors +=
                 (change->tensor.contents.buffer != NULL) - change->tensor.tensor->slot.exists;
-        if (change->kind == CHANGE_PROGRAM)
-            programs += (change->program.program != NULL) - change->program.slot->slot.exists;
+        if (change->kind == CHANGE_MODEL)
+            models += (change->model.model != NULL) - change->model.slot->slot.exists;
     }
     if (tensors > 0) TRY(tenant_reserve_tensors(tenant_of(transaction), (size_t)tensors));
     transaction->new_tensors = tensors;
-    if (programs > 0) TRY(tenant_reserve_programs(tenant_of(transaction), (size_t)programs));
-    transaction->new_programs = programs;
+    if (models > 0) TRY(tenant_reserve_models(tenant_of(transaction), (size_t)models));
+    transaction->new_models = models;
     return STATUS_OK;
 }
 
@@ -226,8 +227,8 @@ static void settle_places(atomic_size_t *places, ptrdiff_t gain, bool is_committ
 static void settle_counts(Transaction *transaction, bool is_committed) {
     Tenant *tenant = tenant_of(transaction);
     settle_places(&tenant->tensor_places, transaction->new_tensors, is_committed);
-    settle_places(&tenant->program_places, transaction->new_programs, is_committed);
-    transaction->new_tensors = transaction->new_programs = 0;
+    settle_places(&tenant->model_places, transaction->new_models, is_committed);
+    transaction->new_tensors = transaction->new_models = 0;
 }
 
 static void release_changes(Transaction *transaction) {
@@ -322,6 +323,8 @@ static bool is_awaited(const Transaction *transaction) {
     const Slots slots = transaction_slots(transaction);
     for (size_t i = 0; i < slots.count; i++)
         if (slots.items[i]->waiting > 0) return true;
+    for (size_t i = 0; i < transaction->consulted.count; i++)
+        if (transaction->consulted.items[i]->waiting > 0) return true;
     return !gate_is_open(&tenant_of(transaction)->gate);
 }
 
@@ -373,30 +376,6 @@ Status transact(Context *context, const Entry *entry,
         if (deadline == 0 || transaction.met_checkpoint) deadline = clock_now() + READER_PATIENCE;
         if (clock_now() >= deadline) return status;
     }
-}
-
-static Status swap_program(Transaction *transaction, void *arguments) {
-    const ProgramChange *change = arguments;
-    transaction->slot = &change->slot->slot;
-    if (change->program) transaction->claims = &change->program->held;
-    TRY(transaction_add(transaction, (Change){CHANGE_PROGRAM, .program = *change}));
-    return transaction_commit(transaction);
-}
-
-Status transact_program(Context *context, const char *name, StoredProgram *program) {
-    Slot *slot = NULL;
-    Status status = registry_open(&context->tenant->programs, name, ACCESS_WRITE, &slot);
-    if (status != STATUS_OK) {
-        stored_program_discard(program);
-        return status;
-    }
-    const Entry entry = {program ? ENTRY_PUT_PROGRAM : ENTRY_DELETE_PROGRAM, name};
-    status = program || slot->exists
-                 ? transact(context, &entry, swap_program,
-                            &(ProgramChange){(ProgramSlot *)slot, program})
-                 : fail(STATUS_NOT_FOUND, "there is no stored program \"%s\"", name);
-    slot_close(slot);
-    return status;
 }
 
 uint64_t transactions_committed(void) {

@@ -25,7 +25,8 @@ struct Transaction {
     // All that it uses, set before any change is added. It writes the slots.
     const Claims *claims;
     Slot *slot;
-    Slots stepped; // a call's optimizers; it has no other slot
+    Slots stepped;   // a call's optimizers; it has no other slot
+    Slots consulted; // the models that it reads
 
     Change *changes;
     size_t change_count;
@@ -40,7 +41,7 @@ struct Transaction {
     bool writes_in_place; // the gate has admitted it
     bool is_prepared;
     ptrdiff_t new_tensors; // what it adds to the counts; a gain is reserved against the limit
-    ptrdiff_t new_programs;
+    ptrdiff_t new_models;
     bool met_checkpoint;
 };
 
@@ -58,9 +59,6 @@ void transaction_lock(Transaction *transaction, Claims *claims);
 Status transaction_open_tensor(Transaction *transaction, const char *name, Resident **tensor);
 Status transaction_open_optimizer(Transaction *transaction, const char *name,
                                   Optimizer **optimizer);
-
-// A whole transaction that stores a program or, with NULL, deletes one. It takes the program.
-Status transact_program(Context *context, const char *name, StoredProgram *program);
 
 // Takes what the change owns, whatever the result.
 Status transaction_add(Transaction *transaction, Change change);

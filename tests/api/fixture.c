@@ -93,12 +93,14 @@ static void delete_all(const char *kind) {
     json_decref(list);
 }
 
-static void delete_stored_programs(void) {
-    static size_t built_in_count;
-    json_t *list = json_incref(expect("POST /v2/repository/index")->json);
-    if (built_in_count == 0) built_in_count = json_array_size(list);
-    for (size_t i = built_in_count; i < json_array_size(list); i++)
-        expect(format("DELETE /v2/models/%s", escaped_name(json_array_get(list, i))));
+// Stored programs go first, since they may hold the others.
+static void delete_models(bool only_programs) {
+    json_t *list = json_incref(json_object_get(expect("GET /v2/usage")->json, "models"));
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *path = format("/v2/models/%s", escaped_name(json_array_get(list, i)));
+        if (!only_programs || !json_object_get(expect(format("GET %s", path))->json, "weights"))
+            expect(format("DELETE %s", path));
+    }
     json_decref(list);
 }
 
@@ -106,8 +108,9 @@ int api_set_up(void **options) {
     const char *wanted = *options ? *options : "";
     if (!daemon_is_running(&tensord) || !running_options || strcmp(wanted, running_options) != 0)
         api_start(wanted);
-    delete_stored_programs();
+    delete_models(true);
     delete_all("optimizers");
+    delete_models(false);
     delete_all("tensors");
     return 0;
 }

@@ -30,6 +30,6 @@ void fuzz(char *text, size_t size) {
     const bool is_valid_around = parse(REQUEST_PROGRAM, whole, json_find_member(text, "\"steps\""));
     require(is_valid_around || !is_valid);
     Function *function = NULL;
-    (void)definition_import(whole, (Meter){0}, &function);
+    (void)definition_import(whole, (Meter){0}, (NetworkFinder){0}, &function);
     function_destroy(function);
 }

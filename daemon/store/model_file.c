@@ -1,0 +1,105 @@
+#include "daemon/store/model_file.h"
+
+#include "daemon/store/transfer.h"
+
+#include <stdlib.h>
+
+Status contents_upload(Tenant *tenant, const ValueType *type, const void *bytes,
+                       Contents *contents) {
+    const size_t size = type_bytes(type);
+    *contents = (Contents){NULL, type->datatype, type->shape};
+    TRY(buffer_create(tenant, size, &contents->buffer));
+    Upload upload;
+    Status status = upload_open(&upload, tenant->device, contents->buffer->data, size);
+    if (status == STATUS_OK) status = upload_write(&upload, bytes, size);
+    if (status == STATUS_OK) status = upload_finish(&upload);
+    upload_close(&upload);
+    if (status == STATUS_OK) return STATUS_OK;
+    buffer_release(contents->buffer);
+    contents->buffer = NULL;
+    return status;
+}
+
+static Status upload_constants(ModelFile *file) {
+    const Network *network = file->network;
+    TRY(frozen_create(file->tenant, network->tensor_count - network->weight_count,
+                      &file->constants));
+    for (size_t i = network->weight_count; i < network->tensor_count; i++) {
+        Contents contents;
+        TRY(contents_upload(file->tenant, &network->tensors[i].type, network->tensors[i].constant,
+                            &contents));
+        const Status status = frozen_add(file->constants, NULL, &contents);
+        buffer_release(contents.buffer);
+        TRY(status);
+    }
+    return STATUS_OK;
+}
+
+Status model_file_create(Tenant *tenant, const FileTerms *terms, const Contents *skeleton,
+                         Network *network, ModelFile **file) {
+    ModelFile *created = *file = malloc(sizeof *created);
+    if (!created) return fail_out_of_host_memory();
+    *created = (ModelFile){1, tenant, 0, *terms, *skeleton, network_retain(network)};
+    buffer_retain(skeleton->buffer);
+    TRY(function_create_for_network(network, &created->function));
+    const size_t bytes = sizeof *created + network->bytes + function_bytes(created->function);
+    TRY(tenant_charge_host(tenant, bytes));
+    created->charged = bytes;
+    return upload_constants(created);
+}
+
+static Status download(const Buffer *buffer, Text *text) {
+    Download download;
+    Status status = download_open(&download, buffer->tenant->device, buffer->data, buffer->bytes);
+    const char *bytes = NULL;
+    for (size_t count = 1; status == STATUS_OK && count > 0;) {
+        status = download_next(&download, &bytes, &count);
+        if (status == STATUS_OK && count > 0) text_append(text, bytes, count);
+    }
+    download_close(&download);
+    return status == STATUS_OK ? text_status(text) : status;
+}
+
+Status model_file_read(Tenant *tenant, const FileTerms *terms, const Contents *skeleton,
+                       ModelFile **file) {
+    Text bytes = {0};
+    OnnxFile *onnx = NULL;
+    Network *network = NULL;
+    Status status = download(skeleton->buffer, &bytes);
+    const OnnxSource source = {{bytes.data, bytes.size}, .is_skeleton = true};
+    if (status == STATUS_OK) status = onnx_read(&source, (Meter){0}, &onnx);
+    if (status == STATUS_OK) status = network_create(onnx, terms->precision, &network);
+    if (status == STATUS_OK) status = model_file_create(tenant, terms, skeleton, network, file);
+    network_release(network);
+    onnx_free(onnx);
+    text_free(&bytes);
+    return status;
+}
+
+ModelFile *model_file_retain(ModelFile *file) {
+    if (file) file->references++;
+    return file;
+}
+
+void model_file_release(ModelFile *file) {
+    if (!file || --file->references > 0) return;
+    // They would keep its network, which nobody pays for any more.
+    cache_forget(&file->tenant->cache, MODEL_CALLERS_GROUP);
+    stored_function_release(file->tenant, file->function);
+    frozen_release(file->constants);
+    network_release(file->network);
+    buffer_release(file->skeleton.buffer);
+    tenant_refund_host(file->tenant, file->charged);
+    free(file);
+}
+
+Function *stored_function_retain(Function *function) {
+    if (function) function->references++;
+    return function;
+}
+
+void stored_function_release(Tenant *tenant, Function *function) {
+    if (!function || --function->references > 0) return;
+    cache_forget(&tenant->cache, function->serial);
+    function_destroy(function);
+}
