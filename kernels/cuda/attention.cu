@@ -107,11 +107,11 @@ DEVICE float masked(const Attention &attention, StackIndex index, size_t query, 
 
 template <unsigned WIDTH>
 __global__ void __launch_bounds__(BLOCK) attend(const Attention attention) {
+    await_earlier_kernels();
     constexpr int COLUMNS = WIDTH / LANES;
     extern __shared__ float4 shared[];
     auto &tiles = *reinterpret_cast<Tiles<WIDTH> *>(shared);
     const auto [index, first_query] = share_of_block(attention);
-    await_earlier_kernels();
     tiles.queries.load(attention, attention.query, index, first_query, attention.queries,
                        attention.width);
     RunningSoftmax<LANES> softmaxes[ROWS];

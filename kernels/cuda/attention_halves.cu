@@ -268,6 +268,7 @@ struct Warp {
 template <Datatype TYPE, unsigned WIDTH>
 __global__ void __launch_bounds__(THREADS, WIDTH <= 64 ? 4 : 2)
     attend([[maybe_unused]] const __grid_constant__ Attention attention) {
+    await_earlier_kernels();
 #if __CUDA_ARCH__ >= 800
     extern __shared__ float4 shared[];
     auto &tiles = *reinterpret_cast<Tiles<WIDTH> *>(shared);
@@ -276,7 +277,6 @@ __global__ void __launch_bounds__(THREADS, WIDTH <= 64 ? 4 : 2)
     const bool has_queries = first_query + first_row < attention.queries;
     Warp<TYPE, WIDTH> warp = {attention, threadIdx.x % WARP};
     warp.find_masks(index, first_query + first_row);
-    await_earlier_kernels();
     fetch<WIDTH, false>(tiles.queries, attention.query, index, first_query,
                         static_cast<unsigned>(attention.queries), attention.width);
     fetch_keys(tiles, attention, index, 0);
