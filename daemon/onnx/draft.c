@@ -8,7 +8,6 @@
 #include "kernels/ops/concatenation.h"
 #include "protocol/array.h"
 
-// Rules that can do without a value stop asking at half of it.
 enum { HOST_BUDGET = 1 << 24 };
 
 struct Fact {
@@ -90,8 +89,9 @@ Status draft_add_input(Draft *draft, ValueId outer, const ValueType *type, const
 }
 
 static Status spend(Draft *draft, size_t count) {
-    draft->spent += min_size(count, HOST_BUDGET + 1);
-    if (draft->spent <= HOST_BUDGET) return STATUS_OK;
+    size_t *spent = &draft->spent[draft->is_optional];
+    *spent += min_size(count, HOST_BUDGET + 1);
+    if (*spent <= HOST_BUDGET) return STATUS_OK;
     return fail(STATUS_TOO_LARGE, "the model needs over %d elements worked out on the host",
                 HOST_BUDGET);
 }
@@ -204,6 +204,8 @@ static Status compute(Draft *draft, ValueId id) {
             status = fail(STATUS_BAD_DATA, "a value that sets a shape cannot be worked out");
         }
     }
+    // Nothing more is tried on a budget that is used up.
+    if (status == STATUS_TOO_LARGE) return status;
     for (; id != NO_VALUE; id = facts[id].reader) facts[id].is_known = false;
     return status;
 }
@@ -220,11 +222,12 @@ Status draft_compute(Draft *draft, ValueId id, Tensor *tensor) {
 }
 
 bool draft_knows(Draft *draft, ValueId id, Tensor *tensor) {
-    if (id == NO_VALUE || catch_up(draft) != STATUS_OK || !draft->facts[id].is_known ||
-        draft->spent + count_of(draft, id) > HOST_BUDGET / 2)
-        return false;
-    draft->spent += count_of(draft, id);
-    return draft_compute(draft, id, tensor) == STATUS_OK;
+    if (id == NO_VALUE || catch_up(draft) != STATUS_OK || !draft->facts[id].is_known) return false;
+    draft->is_optional = !draft->facts[id].is_fixed;
+    const bool knows = spend(draft, count_of(draft, id)) == STATUS_OK &&
+                       draft_compute(draft, id, tensor) == STATUS_OK;
+    draft->is_optional = false;
+    return knows;
 }
 
 bool draft_is_fixed(const Draft *draft, ValueId id) {

@@ -15,7 +15,9 @@ typedef struct {
     Fact *facts; // by value
     size_t fact_count;
     size_t noted_nodes; // those whose outputs have facts
-    size_t spent;       // elements that the host has worked on
+    // How many elements the host has worked on: for shapes, and for rules that could do without.
+    size_t spent[2];
+    bool is_optional; // which of those is being spent
     Pool pool;
 } Draft;
 

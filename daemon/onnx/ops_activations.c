@@ -71,58 +71,52 @@ static ValueId swish(Builder *b, const Step *s) {
     return gated(b, s, binary(b, "mul", x, unary(b, "sigmoid", with_number(b, "mul", x, alpha))));
 }
 
-static ValueId one_at_peak(Builder *b, ValueId x, int axis) {
+static ValueId softmax(Builder *b, ValueId x, int axis) {
+    return build(b, "softmax", ON(x), WITH({"dim", axis}));
+}
+
+static ValueId hardmax(Builder *b, ValueId x, int axis) {
     const ValueId peak = build(b, "argmax", ON(x), WITH({"dim", axis}, {"keepdim", true}));
     const ValueId positions = positions_along(b, length_along(b, x, axis), axis, rank_of(b, x));
     return cast(b, binary(b, "eq", positions, peak), datatype_of(b, x));
 }
 
+enum { SOFTMAX, LOG_SOFTMAX, HARDMAX };
+
 // Before opset 13, these work on all the axes from `axis` on, which by default is 1.
 static ValueId along_axis(Builder *b, const Step *s) {
+    static ValueId (*const functions[])(Builder *, ValueId, int) = {softmax, log_softmax, hardmax};
     const Shape shape = shape_of(b, s->in[0]);
     const bool flattens = s->blueprint->opset < 13;
     const int axis =
         flattens && !attribute_of(s, "axis") ? checked_axis(b, 1, shape.rank) : axis_of_step(b, s);
     const ValueId x = flattens ? merge_axes(b, s->in[0], axis, shape.rank) : s->in[0];
-    const char *op = s->node->rule->ours;
-    return view(b, op ? build(b, op, ON(x), WITH({"dim", axis})) : one_at_peak(b, x, axis), shape);
+    return view(b, functions[s->node->rule->variant](b, x, axis), shape);
 }
 
 #define APPROXIMATE CHOICE("approximate", "none", "tanh")
 
+// clang-format off
 static const OnnxRule rules[] = {
     {"Celu", 12, {1, 1}, with_alpha, "celu", {{"alpha", ONNX_FLOAT, 1, FLT_MIN, FLT_MAX}}},
     {"Elu", 1, {1, 1}, with_alpha, "elu", {NUMBER("alpha", 1)}},
     {"GeGLU", 29, {2, 2}, gelu, .attributes = {APPROXIMATE}, .widens = true},
     {"Gelu", 20, {1, 1}, gelu, .attributes = {APPROXIMATE}},
-    {"HardSigmoid",
-     1,
-     {1, 1},
-     hard_sigmoid,
-     .attributes = {NUMBER("alpha", 0.2), NUMBER("beta", 0.5)},
-     .widens = true},
+    {"HardSigmoid", 1, {1, 1}, hard_sigmoid, .widens = true,
+     .attributes = {NUMBER("alpha", 0.2), NUMBER("beta", 0.5)}},
     {"HardSwish", 14, {1, 1}, plain, "hardswish"},
-    {"Hardmax", 1, {1, 1}, along_axis, NULL, {AXIS(-1)}},
+    {"Hardmax", 1, {1, 1}, along_axis, .variant = HARDMAX, .attributes = {AXIS(-1)}},
     {"LeakyRelu", 1, {1, 1}, leaky_relu, .attributes = {NUMBER("alpha", 0.01)}},
-    {"LogSoftmax", 1, {1, 1}, along_axis, "log_softmax", {AXIS(-1)}},
+    {"LogSoftmax", 1, {1, 1}, along_axis, .variant = LOG_SOFTMAX, .attributes = {AXIS(-1)}},
     {"Mish", 18, {1, 1}, plain, "mish"},
     {"PRelu", 7, {2, 2}, prelu},
     {"Relu", 1, {1, 1}, relu, "relu"},
-    {"Selu",
-     6,
-     {1, 1},
-     selu,
-     "elu",
-     {NUMBER("alpha", 1.67326319), NUMBER("gamma", 1.05070102)},
-     .widens = true},
-    {"Shrink",
-     9,
-     {1, 1},
-     shrink,
-     .attributes = {NUMBER("bias", 0), NUMBER("lambd", 0.5)},
-     .widens = true},
+    {"Selu", 6, {1, 1}, selu, "elu", .widens = true,
+     .attributes = {NUMBER("alpha", 1.67326319), NUMBER("gamma", 1.05070102)}},
+    {"Shrink", 9, {1, 1}, shrink, .widens = true,
+     .attributes = {NUMBER("bias", 0), NUMBER("lambd", 0.5)}},
     {"Sigmoid", 1, {1, 1}, plain, "sigmoid"},
-    {"Softmax", 1, {1, 1}, along_axis, "softmax", {AXIS(-1)}},
+    {"Softmax", 1, {1, 1}, along_axis, .variant = SOFTMAX, .attributes = {AXIS(-1)}},
     {"Softplus", 1, {1, 1}, softplus},
     {"Softsign", 1, {1, 1}, plain, "softsign"},
     {"SwiGLU", 28, {2, 2}, swish, .attributes = {NUMBER("alpha", 1)}, .widens = true},
@@ -130,5 +124,6 @@ static const OnnxRule rules[] = {
     {"Tanh", 1, {1, 1}, plain, "tanh"},
     {"ThresholdedRelu", 10, {1, 1}, thresholded_relu, .attributes = {NUMBER("alpha", 1)}},
 };
+// clang-format on
 
 const OnnxRules activation_rules = {rules, COUNT_OF(rules)};

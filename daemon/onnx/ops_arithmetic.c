@@ -144,14 +144,12 @@ static ValueId cast_like(Builder *b, const Step *s) {
 
 static const char *const directions[] = {"LEFT", "RIGHT", NULL};
 
+// clang-format off
 static const OnnxRule rules[] = {
     {"Abs", 1, {1, 1}, same_unary, "abs"},
     {"Add", 7, {2, 2}, fold, "add"},
     {"And", 7, {2, 2}, fold, "logical_and"},
-    {"BitShift",
-     11,
-     {2, 2},
-     shift,
+    {"BitShift", 11, {2, 2}, shift,
      .attributes = {{"direction", ONNX_STRING, REQUIRED, .choices = directions}}},
     {"BitwiseAnd", 18, {2, 2}, bitwise, .variant = INTEGER_AND},
     {"BitwiseNot", 18, {1, 1}, bitwise_not},
@@ -171,10 +169,7 @@ static const OnnxRule rules[] = {
     {"Floor", 1, {1, 1}, same_unary, "floor"},
     {"Greater", 7, {2, 2}, fold, "gt"},
     {"GreaterOrEqual", 12, {2, 2}, fold, "ge"},
-    {"IsInf",
-     10,
-     {1, 1},
-     is_infinite,
+    {"IsInf", 10, {1, 1}, is_infinite,
      .attributes = {FLAG("detect_negative", 1), FLAG("detect_positive", 1)}},
     {"IsNaN", 9, {1, 1}, same_unary, "isnan"},
     {"Less", 7, {2, 2}, fold, "lt"},
@@ -202,5 +197,6 @@ static const OnnxRule rules[] = {
     {"Where", 9, {3, 3}, choose, .takes_numbers = true},
     {"Xor", 7, {2, 2}, fold, "ne"},
 };
+// clang-format on
 
 const OnnxRules arithmetic_rules = {rules, COUNT_OF(rules)};

@@ -174,23 +174,17 @@ static ValueId rotary_embedding(Builder *b, const Step *s) {
 #define COUNT(name) INTEGER(name, 0, 0, ANY_LENGTH)
 #define WINDOW(name) INTEGER(name, -1, -1, MAX_ELEMENTS)
 
+// clang-format off
 static const OnnxRule rules[] = {
-    {"Attention",
-     23,
-     {3, 7},
-     attention,
+    {"Attention", 23, {3, 7}, attention, .more_outputs = 3,
      .attributes = {FLAG("is_causal", 0), NUMBER("scale", 0), NUMBER("softcap", 0),
                     COUNT("q_num_heads"), COUNT("kv_num_heads"),
                     INTEGER("qk_matmul_output_mode", 0, 0, 3), TYPE("softmax_precision", 0),
-                    WINDOW("left_window_size"), WINDOW("right_window_size")},
-     .more_outputs = 3},
-    {"RotaryEmbedding",
-     23,
-     {3, 4},
-     rotary_embedding,
-     .attributes = {FLAG("interleaved", 0), COUNT("num_heads"), COUNT("rotary_embedding_dim")},
-     .statistics = INPUT(1) | INPUT(2),
-     .widens = true},
+                    WINDOW("left_window_size"), WINDOW("right_window_size")}},
+    {"RotaryEmbedding", 23, {3, 4}, rotary_embedding, .statistics = INPUT(1) | INPUT(2),
+     .widens = true,
+     .attributes = {FLAG("interleaved", 0), COUNT("num_heads"), COUNT("rotary_embedding_dim")}},
 };
+// clang-format on
 
 const OnnxRules attention_rules = {rules, COUNT_OF(rules)};

@@ -151,24 +151,18 @@ static ValueId one_hot(Builder *b, const Step *s) {
 
 #define REDUCTION CHOICE("reduction", "none", "add")
 
+// clang-format off
 static const OnnxRule rules[] = {
     {"Gather", 1, {2, 2}, gather, .attributes = {AXIS(0)}},
     {"GatherElements", 11, {2, 2}, gather_elements, .attributes = {AXIS(0)}},
-    {"GatherND",
-     11,
-     {2, 2},
-     gather_tuples,
+    {"GatherND", 11, {2, 2}, gather_tuples,
      .attributes = {INTEGER("batch_dims", 0, 0, MAX_RANK - 1)}},
-    {"OneHot",
-     11,
-     {3, 3},
-     one_hot,
-     .attributes = {AXIS(-1)},
-     .shaping = INPUT(1),
-     .statistics = INPUT(2)},
+    {"OneHot", 11, {3, 3}, one_hot, .shaping = INPUT(1), .statistics = INPUT(2),
+     .attributes = {AXIS(-1)}},
     {"Scatter", 9, {3, 3}, scatter_elements, .attributes = {AXIS(0)}},
     {"ScatterElements", 11, {3, 3}, scatter_elements, .attributes = {AXIS(0), REDUCTION}},
     {"ScatterND", 11, {3, 3}, scatter_tuples, .attributes = {REDUCTION}},
 };
+// clang-format on
 
 const OnnxRules indexing_rules = {rules, COUNT_OF(rules)};

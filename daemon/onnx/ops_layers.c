@@ -114,7 +114,7 @@ static ValueId nll_loss(Builder *b, const Step *s) {
 
 static ValueId cross_entropy(Builder *b, const Step *s) {
     check_rank(b, s->in[X], 2, MAX_RANK);
-    s->out[1] = build(b, "log_softmax", ON(s->in[X]), WITH({"dim", 1}));
+    s->out[1] = log_softmax(b, s->in[X], 1);
     return class_loss(b, s, s->out[1]);
 }
 
@@ -124,47 +124,25 @@ static ValueId cross_entropy(Builder *b, const Step *s) {
 // The reductions are in the order of nll_loss's.
 #define LOSS {CHOICE("reduction", "mean", "sum", "none"),                                          \
               INTEGER("ignore_index", -LARGEST_INTEGER, -LARGEST_INTEGER, LARGEST_INTEGER)}
-// clang-format on
 
 static const OnnxRule rules[] = {
-    {"BatchNormalization",
-     9,
-     {5, 5},
-     batch_norm,
-     .attributes = {EPSILON(1e-5), NUMBER("momentum", 0.9), ONLY("training_mode", 0)},
-     .statistics = INPUT(3) | INPUT(4)},
-    {"Dropout",
-     10,
-     {1, 3},
-     dropout,
-     .attributes = {NUMBER("ratio", 0.5), INTEGER("seed", 0, -INFINITY, INFINITY)},
-     .more_outputs = 1,
-     .shaping = INPUT(2),
-     .takes_numbers = true},
-    {"GroupNormalization",
-     21,
-     {3, 3},
-     group_norm,
+    {"BatchNormalization", 9, {5, 5}, batch_norm, .statistics = INPUT(3) | INPUT(4),
+     .attributes = {EPSILON(1e-5), NUMBER("momentum", 0.9), ONLY("training_mode", 0)}},
+    {"Dropout", 10, {1, 3}, dropout, .more_outputs = 1, .shaping = INPUT(2), .takes_numbers = true,
+     .attributes = {NUMBER("ratio", 0.5), INTEGER("seed", 0, -INFINITY, INFINITY)}},
+    {"GroupNormalization", 21, {3, 3}, group_norm, .widens = true,
      .attributes = {INTEGER("num_groups", REQUIRED, 1, ANY_LENGTH), EPSILON(1e-5),
-                    ONLY("stash_type", 1)},
-     .widens = true},
+                    ONLY("stash_type", 1)}},
     {"InstanceNormalization", 6, {3, 3}, group_norm, .attributes = {EPSILON(1e-5)}, .widens = true},
     {"LayerNormalization", 17, {2, 3}, layer_norm, .attributes = NORM, .more_outputs = 2},
-    {"MeanVarianceNormalization",
-     9,
-     {1, 1},
-     standardize,
-     .attributes = {AXES("axes"), EPSILON(1e-9)},
-     .widens = true},
+    {"MeanVarianceNormalization", 9, {1, 1}, standardize, .widens = true,
+     .attributes = {AXES("axes"), EPSILON(1e-9)}},
     {"NegativeLogLikelihoodLoss", 12, {2, 3}, nll_loss, .attributes = LOSS, .statistics = INPUT(2)},
     {"RMSNormalization", 23, {2, 2}, rms_norm, .attributes = NORM},
-    {"SoftmaxCrossEntropyLoss",
-     12,
-     {2, 3},
-     cross_entropy,
-     .attributes = LOSS,
-     .more_outputs = 1,
-     .statistics = INPUT(2)},
+    {"SoftmaxCrossEntropyLoss", 12, {2, 3}, cross_entropy, .more_outputs = 1,
+     .statistics = INPUT(2),
+     .attributes = LOSS},
 };
+// clang-format on
 
 const OnnxRules layer_rules = {rules, COUNT_OF(rules)};

@@ -2,8 +2,6 @@
 #include "daemon/onnx/phrases.h"
 #include "kernels/ops/building.h"
 
-#include <inttypes.h>
-
 static int64_t clamped(int64_t value, int64_t lowest, int64_t highest) {
     value = value < lowest ? lowest : value;
     return value > highest ? highest : value;
@@ -274,13 +272,13 @@ static ValueId space_to_depth(Builder *b, const Step *s) {
 // Each element's column minus its row.
 static ValueId diagonals(Builder *b, ValueId x) {
     const int rank = rank_of(b, x);
+    if (rank < 2) return refuse(b, "it takes matrices");
     return binary(b, "sub", positions_along(b, length_along(b, x, rank - 1), 1, 2),
                   positions_along(b, length_along(b, x, rank - 2), 0, 2));
 }
 
 static ValueId triangle(Builder *b, const Step *s) {
     const ValueId x = s->in[0];
-    if (!check_rank(b, x, 2, MAX_RANK)) return NO_VALUE;
     const ValueId k =
         s->in[1] == NO_VALUE ? scalar(b, 0, DATATYPE_INT64) : reshaped(b, s->in[1], (Shape){0});
     const ValueId is_kept = binary(b, integer_of(s, "upper") ? "ge" : "le", diagonals(b, x), k);
@@ -289,7 +287,7 @@ static ValueId triangle(Builder *b, const Step *s) {
 
 static ValueId eye_like(Builder *b, const Step *s) {
     const ValueId x = s->in[0];
-    if (!check_rank(b, x, 2, 2)) return NO_VALUE;
+    check_rank(b, x, 0, 2);
     return cast(b, with_number(b, "eq", diagonals(b, x), (double)integer_of(s, "k")),
                 attribute_of(s, "dtype") ? onnx_datatype(integer_of(s, "dtype"))
                                          : datatype_of(b, x));
@@ -298,68 +296,40 @@ static ValueId eye_like(Builder *b, const Step *s) {
 // clang-format off
 #define ANY(name, kind, fallback) {name, kind, fallback, -INFINITY, INFINITY}
 #define BLOCKS {INTEGER("blocksize", REQUIRED, 1, ANY_LENGTH), CHOICE("mode", "DCR", "CRD")}
-// clang-format on
 
 static const OnnxRule rules[] = {
     {"Concat", 4, {1, ANY_NUMBER}, concat, .attributes = {AXIS(REQUIRED)}},
     {"Constant", 1,
-     .attributes = {{"value", ONNX_TENSOR},
-                    ANY("value_int", ONNX_INT, 0),
-                    ANY("value_ints", ONNX_INTS, 0),
-                    ANY("value_float", ONNX_FLOAT, 0),
+     .attributes = {{"value", ONNX_TENSOR}, ANY("value_int", ONNX_INT, 0),
+                    ANY("value_ints", ONNX_INTS, 0), ANY("value_float", ONNX_FLOAT, 0),
                     ANY("value_floats", ONNX_FLOATS, 0)}},
-    {"ConstantOfShape",
-     9,
-     {1, 1},
-     constant_of_shape,
-     .attributes = {{"value", ONNX_TENSOR}},
-     .shaping = INPUT(0)},
+    {"ConstantOfShape", 9, {1, 1}, constant_of_shape, .shaping = INPUT(0),
+     .attributes = {{"value", ONNX_TENSOR}}},
     {"DepthToSpace", 1, {1, 1}, depth_to_space, .attributes = BLOCKS},
     {"Expand", 8, {2, 2}, broadcast, .shaping = INPUT(1)},
-    {"EyeLike",
-     9,
-     {1, 1},
-     eye_like,
-     .attributes = {TYPE("dtype", 0), ANY("k", ONNX_INT, 0)},
-     .unread = INPUT(0)},
+    {"EyeLike", 9, {1, 1}, eye_like, .unread = INPUT(0),
+     .attributes = {TYPE("dtype", 0), ANY("k", ONNX_INT, 0)}},
     {"Flatten", 1, {1, 1}, flatten, .attributes = {AXIS(1)}},
     {"Identity", 1, {1, 1}, identity},
-    {"Pad",
-     11,
-     {2, 4},
-     pad,
-     .attributes = {CHOICE("mode", "constant", "edge", "wrap", "reflect")},
-     .shaping = INPUT(1) | INPUT(3),
-     .takes_numbers = true},
-    {"Range",
-     11,
-     {3, 3},
-     range,
-     .attributes = {TYPE("stash_type", 1)},
-     .shaping = INPUT(0) | INPUT(1) | INPUT(2)},
+    {"Pad", 11, {2, 4}, pad, .shaping = INPUT(1) | INPUT(3), .takes_numbers = true,
+     .attributes = {CHOICE("mode", "constant", "edge", "wrap", "reflect")}},
+    {"Range", 11, {3, 3}, range, .shaping = INPUT(0) | INPUT(1) | INPUT(2),
+     .attributes = {TYPE("stash_type", 1)}},
     {"Reshape", 5, {2, 2}, reshape, .attributes = {FLAG("allowzero", 0)}, .shaping = INPUT(1)},
-    {"Shape",
-     1,
-     {1, 1},
-     lengths,
-     .attributes = {ANY("start", ONNX_INT, 0), ANY("end", ONNX_INT, MAX_RANK)},
-     .unread = INPUT(0)},
+    {"Shape", 1, {1, 1}, lengths, .unread = INPUT(0),
+     .attributes = {ANY("start", ONNX_INT, 0), ANY("end", ONNX_INT, MAX_RANK)}},
     {"Size", 1, {1, 1}, size, .unread = INPUT(0)},
     {"Slice", 10, {3, 5}, slice, .shaping = INPUT(1) | INPUT(2) | INPUT(3) | INPUT(4)},
     {"SpaceToDepth", 1, {1, 1}, space_to_depth, .attributes = BLOCKS},
-    {"Split",
-     2,
-     {1, 2},
-     split,
+    {"Split", 2, {1, 2}, split, .more_outputs = ANY_NUMBER, .shaping = INPUT(1),
      .attributes = {AXIS(0), INTEGERS("split", 0, MAX_ELEMENTS),
-                    INTEGER("num_outputs", 1, 1, MAX_NODES)},
-     .more_outputs = ANY_NUMBER,
-     .shaping = INPUT(1)},
+                    INTEGER("num_outputs", 1, 1, MAX_NODES)}},
     {"Squeeze", 1, {1, 2}, squeeze, .attributes = {AXES("axes")}, .shaping = INPUT(1)},
     {"Tile", 6, {2, 2}, tile, .shaping = INPUT(1)},
     {"Transpose", 1, {1, 1}, transpose, .attributes = {AXES("perm")}},
     {"Trilu", 14, {1, 2}, triangle, .attributes = {FLAG("upper", 1)}},
     {"Unsqueeze", 1, {1, 2}, unsqueeze, .attributes = {AXES("axes")}, .shaping = INPUT(1)},
 };
+// clang-format on
 
 const OnnxRules layout_rules = {rules, COUNT_OF(rules)};

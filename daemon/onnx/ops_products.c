@@ -165,18 +165,14 @@ static ValueId einsum(Builder *b, const Step *s) {
     return converted(b, arranged(b, &terms[0], &result), datatype_of(b, s->in[0]));
 }
 
+// clang-format off
 static const OnnxRule rules[] = {
-    {"Einsum",
-     12,
-     {1, MAX_FIXED_PORTS},
-     einsum,
+    {"Einsum", 12, {1, MAX_FIXED_PORTS}, einsum,
      .attributes = {{"equation", ONNX_STRING, REQUIRED}}},
-    {"Gemm",
-     7,
-     {2, 3},
-     gemm,
+    {"Gemm", 7, {2, 3}, gemm,
      .attributes = {NUMBER("alpha", 1), NUMBER("beta", 1), FLAG("transA", 0), FLAG("transB", 0)}},
     {"MatMul", 1, {2, 2}, matmul},
 };
+// clang-format on
 
 const OnnxRules product_rules = {rules, COUNT_OF(rules)};

@@ -164,25 +164,16 @@ static ValueId top_k(Builder *b, const Step *s) {
     {name, 1, {1, 2}, reduction, .variant = (kind), .shaping = INPUT(1),                           \
      .attributes = {AXES("axes"), FLAG("keepdims", 1), FLAG("noop_with_empty_axes", 0)}}
 #define PEAK {AXIS(0), FLAG("keepdims", 1), FLAG("select_last_index", 0)}
-// clang-format on
 
 static const OnnxRule rules[] = {
     {"ArgMax", 1, {1, 1}, peak, "argmax", PEAK},
     {"ArgMin", 1, {1, 1}, peak, "argmin", PEAK},
-    {"CumSum",
-     11,
-     {2, 2},
-     running_sum,
-     .attributes = {FLAG("exclusive", 0), FLAG("reverse", 0)},
-     .shaping = INPUT(1)},
+    {"CumSum", 11, {2, 2}, running_sum, .shaping = INPUT(1),
+     .attributes = {FLAG("exclusive", 0), FLAG("reverse", 0)}},
     {"GlobalAveragePool", 1, {1, 1}, global_pool, .variant = MEAN},
     {"GlobalMaxPool", 1, {1, 1}, global_pool, .variant = MAX},
-    {"LpNormalization",
-     1,
-     {1, 1},
-     lp_normalization,
-     .attributes = {AXIS(-1), INTEGER("p", 2, 1, 2)},
-     .widens = true},
+    {"LpNormalization", 1, {1, 1}, lp_normalization, .widens = true,
+     .attributes = {AXIS(-1), INTEGER("p", 2, 1, 2)}},
     REDUCE("ReduceL1", L1),
     REDUCE("ReduceL2", L2),
     REDUCE("ReduceLogSum", LOG_SUM),
@@ -193,13 +184,9 @@ static const OnnxRule rules[] = {
     REDUCE("ReduceProd", PRODUCT),
     REDUCE("ReduceSum", SUM),
     REDUCE("ReduceSumSquare", SQUARES),
-    {"TopK",
-     10,
-     {2, 2},
-     top_k,
-     .attributes = {AXIS(-1), FLAG("largest", 1), FLAG("sorted", 1)},
-     .more_outputs = 1,
-     .shaping = INPUT(1)},
+    {"TopK", 10, {2, 2}, top_k, .more_outputs = 1, .shaping = INPUT(1),
+     .attributes = {AXIS(-1), FLAG("largest", 1), FLAG("sorted", 1)}},
 };
+// clang-format on
 
 const OnnxRules reduction_rules = {rules, COUNT_OF(rules)};

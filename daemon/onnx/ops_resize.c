@@ -11,7 +11,7 @@ typedef enum { STRETCH, NOT_LARGER, NOT_SMALLER } Aspect;
 
 // One axis. The scale is a fraction, so that a place between two elements comes out exact.
 typedef struct {
-    int axis;
+    uint8_t axis;
     double from;
     double to;
     double numerator;
@@ -140,7 +140,7 @@ static int read_scalings(Builder *b, const Step *s, Scaling *scalings) {
         refuse(b, "it needs a scale or a size for each axis");
     if (has_failed(b)) return 0;
     for (int i = 0; i < axes.count; i++) {
-        const int axis = (int)axes.items[i];
+        const uint8_t axis = (uint8_t)axes.items[i];
         const double from = (double)length_along(b, s->in[X], axis);
         const double number = real_in(&given, (size_t)i);
         // The length is rounded to FP32 as the scale was, so that 10 times 0.7 is 7.
@@ -167,11 +167,10 @@ static ValueId resize(Builder *b, const Step *s) {
     return x;
 }
 
+// clang-format off
 static const OnnxRule rules[] = {
-    {"Resize",
-     11,
-     {1, 4},
-     resize,
+    {"Resize", 11, {1, 4}, resize, .shaping = INPUT(SCALES) | INPUT(SIZES), .unread = INPUT(ROI),
+     .statistics = INPUT(ROI), .widens = true,
      .attributes = {CHOICE("mode", "nearest", "linear", "cubic"),
                     CHOICE("coordinate_transformation_mode", "half_pixel", "half_pixel_symmetric",
                            "pytorch_half_pixel", "align_corners", "asymmetric",
@@ -180,11 +179,8 @@ static const OnnxRule rules[] = {
                            "ceil"),
                     CHOICE("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller"),
                     NUMBER("cubic_coeff_a", -0.75), NUMBER("extrapolation_value", 0),
-                    FLAG("exclude_outside", 0), FLAG("antialias", 0), AXES("axes")},
-     .shaping = INPUT(SCALES) | INPUT(SIZES),
-     .unread = INPUT(ROI),
-     .statistics = INPUT(ROI),
-     .widens = true},
+                    FLAG("exclude_outside", 0), FLAG("antialias", 0), AXES("axes")}},
 };
+// clang-format on
 
 const OnnxRules resize_rules = {rules, COUNT_OF(rules)};

@@ -33,7 +33,7 @@ static List list_for_axes(Builder *b, const Step *s, const char *name, int count
     List list = attribute_list(b, s, name);
     if (list.count != 0 && list.count != count)
         refuse(b, "%s has %d numbers, and needs %d", name, list.count, count);
-    for (; list.count < count; list.count++) list.items[list.count] = fallback;
+    for (int i = 0; list.count == 0 && i < count; i++) list.items[i] = fallback;
     return list;
 }
 
@@ -245,6 +245,10 @@ static ValueId average_pool(Builder *b, const Step *s) {
     const Window window = window_of(b, s);
     if (is_plain(&window, false)) return pool_plainly(b, s, x, &window, false, rounds_up(s));
     check_floats(b, x);
+    // ONNX's tests and ONNX Runtime disagree on what that counts.
+    for (int i = 0; i < window.count && rounds_up(s) && integer_of(s, "count_include_pad"); i++)
+        if (window.axes[i].dilation > 1)
+            return refuse(b, "dilations with ceil_mode and count_include_pad are not supported");
     Shape image = shape_of(b, x);
     image.dims[0] = image.dims[1] = 1;
     const ValueId counted = pool(b, s, filled(b, 1, datatype_of(b, x), image), window,
@@ -283,29 +287,20 @@ static ValueId local_response(Builder *b, const Step *s) {
 #define CONVOLUTION WINDOW, INTEGER("group", 1, 1, ANY_LENGTH)
 #define POOL WINDOW, FLAG("ceil_mode", 0)
 
+// clang-format off
 static const OnnxRule rules[] = {
     {"AveragePool", 1, {1, 1}, average_pool, .attributes = {POOL, FLAG("count_include_pad", 0)}},
     {"Conv", 1, {2, 3}, conv, .attributes = {CONVOLUTION}},
-    {"ConvTranspose",
-     11,
-     {2, 3},
-     conv_transpose,
+    {"ConvTranspose", 11, {2, 3}, conv_transpose,
      .attributes = {CONVOLUTION, INTEGERS("output_padding", 0, ANY_LENGTH),
                     INTEGERS("output_shape", 1, ANY_LENGTH)}},
-    {"LRN",
-     1,
-     {1, 1},
-     local_response,
+    {"LRN", 1, {1, 1}, local_response, .widens = true,
      .attributes = {INTEGER("size", REQUIRED, 1, ANY_LENGTH), NUMBER("alpha", 1e-4),
-                    NUMBER("beta", 0.75), NUMBER("bias", 1)},
-     .widens = true},
-    {"LpPool",
-     2,
-     {1, 1},
-     lp_pool,
-     .attributes = {POOL, INTEGER("p", 2, 1, ANY_LENGTH)},
-     .widens = true},
+                    NUMBER("beta", 0.75), NUMBER("bias", 1)}},
+    {"LpPool", 2, {1, 1}, lp_pool, .widens = true,
+     .attributes = {POOL, INTEGER("p", 2, 1, ANY_LENGTH)}},
     {"MaxPool", 1, {1, 1}, max_pool, .attributes = {POOL, FLAG("storage_order", 0)}},
 };
+// clang-format on
 
 const OnnxRules window_rules = {rules, COUNT_OF(rules)};

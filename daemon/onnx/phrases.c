@@ -93,6 +93,20 @@ ValueId modulo(Builder *b, ValueId x, ValueId divisor) {
     return where(b, with_number(b, "lt", signs, 0), binary(b, "add", rest, divisor), rest);
 }
 
+// The sum of the exponentials is 1 + rest, and the 1 is never added.
+ValueId log_softmax(Builder *b, ValueId x, int axis) {
+    if (!check_floats(b, x) || length_along(b, x, axis) == 0) return x;
+    const unsigned bit = 1U << axis;
+    const ValueId wide = widen(b, x);
+    const ValueId shifted =
+        binary(b, "sub", wide, reduce(b, "amax", unary(b, "detach", wide), bit));
+    const ValueId peaks = cast(b, with_number(b, "eq", shifted, 0), datatype_of(b, wide));
+    const ValueId others = reduce(b, "sum", binary(b, "sub", unary(b, "exp", shifted), peaks), bit);
+    const ValueId ties = with_number(b, "sub", reduce(b, "sum", peaks, bit), 1);
+    const ValueId y = binary(b, "sub", shifted, unary(b, "log1p", binary(b, "add", others, ties)));
+    return cast(b, y, datatype_of(b, x));
+}
+
 ValueId reshaped(Builder *b, ValueId x, Shape shape) {
     const Shape own = shape_of(b, x);
     if (shape_count(&own) == shape_count(&shape)) return view(b, x, shape);
@@ -104,7 +118,8 @@ static ValueId replace_axes(Builder *b, ValueId x, int first, int end, const Sha
     const Shape own = shape_of(b, x);
     Shape shape = shape_leading(&own, first);
     for (int i = 0; i < lengths->rank; i++) append_length(b, &shape, (int64_t)lengths->dims[i]);
-    for (int i = end; i < own.rank; i++) append_length(b, &shape, (int64_t)own.dims[i]);
+    for (int i = 0; i < own.rank; i++)
+        if (i >= end) append_length(b, &shape, (int64_t)own.dims[i]);
     return reshaped(b, x, shape);
 }
 

@@ -47,6 +47,9 @@ ValueId converted(Builder *b, ValueId x, Datatype datatype);
 // Of integers, with the divisor's sign.
 ValueId modulo(Builder *b, ValueId x, ValueId divisor);
 
+// As ONNX's, which keeps a result near 0 that our op would round away.
+ValueId log_softmax(Builder *b, ValueId x, int axis);
+
 // A view, if the shape has as many elements.
 ValueId reshaped(Builder *b, ValueId x, Shape shape);
 // With the axis replaced by these, which have as many elements.

@@ -21,7 +21,7 @@ import numpy as np
 from harness import BUILD, DEVICE
 
 FOLDER = Path(os.environ.get("TENSORD_TEST_MODELS", BUILD / "models"))
-PRETRAINED = DEVICE == "cpu"
+PRETRAINED = DEVICE == "cpu" and not os.environ.get("TENSORD_TEST_RANDOM_WEIGHTS")
 
 # torch.onnx.export's settings. The exporter "hub" stands for a model's own `hub_file`.
 EXPORTERS = {

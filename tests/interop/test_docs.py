@@ -52,7 +52,7 @@ def test_every_op_and_error_code_is_documented(daemon):
 def test_the_walk_throughs_quote_real_files():
     whole, *parts = blocks(ROOT / "docs/extending.md", "c")
     assert whole == (ROOT / "kernels/ops/activations/softshrink.c").read_text()
-    paths = [*ROOT.glob("kernels/ops/*/*.c"), *ROOT.glob("daemon/graph/*.c")]
+    paths = [*ROOT.glob("kernels/ops/*/*.c"), *ROOT.glob("daemon/*/*.c")]
     for part in parts:
         assert any(part in path.read_text() for path in paths), part
 
