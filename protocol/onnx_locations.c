@@ -35,10 +35,20 @@ static Status visit_entry(Bytes entry, const Visitor *visitor) {
     return visitor->visit(visitor->context, path);
 }
 
-// `route` is the fields that lead to an entry, and then 0.
+static Status visit_tensor(Bytes tensor, const Visitor *visitor) {
+    uint64_t location = 0;
+    Bytes rest = tensor;
+    for (ProtobufField field; protobuf_next(&rest, &field);)
+        if (field.number == TENSOR_DATA_LOCATION) location = field.integer;
+    for (ProtobufField field; location == LOCATION_EXTERNAL && protobuf_next(&tensor, &field);)
+        if (protobuf_is(&field, TENSOR_EXTERNAL_DATA)) TRY(visit_entry(field.contents, visitor));
+    return STATUS_OK;
+}
+
+// `route` is the fields that lead to a tensor, and then 0.
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than the route is long
 static Status descend(Bytes message, const uint32_t *route, const Visitor *visitor) {
-    if (*route == 0) return visit_entry(message, visitor);
+    if (*route == 0) return visit_tensor(message, visitor);
     for (ProtobufField field; protobuf_next(&message, &field);)
         if (protobuf_is(&field, *route)) TRY(descend(field.contents, route + 1, visitor));
     return STATUS_OK;
@@ -46,9 +56,9 @@ static Status descend(Bytes message, const uint32_t *route, const Visitor *visit
 
 Status onnx_visit_locations(OnnxBlob model, Status (*visit)(void *context, const char *path),
                             void *context) {
-    static const uint32_t routes[][6] = {
-        {MODEL_GRAPH, GRAPH_INITIALIZER, TENSOR_EXTERNAL_DATA},
-        {MODEL_GRAPH, GRAPH_NODE, NODE_ATTRIBUTE, ATTRIBUTE_TENSOR, TENSOR_EXTERNAL_DATA},
+    static const uint32_t routes[][5] = {
+        {MODEL_GRAPH, GRAPH_INITIALIZER},
+        {MODEL_GRAPH, GRAPH_NODE, NODE_ATTRIBUTE, ATTRIBUTE_TENSOR},
     };
     for (size_t i = 0; i < COUNT_OF(routes); i++)
         TRY(descend((Bytes){model.bytes, model.size}, routes[i], &(Visitor){visit, context}));

@@ -17,11 +17,10 @@ static Status take_varint(Bytes *rest, uint64_t *value) {
     return fail(STATUS_BAD_DATA, "it is not a protocol buffer: a number has no end");
 }
 
-static Status take_size(Bytes *rest, uint64_t tag, uint64_t *size) {
-    uint64_t skipped = 0;
+static Status take_size(Bytes *rest, uint64_t tag, uint64_t *size, uint64_t *integer) {
     const bool has_number = tag >> TYPE_BITS > 0 && tag <= UINT32_MAX;
     switch (has_number ? (int)(tag % (1 << TYPE_BITS)) : -1) {
-    case VARINT: return take_varint(rest, &skipped);
+    case VARINT: return take_varint(rest, integer);
     case DELIMITED: return take_varint(rest, size);
     case FIXED_64: *size = 8; return STATUS_OK;
     case FIXED_32: *size = 4; return STATUS_OK;
@@ -33,8 +32,9 @@ Status protobuf_take(Bytes *rest, ProtobufField *field) {
     const char *start = rest->data;
     uint64_t tag = 0;
     uint64_t size = 0;
+    uint64_t integer = 0;
     TRY(take_varint(rest, &tag));
-    TRY(take_size(rest, tag, &size));
+    TRY(take_size(rest, tag, &size, &integer));
     if (size > rest->size)
         return fail(STATUS_BAD_DATA, "it is cut off: a field of %" PRIu64 " bytes ends after %zu",
                     size, rest->size);
@@ -42,6 +42,7 @@ Status protobuf_take(Bytes *rest, ProtobufField *field) {
     *field = (ProtobufField){(uint32_t)(tag >> TYPE_BITS),
                              tag % (1 << TYPE_BITS) == DELIMITED,
                              {rest->data, size},
+                             integer,
                              {start, (size_t)(end - start)}};
     *rest = (Bytes){end, rest->size - size};
     return STATUS_OK;

@@ -15,6 +15,7 @@ typedef struct {
     uint32_t number;
     bool is_delimited; // a message, a string or a packed list
     Bytes contents;    // if so
+    uint64_t integer;  // if it is one of variable length
     Bytes whole;       // with its tag
 } ProtobufField;
 
