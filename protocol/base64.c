@@ -19,20 +19,38 @@ void base64_append(Text *text, const void *bytes, size_t count) {
     }
 }
 
-bool base64_decode(const char *string, void *bytes, size_t count) {
-    unsigned char *to = bytes;
-    size_t written = 0;
+// Stops at the padding, or at a digit that there is no room for. Returns what is left.
+static const char *decode(const char *string, unsigned char *to, size_t room, size_t *written) {
+    unsigned char successors[UINT8_MAX + 1] = {0}; // of each digit's value
+    for (size_t i = 0; digits[i]; i++)
+        successors[(unsigned char)digits[i]] = (unsigned char)(i + 1);
+    size_t count = 0;
     uint32_t bits = 0;
-    int bit_count = 0;
-    for (; *string && *string != '='; string++) {
-        if (*string == '\n' || *string == '\r') continue;
-        const char *digit = strchr(digits, *string);
-        if (!digit || written == count) return false;
-        bits = (bits & 0xFF) << 6 | (uint32_t)(digit - digits);
+    for (int bit_count = 0;; string++) {
+        const unsigned successor = successors[(unsigned char)*string];
+        if (!successor && (*string == '\n' || *string == '\r')) continue;
+        if (!successor || count == room) break;
+        bits = (bits & 0xFF) << 6 | (successor - 1);
         bit_count += 6;
         if (bit_count < 8) continue;
         bit_count -= 8;
-        to[written++] = (unsigned char)(bits >> bit_count);
+        to[count++] = (unsigned char)(bits >> bit_count);
     }
-    return written == count && string[strspn(string, "=\r\n")] == '\0';
+    *written = count;
+    return string;
+}
+
+static bool is_padding(const char *string) {
+    return string[strspn(string, "=\r\n")] == '\0';
+}
+
+bool base64_decode(const char *string, void *bytes, size_t count) {
+    size_t written = 0;
+    return is_padding(decode(string, bytes, count, &written)) && written == count;
+}
+
+bool base64_decode_in_place(char *string, size_t *count) {
+    const bool is_valid = is_padding(decode(string, (unsigned char *)string, SIZE_MAX, count));
+    string[*count] = '\0';
+    return is_valid;
 }

@@ -106,7 +106,21 @@ TensordStatus tensord_put(Tensord *client, const TensordTensor *tensor,
 TensordStatus tensord_get(Tensord *client, const char *name, TensordReply **reply);
 TensordStatus tensord_delete(Tensord *client, const char *name);
 
-// Call an op or a stored program, step an optimizer, and run a program. `json` is the rest of the
+typedef struct {
+    const char *precision; // "tf32", "fp16" or "bf16"; "fp32"
+    bool no_batching;      // never join its calls
+    int keep;              // so many versions; 3
+    const void *bytes;     // the file, if you have it in memory
+    size_t size;
+    void *reserved[4];
+} TensordLoadOptions;
+
+// Loads an ONNX file as a model, with the external data that it names in its folder. `path` may be
+// NULL if the options have the bytes. The reply's body is the model's metadata.
+TensordStatus tensord_load(Tensord *client, const char *model, const char *path,
+                           const TensordLoadOptions *options, TensordReply **reply);
+
+// Call an op or a model, step an optimizer, and run a program. `json` is the rest of the
 // request, or NULL: "parameters", "outputs", "steps" and more "inputs", as in the HTTP API.
 TensordStatus tensord_call(Tensord *client, const char *model, const TensordTensor *inputs,
                            size_t count, const char *json, TensordReply **reply);

@@ -38,15 +38,20 @@ const Command commands[] = {
     {"rm", "[NAME]...", 0, SIZE_MAX, remove_tensors, "delete tensors, or all with a prefix",
      "--prefix", "With --prefix it deletes all of them, or none if one is held.\n"},
     {"mv", "NAME NEW", 2, 2, move_tensor, "rename a tensor, replacing NEW"},
-    {"call", "MODEL [NAME=VALUE]...", 1, SIZE_MAX, call_model, "call an op or a stored program",
-     WRITES,
+    {"call", "MODEL [NAME=VALUE]...", 1, SIZE_MAX, call_model, "call an op or a model", WRITES,
      VALUES "\n  tensorctl call digitize x=data.npy boundaries=@edges side=right -o bins.npy\n"},
     {"run", "FILE [NAME=VALUE]...", 1, SIZE_MAX, run_program, "run the program in a JSON file",
      WRITES, VALUES},
-    {"model ls", "", 0, 0, list_models, "list ops and stored programs"},
-    {"model put", "NAME FILE", 2, 2, put_model, "store a program"},
-    {"model show", "NAME", 1, 1, show_model, "a model's inputs and outputs"},
-    {"model rm", "NAME", 1, 1, remove_model, "delete a stored program"},
+    {"model ls", "", 0, 0, list_models, "list ops, stored programs and ONNX models"},
+    {"model put", "NAME FILE", 2, 2, put_model, "load an ONNX file, or store a program in JSON",
+     "--precision --no-batching --keep",
+     "An ONNX file's external data goes along. The options are for ONNX files.\n"},
+    {"model show", "NAME", 1, 1, show_model, "a model's versions, inputs and outputs"},
+    {"model publish", "NAME", 1, 1, publish_model, "make its working weights the next version"},
+    {"model versions", "NAME", 1, 1, list_versions, "list its versions, oldest first"},
+    {"model unload", "NAME", 1, 1, unload_model, "stop serving it, and keep its weights"},
+    {"model load", "NAME", 1, 1, load_model, "serve it again, or load it from the repository"},
+    {"model rm", "NAME [VERSION]", 1, 2, remove_model, "delete a model, or one of its versions"},
     {"optimizer ls", "", 0, 0, list_optimizers, "list optimizers"},
     {"optimizer show", "NAME", 1, 1, show_optimizer, "its settings and step"},
     {"optimizer create", "NAME SETTING=VALUE...", 2, SIZE_MAX, create_optimizer, "create one", NULL,
@@ -81,10 +86,8 @@ Status checked(Invocation *invocation, TensordStatus status) {
     return fail(STATUS_UNAVAILABLE, "%s (%s)", error->message, error->code);
 }
 
-Status ask(Invocation *invocation, const TensordRequest *request,
-           void (*show)(const json_t *reply)) {
-    TensordReply *reply = NULL;
-    TRY(checked(invocation, tensord_request(invocation->client, request, &reply)));
+void show_reply(const Invocation *invocation, TensordReply *reply,
+                void (*show)(const json_t *reply)) {
     json_t *parsed = json_loadb(reply->body, reply->size, 0, NULL);
     if (invocation->json)
         puts(reply->body);
@@ -92,6 +95,13 @@ Status ask(Invocation *invocation, const TensordRequest *request,
         show(parsed);
     json_decref(parsed);
     tensord_free(reply);
+}
+
+Status ask(Invocation *invocation, const TensordRequest *request,
+           void (*show)(const json_t *reply)) {
+    TensordReply *reply = NULL;
+    TRY(checked(invocation, tensord_request(invocation->client, request, &reply)));
+    show_reply(invocation, reply, show);
     return STATUS_OK;
 }
 

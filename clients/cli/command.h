@@ -15,12 +15,15 @@ typedef struct {
     const char *shape;
     const char *prefix;
     const char *ttl;
+    const char *precision;
+    const char *keep;
     const char *url;
     const char *ca_file;
     const char *timeout;
     const char *durability;
     const char *json; // this and the rest are flags
     const char *if_absent;
+    const char *no_batching;
     const char *help;
     const char *version;
 
@@ -47,7 +50,10 @@ extern const Command commands[];
 // Makes a Status of what the library returned.
 Status checked(Invocation *invocation, TensordStatus status);
 
-// Sends a request, and shows its reply: as it is with --json, and otherwise by `show`, if any.
+// Shows it as it is with --json, and otherwise by `show`, if any. Then frees it.
+void show_reply(const Invocation *invocation, TensordReply *reply,
+                void (*show)(const json_t *reply));
+// Sends a request, and shows its reply so.
 Status ask(Invocation *invocation, const TensordRequest *request,
            void (*show)(const json_t *reply));
 // Sends DELETE to `path` for each word, as its {name}.
@@ -62,7 +68,9 @@ Status upload(Invocation *invocation, TensordRequest request, const char *path,
 
 // server_commands.c
 Action show_status, show_ops, show_metrics, save_checkpoint, make_token, send_request;
-Action list_models, put_model, show_model, remove_model;
+// model_commands.c
+Action list_models, put_model, show_model, publish_model, list_versions, remove_model;
+Action load_model, unload_model;
 // tensor_commands.c
 Action list_tensors, put_tensor, get_tensor, remove_tensors, move_tensor;
 // usage_commands.c

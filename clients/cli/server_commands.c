@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define MODEL "/v2/models/{name}"
-
 static const char *durability_text(const char *durability) {
     if (strcmp(durability, "sync") == 0) return "on disk before each reply";
     return strcmp(durability, "deferred") == 0 ? "on disk at each checkpoint" : "in memory only";
@@ -32,19 +30,13 @@ static void show_op_list(const json_t *reply) {
     print_members(json_object_get(reply, "ops"), (const char *[]){"name", "summary", NULL});
 }
 
-static void show_section(const json_t *owner, const char *key, const char *const *columns) {
-    if (json_array_size(json_object_get(owner, key)) == 0) return;
-    printf("\n%s:\n", key);
-    print_members(json_object_get(owner, key), columns);
-}
-
 static void show_op(const json_t *op) {
     printf("%s: %s\n", string_at(op, "name"), string_at(op, "summary"));
-    show_section(op, "inputs",
-                 (const char *[]){"name", "kind", "optional", "rank", "gradient", NULL});
-    show_section(op, "outputs", (const char *[]){"name", NULL});
-    show_section(op, "parameters",
-                 (const char *[]){"name", "kind", "required", "default", "choices", NULL});
+    print_section(op, "inputs",
+                  (const char *[]){"name", "kind", "optional", "rank", "gradient", NULL});
+    print_section(op, "outputs", (const char *[]){"name", NULL});
+    print_section(op, "parameters",
+                  (const char *[]){"name", "kind", "required", "default", "choices", NULL});
 }
 
 Status show_ops(Invocation *invocation) {
@@ -101,33 +93,4 @@ Status send_request(Invocation *invocation) {
                                             .headers = headers, .bytes = file.data, file.size});
     text_free(&file);
     return status;
-}
-
-static void show_names(const json_t *models) {
-    for (size_t i = 0; i < json_array_size(models); i++)
-        puts(string_at(json_array_get(models, i), "name"));
-}
-
-Status list_models(Invocation *invocation) {
-    return ask(invocation, &(TensordRequest){"POST", "/v2/repository/index"}, show_names);
-}
-
-static void show_ports(const json_t *model) {
-    static const char *const columns[] = {"name", "datatype", "shape", NULL};
-    puts(string_at(model, "name"));
-    show_section(model, "inputs", columns);
-    show_section(model, "outputs", columns);
-}
-
-Status put_model(Invocation *invocation) {
-    return upload(invocation, (TensordRequest){"PUT", MODEL, invocation->words[0]},
-                  invocation->words[1], show_ports);
-}
-
-Status show_model(Invocation *invocation) {
-    return ask(invocation, &(TensordRequest){"GET", MODEL, invocation->words[0]}, show_ports);
-}
-
-Status remove_model(Invocation *invocation) {
-    return ask(invocation, &(TensordRequest){"DELETE", MODEL, invocation->words[0]}, NULL);
 }

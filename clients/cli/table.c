@@ -113,3 +113,9 @@ SizeText size_text(size_t bytes) {
     snprintf(size.text, sizeof size.text, "%.*f %s", unit > 0, amount, units[unit]);
     return size;
 }
+
+void print_section(const json_t *owner, const char *key, const char *const *columns) {
+    if (json_array_size(json_object_get(owner, key)) == 0) return;
+    printf("\n%s:\n", key);
+    print_members(json_object_get(owner, key), columns);
+}

@@ -20,6 +20,8 @@ void table_print(Table *table);
 
 // Prints a row for each object of the list, with these members, under their names.
 void print_members(const json_t *list, const char *const *keys);
+// The same for the list that is a member of `owner`, under its key. Nothing if it is empty.
+void print_section(const json_t *owner, const char *key, const char *const *columns);
 
 typedef struct {
     char text[24];

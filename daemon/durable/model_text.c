@@ -9,6 +9,7 @@
 #define fail_malformed() fail_damaged("a model is malformed")
 
 void model_print_terms(Text *text, const Model *model) {
+    if (model->is_from_repository) text_append_string(text, ",\"repository\":true");
     text_printf(text, ",\"keep\":%zu,\"unloaded\":%s,\"versions\":[", model->keep,
                 model->is_unloaded ? "true" : "false");
     for (size_t i = 0; i < model->version_count; i++) {
@@ -32,7 +33,8 @@ Status model_read_terms(json_t *record, ModelTerms *terms) {
         keep < 1)
         return fail_malformed();
     const size_t count = versions ? json_array_size(versions) : 1;
-    *terms = (ModelTerms){(size_t)keep, is_unloaded, calloc(count + 1, sizeof(uint64_t)), count};
+    *terms = (ModelTerms){(size_t)keep, is_unloaded, calloc(count + 1, sizeof(uint64_t)), count,
+                          json_is_true(json_object_get(record, "repository"))};
     if (!terms->numbers) return fail_out_of_host_memory();
     for (size_t i = 0; i < count; i++) {
         const json_int_t number =

@@ -11,6 +11,7 @@ typedef struct {
     bool is_unloaded;
     uint64_t *numbers; // of its versions, oldest first
     size_t count;
+    bool is_from_repository;
 } ModelTerms;
 
 // Each prints members, with a comma before them.

@@ -147,6 +147,7 @@ static Status restore_versions(ModelRestorer *restorer, const char *name, Model 
     model->last_number = max_size((uint64_t)last, terms->numbers[terms->count - 1]);
     model->keep = terms->keep;
     model->is_unloaded = terms->is_unloaded;
+    model->is_from_repository = terms->is_from_repository;
     return model->version_count > 0 ? STATUS_OK : fail_damaged("it has no version left");
 }
 

@@ -6,6 +6,7 @@
 #include "daemon/import/infer_request.h"
 #include "daemon/service/checking.h"
 #include "daemon/service/models.h"
+#include "daemon/service/repository.h"
 #include "daemon/service/versions.h"
 #include "daemon/store/linking.h"
 
@@ -226,6 +227,22 @@ static const char *list_in_index(Text *text, Tenant *tenant, const char *listed)
     return name + strlen(name) + 1;
 }
 
+// As in Triton, these have no version. A folder that cannot be read is reported by `load`.
+static void list_unloaded_files(Text *text, Tenant *tenant, const char *repository) {
+    Text names = {.meter = text->meter};
+    (void)repository_list(repository, &names);
+    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+        if (model_check_ready(tenant, names.data + at, NEWEST_VERSION) != STATUS_NOT_FOUND)
+            continue;
+        text_separate(text);
+        begin_model(text, names.data + at);
+        text_append_string(
+            text,
+            ",\"state\":\"UNAVAILABLE\",\"reason\":\"it is in the repository, and not loaded\"}");
+    }
+    text_free(&names);
+}
+
 // The names are listed first, since a program cannot be checked under its table's mutex.
 Status list_models(Exchange *exchange) {
     Tenant *tenant = exchange->context.tenant;
@@ -235,6 +252,8 @@ Status list_models(Exchange *exchange) {
     text_append_string(reply_text(exchange), "[");
     for (const char *at = list.data; status == STATUS_OK && at < list.data + list.size;)
         at = list_in_index(reply_text(exchange), tenant, at);
+    const char *repository = exchange->service->options->model_repository;
+    if (repository) list_unloaded_files(reply_text(exchange), tenant, repository);
     text_append_string(reply_text(exchange), "]");
     text_free(&list);
     return status;

@@ -40,6 +40,10 @@ Handler publish_model, delete_model, get_model_program, check_program;
 extern const Receiver model_receiver;
 Handler put_model;
 
+// repository_routes.c
+extern const Receiver load_receiver;
+Handler load_model, unload_model;
+
 // statistics_routes.c
 Handler get_model_statistics;
 

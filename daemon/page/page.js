@@ -4,7 +4,7 @@ const POINTS = 120;
 const SHOWN_ROWS = 200;
 const TICKS_PER_LISTING = 3;
 // The page's own polling, and the probes, would drown a quiet daemon's figures.
-const UNCOUNTED = /method="GET",route="\/(v2|v2\/(tensors|optimizers|usage|ops|health\/\w+)|metrics|page\.\w+|)"/;
+const UNCOUNTED = /method="GET",route="\/(v2|v2\/(tensors|optimizers|usage|ops|health\/\w+)|metrics|page\.\w+|)"|route="\/v2\/repository\/index"/;
 
 const byId = (id) => document.getElementById(id);
 const history = { rates: [], latencies: [], last: null, loads: null };
@@ -147,7 +147,7 @@ const deleteButton = (kind, name) => removeButton("Delete", `Delete "${name}"?`,
 const sessionName = (session) => session.label || session.id;
 
 function holderRows(usage) {
-  const nouns = { tensors: "tensor", optimizers: "optimizer", models: "program" };
+  const nouns = { tensors: "tensor", optimizers: "optimizer", models: "model" };
   const totals = new Map([undefined, ...usage.sessions.map(({ id }) => id)].map((id) => [id, { bytes: 0 }]));
   for (const kind in nouns) {
     for (const thing of usage[kind]) {
@@ -186,10 +186,20 @@ function optimizerRow(optimizer, held) {
     losses.length ? short(losses.at(-1)) : "", svg, held.size, held.owner, deleteButton("optimizers", optimizer.name));
 }
 
+// Calls get the newest version, so its state is the model's.
+function modelRow(model, index, owner) {
+  const versions = index.filter((entry) => entry.name === model.name && entry.version);
+  const newest = versions.at(-1);
+  const state = newest?.state === "READY" ? "ready" : newest?.reason ?? "";
+  return row(model.name, versions.map((entry) => entry.version).join(", "), state, bytesText(model.bytes), ageText(model.age),
+    timeText(model.device_seconds), owner, deleteButton("models", model.name));
+}
+
 async function showListings() {
   const { optimizers } = await get("v2/optimizers");
   const { tensors } = await get(`v2/tensors?prefix=${encodeURIComponent(byId("prefix").value)}`);
   const usage = await get("v2/usage");
+  const index = await send("POST", "v2/repository/index");
   const owners = new Map(usage.sessions.map((session) => [session.id, sessionName(session)]));
   const byName = (things) => {
     const all = new Map(things.map((thing) => [thing.name, thing]));
@@ -201,12 +211,10 @@ async function showListings() {
   const [ofTensor, ofOptimizer] = [byName(usage.tensors), byName(usage.optimizers)];
   const tensorRow = ({ name, datatype, shape, bytes }) =>
     row(name, datatype, `[${shape.join(", ")}]`, bytesText(bytes), ofTensor(name).age, ofTensor(name).owner, deleteButton("tensors", name));
-  const modelRow = (model) =>
-    row(model.name, ageText(model.age), timeText(model.device_seconds), owners.get(model.session) ?? "", deleteButton("models", model.name));
   byId("holders").replaceChildren(...holderRows(usage));
   byId("optimizers").replaceChildren(...optimizers.map((each) => optimizerRow(each, ofOptimizer(each.name))));
   byId("tensors").replaceChildren(...tensors.slice(0, SHOWN_ROWS).map(tensorRow));
-  byId("models").replaceChildren(...usage.models.slice(0, SHOWN_ROWS).map(modelRow));
+  byId("models").replaceChildren(...usage.models.slice(0, SHOWN_ROWS).map((each) => modelRow(each, index, owners.get(each.session) ?? "")));
   byId("more-tensors").textContent = tensors.length > SHOWN_ROWS ? `and ${tensors.length - SHOWN_ROWS} more` : "";
 }
 
@@ -215,10 +223,12 @@ function exampleRequest(op) {
   const hasClasses = op.inputs.some((port) => port.name === "y_true" && isIndex(port));
   const example = (port) => {
     if (isIndex(port)) return [1, 0];
+    if (op.name.endsWith("2d")) return port.name === "x" ? [[[[0.2, 0.8], [0.6, 0.4]]]] : [[[[0.25]]]];
+    if (op.name === "batch_norm") return port.name === "x" ? [[0.2, 0.8]] : [0.5, 0.25];
     if (port.rank === 2 || hasClasses || op.name === "attention") return [[0.2, 0.8], [0.6, 0.4]];
     return port.name === "weight" ? [0.25] : [0.2, 0.8];
   };
-  const values = { real: 0.5, integer: 1, dimensions: 0, shape: "1,-1", datatype: "FP16" };
+  const values = { real: 0.5, integer: 1, pair: 2, dimensions: 0, shape: "1,-1", datatype: "FP16" };
   // clamp needs one of its two bounds.
   const required = op.parameters.filter((parameter) => parameter.required || parameter.name === "max");
   return {

@@ -15,6 +15,7 @@ typedef struct {
     FileTerms terms;
     size_t keep;
     uint64_t least_version;
+    bool is_from_repository;
     ModelFile *file; // NULL while it is taken to be the file that the model has
     bool needs_file; // after all
 } Load;
@@ -101,7 +102,9 @@ static Status load_locked(ModelEdit *edit) {
         return fail(STATUS_CONFLICT, "\"%s\" is a stored program; delete it first", edit->name);
     if (load->keep > 0) model->keep = load->keep;
     model->is_unloaded = false;
-    if (has_digest(model->file, &load->terms.digest)) return model_edit_commit(edit);
+    const bool is_same = has_digest(model->file, &load->terms.digest);
+    model->is_from_repository = load->is_from_repository || (is_same && model->is_from_repository);
+    if (is_same) return model_edit_commit(edit);
     load->needs_file = !load->file;
     if (load->needs_file) return fail(STATUS_CONFLICT, "the model has another file");
     if (load->least_version > model->last_number) model->last_number = load->least_version - 1;
@@ -201,7 +204,8 @@ Status model_load(Context *context, const char *name, const OnnxSource *source,
         .data.meter = meter,
         .load = {{.precision = options->precision, .runs_alone = options->runs_alone},
                  options->keep,
-                 options->least_version}};
+                 options->least_version,
+                 options->is_from_repository}};
     const Status status = read_and_load(&reading, context, name, source, view);
     context_drop_draft(context);
     model_file_release(reading.load.file);

@@ -9,6 +9,7 @@ typedef struct {
     bool runs_alone;        // its calls are never joined
     size_t keep;            // 0: as many versions as before, or the default
     uint64_t least_version; // for the number of a new one
+    bool is_from_repository;
 } LoadOptions;
 
 // The same file and options add no version. The meter is charged for the host memory that reading

@@ -37,6 +37,7 @@ Status model_edit_commit(ModelEdit *edit) {
     if (edit->logged) {
         model->keep = edit->logged->keep;
         model->is_unloaded = edit->logged->is_unloaded;
+        model->is_from_repository = edit->logged->is_from_repository;
     }
     for (size_t place = model->version_count, newer = 0; place-- > 0; newer++)
         if (!is_kept(edit, place, newer)) model_remove_version(model, place);

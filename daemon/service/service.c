@@ -3,6 +3,7 @@
 #include "daemon/service/examining.h"
 #include "daemon/service/models.h"
 #include "daemon/service/regions.h"
+#include "daemon/service/repository.h"
 #include "daemon/store/transaction.h"
 #include "daemon/system/log.h"
 #include "kernels/cpu/limits.h"
@@ -70,7 +71,7 @@ Status service_open(Service *service, const Options *options, Backend *backend,
         options->memory_limit ? options->memory_limit : backend->memory_bytes / 10 * 9;
     *service = (Service){.options = options,
                          .max_body = options->max_body ? options->max_body : memory_limit,
-                         .is_restored = !options->state_dir};
+                         .is_restored = !options->state_dir && !options->model_repository};
     TRY(device_open(&service->device, backend));
     service->device.memory_limit = memory_limit;
     service->device.host_limit = choose_host_limit(options, backend);
@@ -100,7 +101,7 @@ static void examine_models(Tenant *tenant) {
     }
 }
 
-Status service_restore(Service *service, ReplyPacker *packer) {
+static Status restore_state(Service *service, ReplyPacker *packer) {
     const Options *options = service->options;
     if (!service->checkpointer) {
         log_line("this daemon is ephemeral: everything is kept in memory only, and ends with it");
@@ -115,9 +116,26 @@ Status service_restore(Service *service, ReplyPacker *packer) {
     service->device.is_restoring = false;
     report_unreachable_state(service);
     TRY(housekeeper_start(&service->housekeeper, &service->accounts));
-    service->is_restored = true;
     log_line("restored %zu bytes from %s in %.3f s", (size_t)service->device.memory_used,
              options->state_dir, (double)(clock_now() - start) / SECOND);
+    return STATUS_OK;
+}
+
+// The tenant "default" gets them. Others have quotas of their own, and load what they want.
+static Status load_repository(const Service *service) {
+    const Accounts *accounts = &service->accounts;
+    Tenant *tenant = NULL;
+    for (Account *account = accounts->first; account; account = account->next)
+        if (strcmp(account->name, "default") == 0 &&
+            (account == accounts->anonymous || account->last_load > 0))
+            tenant = &account->tenant;
+    return repository_load_all(tenant, service->options->model_repository);
+}
+
+Status service_restore(Service *service, ReplyPacker *packer) {
+    TRY(restore_state(service, packer));
+    if (service->options->model_repository) TRY(load_repository(service));
+    service->is_restored = true;
     return STATUS_OK;
 }
 

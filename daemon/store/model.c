@@ -22,6 +22,7 @@ Status model_copy(const Model *original, Model **copy) {
     model->last_number = original->last_number;
     model->keep = original->keep;
     model->is_unloaded = original->is_unloaded;
+    model->is_from_repository = original->is_from_repository;
     return STATUS_OK;
 }
 

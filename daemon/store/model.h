@@ -25,6 +25,7 @@ typedef struct {
     uint64_t last_number;
     size_t keep;
     bool is_unloaded;
+    bool is_from_repository; // its file, so a start looks there for a newer one
 } Model;
 
 struct ModelSlot {

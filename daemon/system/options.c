@@ -161,6 +161,8 @@ static const Option table[] = {
      "verify this state directory and exit"},
     {"salvage", "DIR", NULL, read_text, FIELD(salvage),
      "copy all that is whole in this state directory to a new --state-dir, and exit"},
+    {"model-repository", "DIR", NULL, read_text, FIELD(model_repository),
+     "serve each DIR/NAME/VERSION/model.onnx, as Triton does"},
     {"memory-limit", "SIZE", NULL, read_size, FIELD(memory_limit),
      "for tensors, optimizer state and scratch (default: 90% of the device's memory)"},
     {"host-memory-limit", "SIZE", NULL, read_size, FIELD(host_memory_limit),

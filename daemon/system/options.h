@@ -38,6 +38,7 @@ typedef struct {
     char default_state_dir[PATH_MAX]; // empty unless that is what the former points to
     const char *check_state;
     const char *salvage;
+    const char *model_repository;
     const char *tenants;
     const char *tls_cert;
     const char *tls_key;

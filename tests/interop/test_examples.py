@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tabular
 import torch
-from harness import EXAMPLES, find_program
+from harness import DEVICE, EXAMPLES, find_program
 
 
 def test_the_svm_reaches_the_optimum(daemon):
@@ -25,6 +25,26 @@ def test_the_svm_reaches_it_in_one_request(daemon, tmp_path):
     (objective,) = json.loads(printed.splitlines()[-1])["outputs"]
     assert objective["data"][0] == pytest.approx(0.752148, abs=1e-6)
     assert daemon.call("GET", "/v2/optimizers/one-request")["step"] == 500
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU's host may not reach Hugging Face")
+def test_the_search_finds_what_is_meant_without_pytorch(daemon, td):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    import search
+
+    without_torch = "import sys; sys.modules['torch'] = None; import search; search.main()"
+    lines = daemon.run(sys.executable, "-c", without_torch, cwd=EXAMPLES).splitlines()
+    for question, word in zip(search.QUESTIONS, ("showers", "memory", "tomatoes"), strict=True):
+        assert word in lines[lines.index(question) + 1]
+
+    ids, mask = search.tokenize(search.load_tokenizer(), search.SENTENCES).values()
+    session = onnxruntime.InferenceSession(search.hf_hub_download(search.SOURCE, "onnx/model.onnx"))
+    feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+    total = (session.run(None, feeds)[0] * mask[..., None]).sum(1)
+    wanted = total / np.linalg.norm(total, axis=1, keepdims=True)
+    np.testing.assert_allclose(td.model("embed")(ids, mask), wanted, atol=1e-5)
+    parameters = daemon.call("GET", "/v2/models/embed/config")["parameters"]
+    assert parameters["batching"]["string_value"] == "unequal_lengths"
 
 
 def soft_exponential(x, alpha):

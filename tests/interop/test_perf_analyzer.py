@@ -66,3 +66,10 @@ def test_it_reads_a_batched_programs_configuration(daemon):
     }
     daemon.call("PUT", "/v2/models/batched", definition)
     assert "Inference count: 60\n" in send_requests(daemon, "batched", 20, "-b 3")
+
+
+def test_it_drives_an_onnx_model(daemon):
+    file = pytest.importorskip("linear_onnx").model().SerializeToString()
+    daemon.send("PUT", "/v2/models/imported?format=onnx", file)
+    printed = send_requests(daemon, "imported", 40, "-b 3 --concurrency-range 4")
+    assert "Inference count: 120\n" in printed

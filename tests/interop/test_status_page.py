@@ -37,6 +37,18 @@ def test_it_shows_names_as_text_and_loads_nothing_from_outside(daemon, td, brows
     browser.screenshot(BUILD / "status-page.png")
 
 
+def test_it_shows_a_models_versions_and_state(daemon, td, browser):
+    linear = pytest.importorskip("linear_onnx")
+    model = td.load("<i>linear", linear.model().SerializeToString())
+    td.put(model.weights[0], 2 * linear.W)
+    model.publish()
+    browser.open(daemon.url)
+    browser.wait_for("<i>linear\t1, 2\tready")
+    model.unload()
+    assert '<i>linear\t1, 2\tmodel "<i>linear" is unloaded' in browser.wait_for("is unloaded")
+    model.delete()
+
+
 def test_every_curl_line_works(daemon, browser):
     browser.open(daemon.url)
     browser.wait_for("trpo_loss")

@@ -45,7 +45,7 @@ def call(
     store: Store,
     outputs: Sequence[str],
 ) -> Any:
-    path = path_of("models", signature.name, "/infer")
+    path = path_of("models", signature.name, signature.route)
     if not (positional or named or outputs) and store is None:
         # A training step on resident data, which is short enough for the rest to show.
         return one_or_all(_inference.send(client._transport, path, _inference.BARE).arrays())
@@ -69,7 +69,7 @@ def profile(
 ) -> dict[str, Any]:
     inputs, parameters = signature.bind(positional, named)
     ending = _inference.ending_of({**parameters, "profile": True})
-    path = path_of("models", signature.name, "/infer")
+    path = path_of("models", signature.name, signature.route)
     return infer(client, path, inputs, ending, stored_names(parameters)).profile()
 
 

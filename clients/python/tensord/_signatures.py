@@ -31,6 +31,7 @@ class Signature:
     outputs: tuple[str, ...]
     parameters: tuple[str, ...] = ()
     summary: str = ""
+    route: str = "/infer"  # what follows the name in a call's path
 
     def bind(
         self, positional: Sequence[object], named: Mapping[str, object]

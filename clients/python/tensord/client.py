@@ -1,17 +1,18 @@
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, overload
 
 import numpy as np
 
-from . import _calls, _safetensors
+from . import _calls, _onnx, _safetensors
 from ._arrays import Array, datatype_of, to_raw
 from ._base_client import BaseClient
 from ._calls import Store
 from ._ignoring import Ignoring
 from ._signatures import add_once
 from ._transfers import dims_text
-from ._transport import encode_json, path_of, with_query
+from ._transport import decode_json, encode_json, path_of, with_query
 from .model import Model
 from .optimizer import Optimizer, Params, definition_of
 from .program import Program
@@ -196,12 +197,38 @@ class Client(BaseClient):
     def program(self) -> Program:
         return Program(self)
 
+    def load(
+        self,
+        name: str,
+        file: str | os.PathLike[str] | bytes,
+        *,
+        precision: str | None = None,
+        batching: bool = True,
+        keep: int | None = None,
+    ) -> Model:
+        """Loads an ONNX file, given as its path or its bytes. External data goes along.
+
+        `precision` is "fp32", "tf32", "fp16" or "bf16". The newest `keep` versions are kept, by
+        default three. Loading the same file with the same options again changes nothing.
+        """
+        body, headers = _onnx.upload_of(file)
+        path = with_query(
+            path_of("models", name),
+            format="onnx",
+            precision=precision,
+            batching=None if batching else "false",
+            keep=keep,
+        )
+        reply = self._transport.request("PUT", path, body, headers)
+        return Model._described_by(self, decode_json(reply.body))
+
     def model(self, name: str) -> Model:
-        """A stored program."""
-        return Model._described_by(self, self.request("GET", path_of("models", name)))
+        """An ONNX model or a stored program that the daemon has."""
+        return Model._named(self, name)
 
     def models(self) -> list[str]:
-        return [model["name"] for model in self.request("POST", "/v2/repository/index")]
+        index = self.request("POST", "/v2/repository/index")
+        return list(dict.fromkeys(model["name"] for model in index if "version" in model))
 
     def call(
         self,

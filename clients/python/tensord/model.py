@@ -1,28 +1,61 @@
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ._base_client import BaseClient
 from ._calls import Store, call, profile
+from ._checking import ValueType
 from ._signatures import Signature, names_in
 from ._transport import path_of
+from .tensor import Tensor
 
 
-@dataclass(frozen=True)
+def _route_of(version: int | None) -> str:
+    return "" if version is None else f"/versions/{version}"
+
+
+@dataclass(frozen=True, repr=False)
 class Model:
-    """A stored program, which is called as an op is."""
+    """An ONNX model or a stored program, which is called as an op is."""
 
     client: BaseClient
     _signature: Signature
+    _inputs: Mapping[str, ValueType] = field(compare=False)
+    _version: int | None = None
 
     @staticmethod
-    def _described_by(client: BaseClient, metadata: Mapping[str, Any]) -> "Model":
-        inputs, outputs = names_in(metadata["inputs"]), names_in(metadata["outputs"])
-        return Model(client, Signature(metadata["name"], inputs, outputs))
+    def _described_by(
+        client: BaseClient, metadata: Mapping[str, Any], version: int | None = None
+    ) -> "Model":
+        inputs = {
+            port["name"]: ValueType(port["datatype"], tuple(port["shape"]))
+            for port in metadata["inputs"]
+        }
+        route = f"{_route_of(version)}/infer"
+        outputs = names_in(metadata["outputs"])
+        signature = Signature(metadata["name"], tuple(inputs), outputs, route=route)
+        return Model(client, signature, inputs, version)
+
+    @staticmethod
+    def _named(client: BaseClient, name: str, version: int | None = None) -> "Model":
+        metadata = client.request("GET", path_of("models", name, _route_of(version)))
+        return Model._described_by(client, metadata, version)
+
+    def __repr__(self) -> str:
+        pinned = "" if self._version is None else f".version({self._version})"
+        return f"Model({self.name!r}){pinned}"
 
     @property
     def name(self) -> str:
         return self._signature.name
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self._signature.inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self._signature.outputs
 
     def __call__(
         self, /, *inputs: object, store: Store = None, outputs: Sequence[str] = (), **named: object
@@ -33,5 +66,37 @@ class Model:
         """Calls it, and returns its time in the queue and that of each kernel."""
         return profile(self.client, self._signature, inputs, named)
 
+    def info(self) -> dict[str, Any]:
+        """Its metadata as it is now: versions, precision, and the ports' types and shapes."""
+        return dict(self.client.request("GET", path_of("models", self.name)))
+
+    @property
+    def weights(self) -> list[Tensor]:
+        """The working weights. Callers see a change to them only after `publish`."""
+        return [Tensor(self.client, name) for name in self.info().get("weights", ())]
+
+    @property
+    def versions(self) -> list[int]:
+        """Oldest first."""
+        return [int(version) for version in self.info()["versions"]]
+
+    def version(self, number: int) -> "Model":
+        """That version, to call or delete. Otherwise each call gets the newest."""
+        return Model._named(self.client, self.name, int(number))
+
+    def publish(self) -> int:
+        """Makes the working weights the next version, and returns its number."""
+        return int(
+            self.client.request("POST", path_of("models", self.name, "/versions"))["version"]
+        )
+
+    def unload(self) -> None:
+        """Stops serving it until `load`. Its weights and versions stay."""
+        self.client.request("POST", path_of("repository/models", self.name, "/unload"))
+
+    def load(self) -> None:
+        self.client.request("POST", path_of("repository/models", self.name, "/load"))
+
     def delete(self) -> None:
-        self.client.request("DELETE", path_of("models", self.name))
+        """Deletes the model with its weights; after `version`, only that version."""
+        self.client.request("DELETE", path_of("models", self.name, _route_of(self._version)))

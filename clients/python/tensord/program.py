@@ -167,6 +167,40 @@ class Program:
         is_single = len(variables) == 1 and not isinstance(variables[0], list | tuple)
         return gradients[0] if is_single else gradients
 
+    def model(self, model: Model | str, /, *inputs: object, **named: object) -> Any:
+        """Runs a model on inputs in order or by name. `version` is a number, or "working".
+
+        An input of the program gets the model's type and shape, unless it has declared its own.
+        """
+        if isinstance(model, str):
+            model = Model._named(self._client, model)
+        self._client._check_shares_names(model.client, model)
+        given, parameters = model._signature.bind(inputs, named)
+        for key in parameters.keys() - {"version"}:
+            raise TypeError(f"{model.name}() has no input {key!r}: {model._signature.order()}")
+        if model._version is not None:
+            add_once(parameters, "version", model._version)
+        former = dict(self._inputs)
+        try:
+            typed = {port: self._typed(each, model._inputs[port]) for port, each in given.items()}
+            outputs = self._record(
+                "model", typed, model._signature.outputs, {"name": model.name, **parameters}
+            )
+        except Exception:
+            self._inputs = former
+            raise
+        for each, declared in zip(given.values(), typed.values(), strict=True):
+            if isinstance(each, Value) and isinstance(declared, Value):
+                each._type = declared._type
+        return one_or_all(outputs)
+
+    def _typed(self, given: object, wanted: ValueType) -> object:
+        if not (isinstance(given, Value) and given.program is self and given.name in self._inputs):
+            return given
+        defaults = {"datatype": wanted.datatype, "shape": list(wanted.shape or ())}
+        self._inputs[given.name] = defaults | self._inputs[given.name]
+        return self.input(given.name)
+
     def _record(
         self,
         op: str,
@@ -370,7 +404,7 @@ class Program:
         except TensordError as error:
             self._note_lines(error)
             raise
-        return Model._described_by(self._client, self._client.request("GET", path))
+        return Model._named(self._client, name)
 
 
 def _values_read(step: _Step) -> list[Value]:
