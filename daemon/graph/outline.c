@@ -200,6 +200,7 @@ typedef struct {
 } Match;
 
 static bool holds_the_same(const Match *match, ValueId actual, ValueId expected) {
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): both graphs have the outputs
     return match->actual.fingerprints[actual] == match->expected.fingerprints[expected] &&
            shape_equal(&match->actual.shapes[actual], &match->expected.shapes[expected]);
 }

@@ -41,8 +41,8 @@ bool opening_allows(Opening opening, double first) {
 }
 
 static int cell_count(const Proof *proof, ValueId id) {
-    const int lengths = proof->trails[id].length_count;
-    return lengths == 0 ? 1 : lengths == 1 ? REGION_COUNT : MAX_CELLS;
+    static const int counts[MAX_LENGTHS + 1] = {1, REGION_COUNT, MAX_CELLS};
+    return counts[proof->trails[id].length_count];
 }
 
 static int weight_of(int trail) {
@@ -229,8 +229,8 @@ static Status of_product_across(const Proof *proof, int cell, Fact *fact) {
     return of_product(proof, cell, fact);
 }
 
-static bool is_far_below(Fact padded, Fact first, double gap) {
-    return isfinite(first.range.low) && padded.range.high <= first.range.low - gap &&
+static bool is_far_below(Fact padded, Fact first) {
+    return isfinite(first.range.low) && padded.range.high <= first.range.low - HIDDEN_GAP &&
            padded.range.high < first.range.low;
 }
 
@@ -244,7 +244,7 @@ static Status of_softmax_across(const Proof *proof, int cell, Fact *fact) {
     const Region region = region_of(cell, kept);
     const Fact padded = input_fact(proof, 0, cell, PADDED_POSITIONS);
     const Fact all = input_fact(proof, 0, cell, ALL_POSITIONS);
-    const bool hides = is_far_below(padded, input_fact(proof, 0, cell, FIRST_POSITION), HIDDEN_GAP);
+    const bool hides = is_far_below(padded, input_fact(proof, 0, cell, FIRST_POSITION));
     if (!is_padded(cell)) {
         if (!hides)
             return refuse(proof, padded.has_nan ? "and padding makes NaN there" : NOT_HIDDEN);
@@ -367,9 +367,8 @@ static CellRule *rule_for_node(const Proof *proof) {
 }
 
 static bool hides_padding(const Fact *cells, int count) {
-    for (int cell = 1; cell < count; cell++)
-        if (cell == PADDING || cell == PADDING * REGION_COUNT)
-            if (is_far_below(cells[cell], cells[0], HIDDEN_GAP)) return true;
+    for (int cell = PADDING; cell < count; cell *= REGION_COUNT)
+        if (is_far_below(cells[cell], cells[0])) return true;
     return false;
 }
 

@@ -37,13 +37,16 @@ def call_arguments(
     return [
         *map(str, (port_of(daemon), clients, round(seconds * 1000))),
         path,
-        json.dumps(body),
+        f"@{body}" if isinstance(body, Path) else json.dumps(body),
         *token,
     ]
 
 
 def calls(daemon: Server | None, clients: int, seconds: float, path: str, body: object) -> dict:
-    """The `rate` of all clients together, and the `median` and `p99` latency in seconds."""
+    """The `rate` of all clients together, and the `median` and `p99` latency in seconds.
+
+    A `body` that is a path has one on each line, and each call takes one at random.
+    """
     return run_program("calls", *call_arguments(daemon, clients, seconds, path, body))
 
 

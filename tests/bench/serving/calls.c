@@ -1,7 +1,9 @@
 // calls PORT CLIENTS MILLISECONDS PATH BODY [TOKEN]
 // Each client posts BODY over its own connection, again and again. Prints the total rate and the
 // latencies as JSON. PORT 0 is a plain socket. Each # in PATH and BODY is the client's number.
+// BODY may be @FILE, with a body on each line: each call then takes one at random.
 #include "daemon/system/clock.h"
+#include "protocol/array.h"
 #include "protocol/text.h"
 #include "tests/bench/serving/wire.h"
 
@@ -23,6 +25,8 @@ static struct {
     int port;
     char head[512];
     const char *body;
+    Bytes *bodies; // the file's
+    size_t body_count;
     pthread_barrier_t ready; // all have connected, and then the times are set
     Nanoseconds start, end;  // calls before the start only warm up
 } load;
@@ -38,6 +42,23 @@ static Text numbered(const char *pattern, size_t number) {
     return text;
 }
 
+static void read_bodies(const char *path) {
+    FILE *file = fopen(path, "re");
+    require(file != NULL, "cannot open the file of bodies");
+    for (;;) {
+        char *line = NULL;
+        const ssize_t size = getline(&line, &(size_t){0}, file);
+        if (size <= 0) {
+            free(line);
+            break;
+        }
+        require(ARRAY_APPEND(load.bodies, load.body_count, ((Bytes){line, (size_t)size})) ==
+                    STATUS_OK,
+                "out of memory");
+    }
+    require(fclose(file) == 0 && load.body_count > 0, "the file has no bodies");
+}
+
 static void *call_until_the_end(void *argument) {
     Client *client = argument;
     char reply[REPLY_ROOM];
@@ -45,12 +66,15 @@ static void *call_until_the_end(void *argument) {
     Text head = numbered(load.head, client->number);
     Text body = numbered(load.body, client->number);
     Text latencies = {0};
+    unsigned seed = (unsigned)client->number;
     // A connection may be open long before the server has accepted it.
     wire_call(socket, "GET /v2/health/live HTTP/1.1", (Bytes){0}, (Bytes){reply, sizeof reply});
     pthread_barrier_wait(&load.ready);
     pthread_barrier_wait(&load.ready);
     for (Nanoseconds before = clock_now(); before < load.end;) {
-        wire_call(socket, head.data, (Bytes){body.data, body.size}, (Bytes){reply, sizeof reply});
+        const Bytes sent = load.bodies ? load.bodies[(size_t)rand_r(&seed) % load.body_count]
+                                       : (Bytes){body.data, body.size};
+        wire_call(socket, head.data, sent, (Bytes){reply, sizeof reply});
         const Nanoseconds after = clock_now();
         if (after >= load.start)
             text_append(&latencies, &(Nanoseconds){after - before}, sizeof after);
@@ -113,6 +137,7 @@ int main(int argc, char **argv) {
     snprintf(load.head, sizeof load.head, "POST %s HTTP/1.1%s%s", argv[4],
              argc == 7 ? "\r\nAuthorization: Bearer " : "", argc == 7 ? argv[6] : "");
     load.body = argv[5];
+    if (load.body[0] == '@') read_bodies(load.body + 1);
 
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
