@@ -106,6 +106,32 @@ def feeds(name, batch, length=16, padded=False, seed=0):
     return {each: arrays[each] for each in inputs}
 
 
+def pooling(name, loaded_as, masked=True):
+    """A program that gives the mean of a sentence model's tokens, as `embedding`."""
+    model = MODELS[name]
+
+    def step(op, y, inputs, **parameters):
+        return {"op": op, "inputs": inputs, "outputs": {"y": y}, "parameters": parameters}
+
+    call = {
+        "op": "model",
+        "inputs": {each: each for each in model.inputs},
+        "outputs": {model.outputs[0]: "tokens"},
+        "parameters": {"name": loaded_as},
+    }
+    mean = [
+        step("unsqueeze", "mask", {"x": "attention_mask"}, dim=2),
+        step("mul", "kept", {"a": "tokens", "b": "mask"}),
+        step("sum", "total", {"x": "kept"}, dim=1),
+        step("sum", "count", {"x": "mask"}, dim=1),
+        step("div", "embedding", {"a": "total", "b": "count"}),
+    ]
+    return {
+        "inputs": [{"name": each, "datatype": "INT64", "shape": [-1, -1]} for each in model.inputs],
+        "steps": [call, *(mean if masked else [step("mean", "embedding", {"x": "tokens"}, dim=1)])],
+    }
+
+
 def _policy(model):
     import torch
     from torch import nn

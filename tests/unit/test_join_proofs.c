@@ -112,8 +112,8 @@ static void expect_of_steps(const char *steps, const char *expected) {
 #define KEYS OF("unsqueeze", "mask", "keys", "'dim':1") ","
 #define SCORES H OP_WITH("matmul", "'a':'h','b':'h'", "'y':'s'", "'transpose_b':true") ","
 #define ADDED(number)                                                                              \
-    SCORES KEYS BY("sub", "keys", "1", "k") "," BY("mul", "k", number, "k") "," BINARY(           \
-        "add", "s", "k", "s") ","
+    SCORES KEYS BY("sub", "keys", "1", "k") "," BY("mul", "k", number,                             \
+                                                   "k") "," BINARY("add", "s", "k", "s") ","
 #define WEIGHED UNARY("softmax", "s", "p") "," BINARY("matmul", "p", "h", "y")
 #define ATTEND(ports, parameters)                                                                  \
     OP_WITH("attention", "'query':'h','key':'h','value':'h'" ports, "'y':'y'", parameters)
@@ -134,9 +134,9 @@ TEST(sums_need_zeros) {
     expect_of_steps(UNARY("tanh", "x", "t") "," OF("sum", "t", "y", "'dim':[1,2]"), "padded");
     expect_of_steps(H M BINARY("mul", "h", "m", "t") "," OF("sum", "t", "y", "'dim':1"), "padded");
     expect_of_steps(H M WHERE("m", "'h'", "0", "t") "," OF("sum", "t", "y", "'dim':1"), "padded");
-    expect_of_steps(H KEYS OF("cast", "keys", "k", "'datatype':'FP32'") "," BINARY("matmul", "k",
-                                                                                   "h", "y"),
-                    "padded");
+    expect_of_steps(
+        H KEYS OF("cast", "keys", "k", "'datatype':'FP32'") "," BINARY("matmul", "k", "h", "y"),
+        "padded");
     expect_of_steps(H OF("sum", "h", "y", "'dim':1"),
                     "equal: step 1 (sum): it works across the length of \"h\", and no mask");
     expect_of_steps(H M WHERE("m", "0", "'h'", "t") "," OF("sum", "t", "y", "'dim':1"), "equal");
@@ -162,10 +162,11 @@ TEST(zero_times_what_is_surely_not_finite_is_refused) {
 
 TEST(a_softmax_needs_a_mask_that_shows_the_first_key) {
     expect_of_steps(ADDED("3e38") WEIGHED, "padded mask>=1; y");
-    expect_of_steps(SCORES KEYS WHERE("keys", "'s'", "-1e35", "s") "," WEIGHED, "padded mask>=1; y");
-    expect_of_steps(SCORES KEYS BY("eq", "keys", "1", "k") "," WHERE("k", "'s'", "-1e35",
-                                                                     "s") "," WEIGHED,
-                    "padded mask=1; y");
+    expect_of_steps(SCORES KEYS WHERE("keys", "'s'", "-1e35", "s") "," WEIGHED,
+                    "padded mask>=1; y");
+    expect_of_steps(
+        SCORES KEYS BY("eq", "keys", "1", "k") "," WHERE("k", "'s'", "-1e35", "s") "," WEIGHED,
+        "padded mask=1; y");
     expect_of_steps(H KEYS BY("ne", "keys", "0", "k") "," ATTEND(",'attn_mask':'k'", ""),
                     "padded mask>=1; y");
     expect_of_steps(H ATTEND("", "'is_causal':true"), "padded; y");
@@ -201,8 +202,11 @@ static void expect_of_nodes(const char *nodes, const char *dims, const char *exp
     Text graph = {0};
     graph_input(&graph, "x", DATATYPE_FP32, "rows,length,4");
     graph_initializer(&graph, "table", DATATYPE_FP32, "40,4", (float[160]){1});
-    static const char *const names[][2] = {
-        {"back", "back1"}, {"zero", "zero1"}, {"one", "one1"}, {"two", "two1"}, {"three", "three1"}};
+    static const char *const names[][2] = {{"back", "back1"},
+                                           {"zero", "zero1"},
+                                           {"one", "one1"},
+                                           {"two", "two1"},
+                                           {"three", "three1"}};
     for (int64_t i = 0; i < (int64_t)COUNT_OF(names); i++) {
         graph_constant(&graph, names[i][0], DATATYPE_INT64, "", &(int64_t){i - 1});
         graph_constant(&graph, names[i][1], DATATYPE_INT64, "1", &(int64_t){i - 1});
@@ -229,7 +233,8 @@ static void expect_of_nodes(const char *nodes, const char *dims, const char *exp
     assert_ok(graph_add_input(&source, "x", NULL, &ids[0]));
     if (network->tensor_count > 0) assert_ok(graph_add_input(&source, "table", NULL, &ids[1]));
     assert_ok(graph_add_value(&source, "y", &ids[2]));
-    assert_ok(graph_add_node(&source, &(Node){network->op, NULL, ids, source.input_count, &ids[2], 1}));
+    assert_ok(
+        graph_add_node(&source, &(Node){network->op, NULL, ids, source.input_count, &ids[2], 1}));
     Text wanted = {0};
     const char *why = strchr(expected, '~');
     text_append(&wanted, expected, why ? (size_t)(why - expected) : strlen(expected));
@@ -265,7 +270,8 @@ TEST(a_size_that_reaches_a_models_data_is_found) {
     expect_of_nodes("Cast rows n to=1;Div x,n y", AS_X, "rows~depends on the number of rows");
     expect_of_nodes("Cast length n to=1;Div x,n y", AS_X, "equal~depends on the length");
     expect_of_nodes("Gather x,back y axis=1", "rows,4", "equal~depends on the length");
-    expect_of_nodes("Sub length,one last;Range last,back,back r;Gather x,r y axis=1", AS_X, "equal");
+    expect_of_nodes("Sub length,one last;Range last,back,back r;Gather x,r y axis=1", AS_X,
+                    "equal");
     expect_of_nodes("Range zero,rows,one r;Gather table,r t;Unsqueeze t,one1 u;Add x,u y", AS_X,
                     "rows~depend on its place");
     expect_of_nodes("Slice table,zero1,rows1 t;Unsqueeze t,one1 u;Add x,u y", AS_X, "rows");

@@ -4,6 +4,7 @@ import sys
 
 import batching_rows
 import scheduling_rows
+import sentence_rows
 from daemon_rows import run_rows
 
-sys.exit(run_rows(__doc__, scheduling_rows.ROWS | batching_rows.ROWS))
+sys.exit(run_rows(__doc__, scheduling_rows.ROWS | batching_rows.ROWS | sentence_rows.ROWS))

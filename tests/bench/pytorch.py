@@ -1,15 +1,27 @@
 """The baselines that need PyTorch, each in processes of its own. As a program, one such process."""
 
+import random
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from statistics import median
 
 
 def total_loss_rate(device: str, processes: int, elements: int, seconds: float) -> float:
-    """Squared hinge losses a second, of processes that share the device and start together."""
-    command = [sys.executable, __file__, "losses", device, str(elements), str(seconds)]
+    """Squared hinge losses a second."""
+    return total_rate(processes, "losses", device, elements, seconds)
+
+
+def total_sentence_rate(device: str, processes: int, lengths: range, seconds: float) -> float:
+    """Sentences of those lengths that MiniLM embeds in a second, one at a time."""
+    return total_rate(processes, "sentences", device, lengths.start, lengths.stop, seconds)
+
+
+def total_rate(processes: int, *arguments: object) -> float:
+    """Of processes that share the device and start together."""
+    command = [sys.executable, __file__, *map(str, arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with ExitStack() as stack:
         workers = []
@@ -35,13 +47,36 @@ def losses(torch, device: str, elements: str, seconds: str) -> float:
     def loss() -> float:
         return (1 - y_true * y_pred).clamp_min(0).square().mean().item()
 
-    for _ in range(100):
-        loss()
+    return rate_once_ready(loss, 100, seconds)
+
+
+def sentences(torch, device: str, start: str, stop: str, seconds: str) -> float:
+    import real_models
+
+    datatype = torch.float32 if device == "cpu" else torch.float16
+    module = real_models.module("minilm", pretrained=False).to(device, datatype)
+    calls = [real_models.feeds("minilm", 1, length) for length in range(int(start), int(stop))]
+
+    @torch.inference_mode()
+    def embed(feeds: dict | None = None) -> object:
+        arrays = (feeds or random.choice(calls)).values()
+        ids, mask, types = (torch.from_numpy(each).to(device) for each in arrays)
+        total = (module(ids, mask, types).float() * mask.unsqueeze(2)).sum(1)
+        return (total / mask.sum(1, keepdim=True)).cpu()
+
+    for each in calls:
+        embed(each)
+    return rate_once_ready(embed, 10, seconds)
+
+
+def rate_once_ready(call: Callable[[], object], warm_ups: int, seconds: str) -> float:
+    for _ in range(warm_ups):
+        call()
     print("ready", flush=True)
     sys.stdin.read()
     calls, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < float(seconds):
-        loss()
+        call()
         calls += 1
     return calls / elapsed
 
@@ -61,4 +96,5 @@ if __name__ == "__main__":
     import torch
 
     torch.set_num_threads(1)
-    print({"losses": losses, "copies": copies}[sys.argv[1]](torch, *sys.argv[2:]), flush=True)
+    work = {each.__name__: each for each in (losses, sentences, copies)}[sys.argv[1]]
+    print(work(torch, *sys.argv[2:]), flush=True)
