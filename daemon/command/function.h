@@ -38,7 +38,6 @@ typedef struct JoinSurvey JoinSurvey;
 typedef struct {
     size_t most_rows;
     int64_t delay_microseconds;
-    bool is_optional; // a model's: if its calls cannot be joined, they run alone
 } BatchingOptions;
 
 typedef struct {

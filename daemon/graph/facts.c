@@ -144,7 +144,9 @@ static Fact subtract(Fact a, Fact b) {
 
 static Fact zero_times(Fact zero, Fact other) {
     if (fact_is_point(other) && !is_finite(other.range)) return not_a_number();
-    const bool is_sure = other.doubt == CERTAIN && is_finite(other.range);
+    // A model's precision may still narrow it.
+    const bool is_sure =
+        other.doubt == CERTAIN && is_within(other.range, (Range){-LARGEST_FP16, LARGEST_FP16});
     return (Fact){{0, 0}, everything, worse(zero.doubt, is_sure ? CERTAIN : OR_NAN)};
 }
 

@@ -93,8 +93,8 @@ static void expect_of_steps(const char *steps, const char *expected) {
         if (*at == '\'') *at = '"';
     Function *function = NULL;
     size_t output = 0;
-    assert_ok(
-        definition_import((JsonSpan){text.data, text.data + text.size}, (Meter){0}, &function));
+    assert_ok(definition_import((JsonSpan){text.data, text.data + text.size}, (Meter){0},
+                                (NetworkFinder){0}, &function));
     assert_true(names_get(&function->outputs, "y", &output));
     expect_of_graph(&function->graph, (ValueId)output, expected, steps);
     function_destroy(function);
