@@ -73,7 +73,7 @@ static bool receive_message(int socket, char head[HEAD_ROOM], Bytes *body) {
         head[size] = '\0';
         blank = strstr(head, "\r\n\r\n");
     }
-    const char *field = strstr(head, "Content-Length:");
+    const char *field = strstr(head, "\nContent-Length:");
     const size_t length = field ? strtoull(strchr(field, ':') + 1, NULL, 10) : 0;
     const size_t early = size - (size_t)(blank + 4 - head);
     require(early <= length && length <= body->size, head);
