@@ -92,12 +92,11 @@ static void add_masks(Text *text, const Function *function, const JoinSurvey *su
 // Triton's "parameters" are for whatever a back end has to say.
 static void describe_survey(Text *text, const Function *function) {
     const JoinSurvey *survey = function->survey;
-    if (!survey) return;
-    const char *joins = survey->longest > 0 ? "unequal_lengths" : "equal_shapes";
+    const char *joins = survey && survey->longest > 0 ? "unequal_lengths" : "equal_shapes";
     text_append_string(text, ",\"parameters\":{");
     add_parameter(text, "batching", function->batching.most_rows > 0 ? joins : "none");
-    if (survey->obstacle[0]) add_parameter(text, "batching_obstacle", survey->obstacle);
-    add_masks(text, function, survey);
+    if (survey && survey->obstacle[0]) add_parameter(text, "batching_obstacle", survey->obstacle);
+    if (survey) add_masks(text, function, survey);
     text_append_string(text, "}");
 }
 
@@ -175,6 +174,10 @@ static Status describe_model(Exchange *exchange, bool as_config) {
     TRY(model_find(tenant, name, exchange->version, &found));
     // A program's outputs follow its models. One that cannot be called keeps those that it had.
     if (found.version) (void)found_model_link(&found, name);
+    // A program is not examined again at a start, and so has no survey until it is checked.
+    if (as_config && found.version && found.version->batch_queue.most_rows > 0 &&
+        found.version->program)
+        (void)model_check_ready(tenant, name, exchange->version);
     registry_lock(&tenant->models);
     const Model *model = found.version ? tenant_model(tenant, name) : NULL;
     const bool has_gone = found.version && (!model || !model->file != !!found.version->program);

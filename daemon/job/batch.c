@@ -6,13 +6,18 @@
 
 #include <stdlib.h>
 
-enum { LEAST_PADDED_LENGTH = 16 };
-
 // 2, 3, 4, 6, 8, 12, 16 and so on: a third of a batch at most is padding.
 static size_t padded_size(size_t rows) {
     size_t size = 2;
     while (size + size / 2 < rows) size *= 2;
     return size >= rows ? size : size + size / 2;
+}
+
+// On a GPU short lengths cost less than plans do, and go by powers of two.
+static size_t padded_length(const Batch *batch, size_t length) {
+    size_t power = LEAST_PADDED_LENGTH;
+    while (power < length) power *= 2;
+    return power <= length_that_is_short(batch->context.tenant) ? power : padded_size(length);
 }
 
 static Status describe_request(Batch *batch, const BatchedCall *leader) {
@@ -73,8 +78,8 @@ static Status check_covers(const Batch *batch, size_t length) {
 static Status prove_padded(Batch *batch, const BatchedCall *leader, size_t longest) {
     TRY(prove(batch, leader, true));
     const JoinProof *proof = batch->job.binding.padded = cache_item(batch->proof);
-    size_t length = min_size(padded_size(max_size(longest, LEAST_PADDED_LENGTH)),
-                             max_size(proof->padding.longest, longest));
+    size_t length =
+        min_size(padded_length(batch, longest), max_size(proof->padding.longest, longest));
     if (check_covers(batch, length) != STATUS_OK) length = longest;
     TRY(set_length(batch, length));
     return check_covers(batch, length);

@@ -21,6 +21,13 @@ static inline BatchedCall *call_of(BatchMember *member) {
     return (BatchedCall *)member;
 }
 
+enum { LEAST_PADDED_LENGTH = 16 };
+
+// Up to this, a call is taken to cost the same whatever its length.
+static inline size_t length_that_is_short(const Tenant *tenant) {
+    return tenant->device->backend->is_host ? LEAST_PADDED_LENGTH : 64;
+}
+
 // Zero is a closed one.
 typedef struct {
     Job job;

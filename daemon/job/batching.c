@@ -104,9 +104,9 @@ static size_t length_to_pad(const BatchedCall *call, const JoinSurvey *survey) {
 }
 
 // Calls are joined within a power of two, so that a long one never makes short ones wait or pay
-// for much more than their own. A GPU has room to spare for short ones.
+// for much more than their own.
 static size_t class_of_length(const Job *job, size_t length) {
-    size_t bound = job->context->tenant->device->backend->is_host ? 16 : 64;
+    size_t bound = length_that_is_short(job->context->tenant);
     while (bound < length) bound *= 2;
     return length > 0 ? bound : 0;
 }

@@ -70,11 +70,10 @@ typedef struct {
 // Both pin the tensors, and lock none. Close the binding whatever the result; zero is a closed one.
 Status binding_open(Binding *binding, Tenant *tenant, const Function *function,
                     const Inference *request, const Linkage *linkage);
-// The same in two parts, for a function with no generator. The first finds no tensor for the names
-// that only the steps use.
+// Only enough to take the data, for a request that brings some for each declared input and for no
+// other, and a function that changes nothing. It knows no tensor, and none of the graph's values.
 Status binding_open_for_data(Binding *binding, Tenant *tenant, const Function *function,
                              const Inference *request, const Linkage *linkage);
-Status binding_add_tensors(Binding *binding);
 // Again, once the linkage has other weights.
 void binding_link_models(const Binding *binding);
 // The request's inputs are gradients, and its outputs parameters.

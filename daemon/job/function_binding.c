@@ -107,6 +107,7 @@ static Status find_value(Binder *binder, const char *name, ValueId *value) {
     }
     if (function->is_stored && !names_get(&function->signature.offered, name, NULL))
         return fail(STATUS_BAD_REQUEST, "the model has no output \"%.255s\"", name);
+    if (binder->binding->lacks_tensors) return STATUS_OK;
     if (names_get(&function->outputs, name, &found)) {
         *value = (ValueId)found;
         return STATUS_OK;
@@ -281,7 +282,23 @@ static Status bind(Binder *binder) {
     TRY(add_stores(binder, request));
     TRY(add_replies(binder));
     if (function->is_stored) TRY(add_stores(binder, defaults));
-    return binder->binding->lacks_tensors ? STATUS_OK : bind_tensors(binder);
+    return bind_tensors(binder);
+}
+
+// Its inputs are in the order of the declarations, so a model's many weights cost it nothing.
+static Status bind_data(Binder *binder) {
+    Binding *binding = binder->binding;
+    const Signature *signature = &binder->function->signature;
+    const Inference *request = binder->request;
+    TRY(binding_make_room(binding, request->input_count,
+                          max_size(request->output_count, signature->output_count), 0));
+    binding->input_count = request->input_count;
+    for (size_t i = 0, place = 0; i < request->input_count; i++) {
+        names_get(&signature->declared, request->inputs[i].name, &place);
+        binding->inputs[place].declaration = &signature->defaults.inputs[place];
+        TRY(binding_give(binding, place, &request->inputs[i]));
+    }
+    return add_replies(binder);
 }
 
 static Status with_binder(Binding *binding, Status (*work)(Binder *binder)) {
@@ -303,10 +320,5 @@ Status binding_open_for_data(Binding *binding, Tenant *tenant, const Function *f
                              const Inference *request, const Linkage *linkage) {
     *binding =
         (Binding){function, request, linkage, .claims.tenant = tenant, .lacks_tensors = true};
-    return with_binder(binding, bind);
-}
-
-Status binding_add_tensors(Binding *binding) {
-    binding->lacks_tensors = false;
-    return with_binder(binding, bind_tensors);
+    return with_binder(binding, bind_data);
 }

@@ -66,8 +66,22 @@ Status job_open_for_data(Job *job, Context *context, const Invocation *invocatio
     return feeds_open(&job->feeds, context, binding, binary_bytes);
 }
 
+// Both bindings have the data and the outputs in the same order.
 Status job_complete(Job *job) {
-    TRY(binding_add_tensors(&job->binding));
+    const Invocation *invocation = job->invocation;
+    Binding whole;
+    const Status status = binding_open(&whole, job->context->tenant, invocation->function,
+                                       invocation->request, invocation->linkage);
+    for (size_t i = 0; status == STATUS_OK && i < job->feeds.count; i++) {
+        Input *input = &whole.inputs[whole.fed[i]];
+        input->type = job->feeds.items[i].input->type;
+        job->feeds.items[i].input = input;
+    }
+    for (size_t i = 0; status == STATUS_OK && i < job->results.count; i++)
+        job->results.items[i].returned = &whole.returned[i];
+    binding_close(status == STATUS_OK ? &job->binding : &whole);
+    TRY(status);
+    job->binding = whole;
     return job_plan_ahead(job);
 }
 

@@ -123,7 +123,8 @@ static Status examine(Trial *trial) {
     if (trial->symbols.count > 0) TRY(plan_once(trial));
     TRY(check_outputs(&trial->binding, trial->plan, false));
     TRY(plan_check_literals(trial->plan));
-    if (function->is_stored) return STATUS_OK;
+    if (function->is_stored)
+        return function->batching.most_rows > 0 ? batchable_survey(&trial->binding) : STATUS_OK;
     TRY(declare_outputs(trial));
     const Status status = function->batching.most_rows > 0 ? check_batching(trial) : STATUS_OK;
     return status_at(status, "\"dynamic_batching\" is refused");

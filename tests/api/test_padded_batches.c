@@ -3,6 +3,7 @@
 #include "tests/api/sample_models.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #define JOINED MODEL("joined")
 #define WHEN_FULL "'max_batch_size':%zu,'dynamic_batching':{'max_queue_delay_microseconds':%d}"
@@ -262,6 +263,21 @@ TEST(short_calls_are_not_padded_to_a_long_ones_length) {
     assert_int_equal(turn_all((size_t[]){3, 100, 300}, 3, BRIEFLY), 3);
 }
 
+TEST(a_restart_finds_the_same) {
+    char options[512];
+    snprintf(options, sizeof options, "TENSORD_EPHEMERAL=0 --state-dir %s/state", scratch_folder);
+    api_start(options);
+    load(ATTENTION("lowest", "y"), TOKENS, 0.25F);
+    expect("PUT " JOINED, joining_program(2, PATIENTLY));
+    expect("PUT " MODEL("plain"),
+           "{'inputs':{'x':{'datatype':'FP32','shape':[-1,-1]}},'steps':[" UNARY(
+               "relu", "x", "y") "],'dynamic_batching':{}}");
+    api_start(options);
+    static const char *const names[] = {"net", "joined", "plain"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        expect(format("GET " MODEL("%s") "/config", names[i]), NULL, FOUND("unequal_lengths"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test(each_call_gets_its_own_length),
@@ -275,6 +291,7 @@ int main(void) {
         api_test(a_length_at_which_a_model_does_something_else_runs_apart),
         api_test(large_inputs_and_outputs_are_padded_and_cut),
         api_test(short_calls_are_not_padded_to_a_long_ones_length),
+        api_test_alone(a_restart_finds_the_same),
     };
     return run_api_tests(tests);
 }
