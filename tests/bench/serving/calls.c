@@ -52,9 +52,9 @@ static void read_bodies(const char *path) {
             free(line);
             break;
         }
-        require(ARRAY_APPEND(load.bodies, load.body_count, ((Bytes){line, (size_t)size})) ==
-                    STATUS_OK,
-                "out of memory");
+        const Bytes body = {line, (size_t)size};
+        const Status status = ARRAY_APPEND(load.bodies, load.body_count, body);
+        require(status == STATUS_OK, "out of memory");
     }
     require(fclose(file) == 0 && load.body_count > 0, "the file has no bodies");
 }

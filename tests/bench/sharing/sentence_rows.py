@@ -21,7 +21,7 @@ CLIENTS = 64
 LENGTHS = range(8, 65)
 EMBED = "/v2/models/embed/infer"
 # Plans are made, and then recorded, for each size of batch that the load brings.
-MOST_WARM_UPS = 6
+MOST_WARM_UPS = 4
 
 
 def store_models(daemon: Daemon, precision: str) -> None:
@@ -61,6 +61,7 @@ def counts(daemon: Daemon) -> np.ndarray:
 
 
 def warm_up(daemon: Daemon, seconds: float, bodies: Path) -> None:
+    probes.calls(daemon, CLIENTS, seconds, EMBED, bodies)
     for _ in range(MOST_WARM_UPS):
         plans = plans_made(daemon)
         probes.calls(daemon, CLIENTS, seconds, EMBED, bodies)
