@@ -175,8 +175,8 @@ static Status describe_model(Exchange *exchange, bool as_config) {
     // A program's outputs follow its models. One that cannot be called keeps those that it had.
     if (found.version) (void)found_model_link(&found, name);
     // A program is not examined again at a start, and so has no survey until it is checked.
-    if (as_config && found.version && found.version->batch_queue.most_rows > 0 &&
-        found.version->program)
+    if (as_config && found.function && found.function->batching.most_rows > 0 &&
+        !found.function->survey)
         (void)model_check_ready(tenant, name, exchange->version);
     registry_lock(&tenant->models);
     const Model *model = found.version ? tenant_model(tenant, name) : NULL;
