@@ -1,7 +1,7 @@
 # docker build --target slim -t tensord .         add --build-arg CUDA_ARCH=90 for one kind of GPU
-# docker build --target full -t tensord:full .    with cuBLAS and NVRTC, for products and fusion
+# docker build --target full -t tensord:full .    with cuBLAS, cuDNN and NVRTC
 
-FROM nvidia/cuda:13.0.0-devel-ubuntu24.04 AS build
+FROM nvidia/cuda:13.0.0-cudnn-devel-ubuntu24.04 AS build
 ARG CUDA_ARCH="75 80 90 100 120"
 WORKDIR /source
 COPY deploy/install-dependencies deploy/

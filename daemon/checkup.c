@@ -4,6 +4,7 @@
 #include "daemon/http/tls.h"
 #include "daemon/import/tenants_file.h"
 #include "daemon/system/device_choice.h"
+#include "kernels/convolution.h"
 #include "kernels/jit/compiler.h"
 
 #include <math.h>
@@ -34,6 +35,11 @@ static void check_libraries(Backend *backend) {
     printf(SUBJECT "%s\n", backend->is_host ? "OpenBLAS" : "cuBLAS",
            multiplies ? "found" : status_message());
     if (backend->is_host) return;
+    const Slide single = {1, 1, 1, 1, 0, 1};
+    const Convolution convolution = {CONVOLVE_FOR_Y, DATATYPE_FP32, 1, 1, 1, 1, {single, single}};
+    const bool convolves =
+        backend->prepare_convolution(backend, &convolution, &scratch_bytes) == STATUS_OK;
+    printf(SUBJECT "%s\n", "cuDNN", convolves ? "found" : status_message());
     printf(SUBJECT "%s\n", "NVRTC",
            compiler_find(backend->compiler) == STATUS_OK ? "found" : status_message());
     printf(SUBJECT "%s\n", "NVML",

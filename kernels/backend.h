@@ -93,7 +93,8 @@ struct Backend {
     bool (*has_failed)(Backend *backend);
     // The same of the libraries that products use: empty unless they are loaded, or `loads`.
     const char *(*libraries)(Backend *backend, bool loads);
-    DeviceFigures (*read_figures)(Backend *backend); // NULL if is_host
+    const char *(*convolution_library)(Backend *backend, bool loads); // likewise; NULL if is_host
+    DeviceFigures (*read_figures)(Backend *backend);                  // NULL if is_host
 
     // The memory holds what its last owner left.
     Status (*allocate)(Backend *backend, size_t bytes, void **memory);

@@ -23,9 +23,13 @@ struct Pooling {
 typedef uint32_t Choice;
 #define NO_CHOICE UINT32_MAX
 
-static inline size_t pooling_scratch(const Pooling *pooling) {
-    if (!pooling->backward || pooling->averages) return 0;
-    return pooling->images * output_area(pooling->slides) * pooling->channels * sizeof(Choice);
+static inline Status pooling_prepare(const Pooling *pooling, size_t *scratch_bytes) {
+    if (!pooling->backward || pooling->averages) return STATUS_OK;
+    if (input_area(pooling->slides) >= NO_CHOICE)
+        return fail(STATUS_UNSUPPORTED, "its gradient takes no image of 2^32 pixels or more");
+    *scratch_bytes =
+        pooling->images * output_area(pooling->slides) * pooling->channels * sizeof(Choice);
+    return STATUS_OK;
 }
 
 // What a mean divides by, along one dimension.

@@ -31,14 +31,21 @@ Maker maker_of(const Backend *backend) {
     return maker;
 }
 
+static void add_library(Libraries *libraries, const char *name) {
+    const size_t length = strlen(libraries->text);
+    if (*name)
+        snprintf(libraries->text + length, sizeof libraries->text - length, "%s%s",
+                 length > 0 ? " and " : "", name);
+}
+
 Libraries libraries_of(Backend *backend, const char *earlier) {
-    const char *blas =
-        !earlier || strcasestr(earlier, "BLAS") ? backend->libraries(backend, earlier != NULL) : "";
-    const char *compiler = backend->compiler && (!earlier || strstr(earlier, "NVRTC"))
-                               ? compiler_version(backend->compiler, earlier != NULL)
-                               : "";
-    Libraries libraries;
-    snprintf(libraries.text, sizeof libraries.text, "%s%s%s", blas,
-             *blas && *compiler ? " and " : "", compiler);
+    const bool loads = earlier != NULL;
+    Libraries libraries = {""};
+    if (!earlier || strcasestr(earlier, "BLAS"))
+        add_library(&libraries, backend->libraries(backend, loads));
+    if (backend->convolution_library && (!earlier || strstr(earlier, "cuDNN")))
+        add_library(&libraries, backend->convolution_library(backend, loads));
+    if (backend->compiler && (!earlier || strstr(earlier, "NVRTC")))
+        add_library(&libraries, compiler_version(backend->compiler, loads));
     return libraries;
 }

@@ -95,6 +95,8 @@ void cpu_sum_axis(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, d
 void cpu_digitize(Lane *lane, const Digitize *digitize);
 void cpu_tasks(Lane *lane, const Tasks *tasks);
 void cpu_elementwise(Lane *lane, const Elementwise *work);
+// For ELEMENT_COPY. False if it is no transposition, and so is not done.
+bool cpu_transpose(Lane *lane, const Elementwise *work);
 void cpu_lines(Lane *lane, const Lines *lines);
 void cpu_draws(Lane *lane, const Draws *draws);
 Status cpu_prepare_product(const Backend *backend, const Product *product, size_t *scratch_bytes);

@@ -46,6 +46,7 @@ static void run_share(void *context, size_t share) {
 }
 
 void cpu_elementwise(Lane *lane, const Elementwise *work) {
+    if (work->kind == ELEMENT_COPY && cpu_transpose(lane, work)) return;
     ElementJob job = {work, split_items(shape_count(&work->shape), 1)};
     cpu_run(lane, run_share, &job, &job.split);
 }

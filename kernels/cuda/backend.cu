@@ -90,6 +90,10 @@ static void set_functions(Backend *backend) {
     backend->product = cuda_product;
     backend->can_attend = cuda_can_attend;
     backend->attention = cuda_attention;
+    backend->convolution_library = cuda_convolution_library;
+    backend->prepare_convolution = cuda_prepare_convolution;
+    backend->convolution = cuda_convolution;
+    backend->pooling = cuda_pooling;
     backend->update = cuda_update;
     backend->record = cuda_record;
     backend->replay = cuda_replay;

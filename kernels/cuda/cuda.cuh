@@ -61,6 +61,7 @@ struct CudaLane {
     LaneSignals *signals;
     uint32_t finishes;
     size_t staged_bytes; // of tables that queued work has yet to read
+    void *cudnn_handle;  // NULL until it needs one
     cudaError_t error;   // the first since the last finish()
 };
 
@@ -94,6 +95,13 @@ DEVICE void await_earlier_kernels() {
     asm volatile("griddepcontrol.wait;" ::: "memory");
     if (gridDim.x <= EARLY_GRID) asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+// The same, after work that depends on none of their results.
+template <typename Work>
+DEVICE void await_earlier_kernels(Work meanwhile) {
+    meanwhile();
+    await_earlier_kernels();
 }
 
 // Every kernel takes one struct. A grid of no blocks does nothing.
@@ -183,6 +191,8 @@ size_t cuda_quantiles_scratch(size_t count, Datatype datatype);
 void cuda_quantiles(Lane *lane, const Quantiles *quantiles);
 void cuda_tasks(Lane *lane, const Tasks *tasks);
 void cuda_elementwise(Lane *lane, const Elementwise *work);
+// For ELEMENT_COPY. False if it is too large, and so is not queued.
+bool cuda_copy_strided(Lane *lane, const Elementwise *given);
 void cuda_lines(Lane *lane, const Lines *lines);
 void cuda_draws(Lane *lane, const Draws *draws);
 Status cuda_open_compiler(CudaBackend *cuda, int architecture);
@@ -194,4 +204,10 @@ void cuda_product(Lane *lane, const Product *product);
 void cuda_small_product(Lane *lane, const Product *product);
 bool cuda_can_attend(const Backend *backend, const Attention *attention);
 void cuda_attention(Lane *lane, const Attention *attention);
+const char *cuda_convolution_library(Backend *backend, bool loads);
+Status cuda_prepare_convolution(const Backend *backend, const Convolution *convolution,
+                                size_t *scratch_bytes);
+void cuda_convolution(Lane *lane, const Convolution *convolution);
+void cuda_close_cudnn(Lane *lane);
+void cuda_pooling(Lane *lane, const Pooling *pooling);
 void cuda_update(Lane *lane, const Update *update);

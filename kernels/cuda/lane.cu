@@ -163,6 +163,7 @@ void cuda_close_lane(Lane *lane) {
     CudaLane *own = cuda_lane(lane);
     if (cuda_stream(lane)) {
         cudaStreamSynchronize(own->stream);
+        cuda_close_cudnn(lane);
         cudaStreamDestroy(own->stream);
     }
     if (own->event) cudaEventDestroy(own->event);

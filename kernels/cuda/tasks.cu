@@ -75,5 +75,6 @@ void cuda_draws(Lane *lane, const Draws *draws) {
 }
 
 void cuda_elementwise(Lane *lane, const Elementwise *work) {
+    if (work->kind == ELEMENT_COPY && cuda_copy_strided(lane, work)) return;
     launch_items(lane, run_elementwise, work, shape_count(&work->shape));
 }

@@ -83,10 +83,7 @@ Pooling pooling_of(const Call *call) {
 
 Status pool_prepare(Call *call) {
     const Pooling pooling = pooling_of(call);
-    call->scratch_bytes = pooling_scratch(&pooling);
-    if (call->scratch_bytes > 0 && input_area(pooling.slides) >= NO_CHOICE)
-        return fail(STATUS_UNSUPPORTED, "its gradient takes no image of 2^32 pixels or more");
-    return STATUS_OK;
+    return pooling_prepare(&pooling, &call->scratch_bytes);
 }
 
 // Each channel is an image of its own, so nothing need be permuted.

@@ -23,6 +23,7 @@ Status slide_infer(const Call *call, Slide *slide, bool rounds_up);
 // Gives the call's output x's shape, with these channels and the slides' lengths.
 Status describe_images(Call *call, size_t channels, const Slide *slides);
 
+bool op_is_convolution(const Op *op);
 // Of a call of conv2d that has been checked. It has no tensors.
 Convolution convolution_of(const Call *call, ConvolutionGoal goal);
 
@@ -41,6 +42,10 @@ Pooling pooling_of(const Call *call);
 Status pool_infer(Call *call);
 Status pool_prepare(Call *call);
 void pool_launch(Lane *lane, const Call *call);
+
+static inline bool op_is_pooling(const Op *op) {
+    return op->infer == pool_infer;
+}
 
 #define POOL_ROW(name, text, kind, ...)                                                            \
     ROW(name, .summary = (text), .inputs = {{"x", GRADIENT("grad_x")}}, .outputs = {DATA_OUTPUT},  \

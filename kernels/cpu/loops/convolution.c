@@ -40,7 +40,9 @@ typedef struct {
     Channels channels;
     size_t count;
     Pixel pixels[PANEL_ROWS];
-    bool takes_whole_rows[PANEL_ROWS]; // of its window, each as one run of x
+    // The first `whole` of these take each row of their windows as one run of x.
+    uint8_t order[PANEL_ROWS];
+    size_t whole;
     Sums sums[PANEL_ROWS];
 } Share;
 
@@ -73,8 +75,10 @@ static void add_taps(Share *share, size_t down, size_t across, bool as_whole_row
     PanelRows rows;
     rows.count = 0;
     rows.step = 1;
-    for (size_t i = 0; i < share->count; i++) {
-        if (share->takes_whole_rows[i] != as_whole_row) continue;
+    const Interval places =
+        as_whole_row ? (Interval){0, share->whole} : (Interval){share->whole, share->count};
+    for (size_t place = places.first; place < places.end; place++) {
+        const size_t i = share->order[place];
         const real *terms = terms_of(share, &share->pixels[i], down, across);
         if (terms) add_row(&rows, terms, &share->sums[i]);
     }
@@ -90,20 +94,19 @@ static bool takes_whole_rows(const Convolution *convolution, size_t column) {
            slide_source(across, column, across->taps - 1) < across->input;
 }
 
-// Returns how many take whole rows.
-static size_t list_pixels(Share *share, size_t first) {
+static void list_pixels(Share *share, size_t first) {
     const Convolution *convolution = share->job->convolution;
     const Slide *slides = convolution->slides;
     const bool is_for_y = convolution->goal == CONVOLVE_FOR_Y;
     const size_t height = is_for_y ? slides[DOWN].output : slides[DOWN].input;
     const size_t width = is_for_y ? slides[ACROSS].output : slides[ACROSS].input;
-    size_t whole = 0;
+    share->whole = 0;
     for (size_t i = 0; i < share->count; i++) {
         share->pixels[i] = pixel_at(first + i, height, width);
-        share->takes_whole_rows[i] = takes_whole_rows(convolution, share->pixels[i].column);
-        whole += share->takes_whole_rows[i];
+        const bool is_whole = takes_whole_rows(convolution, share->pixels[i].column);
+        share->order[is_whole ? share->whole : share->count - 1 - (i - share->whole)] = (uint8_t)i;
+        share->whole += is_whole;
     }
-    return whole;
 }
 
 static void compute_pixels(void *context, size_t task) {
@@ -114,11 +117,11 @@ static void compute_pixels(void *context, size_t task) {
     share.job = job;
     share.channels = channels_of(job, task / job->split.tasks);
     share.count = task_end(&job->split, task % job->split.tasks) - first;
-    const size_t whole = list_pixels(&share, first);
+    list_pixels(&share, first);
     memset(share.sums, 0, share.count * sizeof(Sums));
     for (size_t down = 0; job->sources > 0 && down < slides[DOWN].taps; down++) {
-        if (whole > 0) add_taps(&share, down, 0, true);
-        for (size_t across = 0; whole < share.count && across < slides[ACROSS].taps; across++)
+        if (share.whole > 0) add_taps(&share, down, 0, true);
+        for (size_t across = 0; share.whole < share.count && across < slides[ACROSS].taps; across++)
             add_taps(&share, down, across, false);
     }
     for (size_t i = 0; i < share.count; i++)

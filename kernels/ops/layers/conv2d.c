@@ -43,6 +43,10 @@ static Status infer(Call *call) {
     return describe_images(call, call->inputs[WEIGHT].shape.dims[0], slides);
 }
 
+bool op_is_convolution(const Op *op) {
+    return op->infer == infer;
+}
+
 Convolution convolution_of(const Call *call, ConvolutionGoal goal) {
     const Tensor *x = &call->inputs[X];
     Convolution convolution = {goal,
