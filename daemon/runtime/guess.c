@@ -1,6 +1,7 @@
 #include "daemon/runtime/guess.h"
 
 #include "daemon/graph/attention_node.h"
+#include "daemon/graph/image_nodes.h"
 
 #include <math.h>
 
@@ -50,8 +51,7 @@ static bool multiplies_matrices(const Node *node) {
 
 static double multiply_add_time(const Graph *graph, const Node *node, const Backend *backend) {
     enum { TENSOR_CORE_GAIN = 8 }; // at least
-    const bool is_half =
-        node->input_count > 0 && datatype_is_half(graph_type(graph, node->inputs[0])->datatype);
+    const bool is_half = datatype_is_half(graph_type(graph, node->outputs[0])->datatype);
     return speeds_of(backend)->per_multiply_add /
            (is_half && !backend->is_host ? TENSOR_CORE_GAIN : 1);
 }
@@ -66,6 +66,10 @@ Guess guess_node(const Graph *graph, const Node *node, const Backend *backend) {
         work +=
             (double)(node->fusion->count * node->fusion->instruction_count) * speeds->per_element;
     work += attention_multiply_adds(graph, node) * multiply_add_time(graph, node, backend);
+    const double multiply_adds = window_multiply_adds(graph, node);
+    work += multiply_adds * multiply_add_time(graph, node, backend);
+    if (multiply_adds > 0)
+        return spread(work, work / speeds->per_element / speeds->elements_at_once, backend);
     if (!multiplies_matrices(node))
         return spread(work, elements / speeds->elements_at_once, backend);
     // A gradient's last input has the product's shape, and it makes two products of that size.

@@ -1,6 +1,8 @@
 #include "daemon/runtime/optimize.h"
 
 #include "daemon/graph/attention.h"
+#include "daemon/graph/channels_last.h"
+#include "daemon/graph/convolution_epilogues.h"
 #include "daemon/graph/epilogues.h"
 #include "daemon/graph/fuse.h"
 #include "daemon/graph/layers.h"
@@ -66,6 +68,14 @@ static bool has_frozen_input(const Graph *graph) {
     return false;
 }
 
+static Status arrange_convolutions(Graph *graph, Kept kept, bool is_host) {
+    Graph made = {0};
+    TRY(replace(graph, &made, graph_put_channels_last(&made, graph, is_host)));
+    TRY(prune(graph, kept));
+    TRY(replace(graph, &made, graph_fold_into_convolutions(&made, graph, kept)));
+    return prune(graph, kept);
+}
+
 // All that comes before fusion.
 static Status rewrite(Plan *plan, Kept kept) {
     Graph *graph = &plan->graph;
@@ -74,6 +84,7 @@ static Status rewrite(Plan *plan, Kept kept) {
     Graph made = {0};
     TRY(replace(graph, &made, graph_simplify(&made, graph, kept)));
     TRY(prune(graph, kept));
+    if (graph_has_convolution(graph)) TRY(arrange_convolutions(graph, kept, backend->is_host));
     if (has_weights) TRY(replace(graph, &made, graph_put_frozen_first(&made, graph)));
     TRY(replace(graph, &made, graph_fold_epilogues(&made, graph, kept, backend->is_host)));
     if (has_weights)
