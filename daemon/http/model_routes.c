@@ -138,6 +138,7 @@ static void describe(Text *text, const Described *described, bool as_config) {
     const Operator *op = described->op;
     const Function *function = NULL;
     if (version)
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a live one is a program's
         function = version_is_live(version) ? version->program->function : version->function;
     const Signature *signature = function ? &function->signature : NULL;
     const BatchingOptions batching = function ? function->batching : (BatchingOptions){0};
