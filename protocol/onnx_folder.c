@@ -65,7 +65,9 @@ static Status read_external(const char *folder, Meter meter, OnnxBlob *blob) {
     char named[2 * PATH_MAX];
     char path[PATH_MAX];
     snprintf(named, sizeof named, "%s/%s", folder, blob->name);
-    if (!realpath(named, path)) return fail_reading();
+    if (!realpath(named, path))
+        return errno == ENOENT ? fail(STATUS_BAD_DATA, "it is missing from the model's folder")
+                               : fail_reading();
     if (!is_allowed(path, folder))
         return fail(STATUS_BAD_DATA, "a link leads to it, outside the model's folder");
     Text data = {.meter = meter};

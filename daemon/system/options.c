@@ -304,7 +304,8 @@ Status options_parse(Options *options, int argc, char **argv) {
 
 void options_print_help(FILE *file) {
     fputs("Usage: tensord [OPTION]...\n"
-          "Serves tensors, losses, activations and optimizers from one GPU over HTTP.\n\n",
+          "Serves ONNX models, tensors, losses, activations and optimizers from one GPU over "
+          "HTTP.\n\n",
           file);
     for (const Option *option = table; option < table + COUNT_OF(table); option++) {
         fprintf(file, "  --%s %s\n      %s", option->name, option->argument ? option->argument : "",

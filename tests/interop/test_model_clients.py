@@ -122,6 +122,13 @@ def test_versions_from_python(td, name):
     np.testing.assert_array_equal(model(X.tolist()), expected(2))
 
 
+def test_inputs_may_come_as_a_mapping_and_a_wrong_name_is_explained(td, name):
+    model = td.load(name, linear.model().SerializeToString())
+    np.testing.assert_array_equal(model({"x": X}), expected())
+    with pytest.raises(tensord.TensordError, match=r'"z".*The inputs are x'):
+        model(z=X)
+
+
 def test_a_model_in_a_program(td, name):
     model = td.load(name, linear.model().SerializeToString())
     td.put(model.weights[0], 2 * W)

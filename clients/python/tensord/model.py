@@ -7,6 +7,7 @@ from ._calls import Store, call, profile
 from ._checking import ValueType
 from ._signatures import Signature, names_in
 from ._transport import path_of
+from .errors import TensordError
 from .tensor import Tensor
 
 
@@ -60,7 +61,18 @@ class Model:
     def __call__(
         self, /, *inputs: object, store: Store = None, outputs: Sequence[str] = (), **named: object
     ) -> Any:
-        return call(self.client, self._signature, inputs, named, store, outputs)
+        """Takes its inputs in order, by name, or as one mapping."""
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+            named = dict(**inputs[0], **named)
+            inputs = ()
+        try:
+            return call(self.client, self._signature, inputs, named, store, outputs)
+        except TensordError as error:
+            # A name that is no input's was sent as a parameter.
+            if not (self.inputs and error.message.startswith("unknown parameter")):
+                raise
+            sentence = f"{error.message}. The inputs are {', '.join(self.inputs)}"
+            raise TensordError(sentence, error.code, error.status) from None
 
     def profile(self, /, *inputs: object, **named: object) -> dict[str, Any]:
         """Calls it, and returns its time in the queue and that of each kernel."""
