@@ -4,11 +4,15 @@
 
 #include "kernels/tensor.h"
 
+enum { GATHERED_PACK_BYTES = 16 };
+
 // Unless it says otherwise, each kind has a task for each element of `result`.
 typedef enum {
     TASKS_CONVERT,
     TASKS_REPEAT, // `x` over and over
     TASKS_GATHER,
+    // The same for whole slices. A task copies one of a slice's `parts`, which on a GPU is a pack.
+    TASKS_GATHER_PARTS,
     // Adds `x` to `result`, which is FP64 or of integers, where a gather took it from. A task takes
     // one line of `x` along the dimension, and those indices that leave one remainder by `parts`.
     TASKS_SCATTER,

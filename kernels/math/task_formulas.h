@@ -102,6 +102,23 @@ SCALAR size_t gather_element(const Tasks *tasks, size_t i) {
     return SIZE_MAX;
 }
 
+SCALAR size_t gather_part(const Tasks *tasks, size_t i) {
+    const size_t slice = i / tasks->parts;
+    const size_t position = slice % tasks->index_axis.length;
+    const uint64_t index = index_at(tasks, position);
+    if (index >= tasks->axis.length) return position;
+    const size_t source = slice / tasks->index_axis.length * tasks->axis.length + index;
+    const size_t from = source * tasks->parts + i % tasks->parts;
+#ifdef __CUDACC__
+    ((uint4 *)tasks->result.data)[i] = ((const uint4 *)tasks->x.data)[from];
+#else
+    const size_t bytes = tasks->axis.inner * datatype_size(tasks->x.datatype) / tasks->parts;
+    memcpy((char *)tasks->result.data + i * bytes, (const char *)tasks->x.data + from * bytes,
+           bytes);
+#endif
+    return SIZE_MAX;
+}
+
 SCALAR void deposit(const Tasks *tasks, size_t target, size_t i) {
     const Tensor *x = &tasks->x;
     const Tensor *result = &tasks->result;
@@ -200,6 +217,7 @@ SCALAR uint64_t run_task(const Tasks *tasks, size_t task, unsigned launch) {
         move_element(&tasks->result, task, &tasks->x, task % tasks->axis.length);
         break;
     case TASKS_GATHER: bad_index = gather_element(tasks, task); break;
+    case TASKS_GATHER_PARTS: bad_index = gather_part(tasks, task); break;
     case TASKS_PLACE:
     case TASKS_SCATTER: bad_index = scatter_line(tasks, task); break;
     case TASKS_ELECT: bad_index = elect(tasks, task); break;

@@ -57,6 +57,16 @@ void indexing_take(Lane *lane, const Indexing *indexing) {
     tasks.count = tensor_count(&indexing->taken);
     tasks.x = indexing->table;
     tasks.result = indexing->taken;
+    const size_t slice_bytes = tasks.axis.inner * datatype_size(tasks.x.datatype);
+    const uintptr_t bits = (uintptr_t)tasks.x.data | (uintptr_t)tasks.result.data | slice_bytes;
+    const bool is_host = lane->backend->is_host;
+    if (indexing->selects && slice_bytes >= GATHERED_PACK_BYTES &&
+        (is_host || bits % GATHERED_PACK_BYTES == 0)) {
+        tasks.kind = TASKS_GATHER_PARTS;
+        tasks.parts = is_host ? 1 : slice_bytes / GATHERED_PACK_BYTES;
+        tasks.count = tasks.count / tasks.axis.inner * tasks.parts;
+        tasks.effort = tasks.axis.inner / tasks.parts;
+    }
     lane->backend->tasks(lane, &tasks);
 }
 
