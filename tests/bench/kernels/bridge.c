@@ -117,7 +117,7 @@ Status bridge_plan_call(void) {
 }
 
 Status bridge_begin_program(const char *steps) {
-    return source_read(steps, &job.function);
+    return source_read(steps, (NetworkFinder){0}, &job.function);
 }
 
 Status bridge_feed(const char *name, void *data, const char *datatype, const char *shape) {
