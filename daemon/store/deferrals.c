@@ -96,7 +96,13 @@ static void mark_slot(Deferrals *deferrals, Slot *slot, uint64_t number) {
     raise_mark(slot->exists ? &slot->deferred : removal_mark(deferrals, slot), number);
 }
 
-// A call takes no lock on a program. And what the former one held can be deleted once it has gone.
+static void mark_held_models(const StoredProgram *program, uint64_t number) {
+    for (size_t i = 0; program && i < program->held_model_count; i++)
+        raise_mark(&program->held_models[i].slot->slot.deferred, number);
+}
+
+// A call takes no lock on a program. What the former one held can be deleted once it has gone, and
+// the pins of both decide which versions are kept.
 static void mark_program(const ModelChange *change, uint64_t number) {
     StoredProgram *program = change->model ? change->model->program : NULL;
     const StoredProgram *former = change->slot->model ? change->slot->model->program : NULL;
@@ -104,8 +110,8 @@ static void mark_program(const ModelChange *change, uint64_t number) {
     if (program) program->deferred = number;
     for (size_t i = 0; former && i < former->held.count; i++)
         raise_mark(&former->held.items[i].resident->slot.deferred, number);
-    for (size_t i = 0; former && i < former->held_model_count; i++)
-        raise_mark(&former->held_models[i].slot->slot.deferred, number);
+    mark_held_models(former, number);
+    mark_held_models(program, number);
 }
 
 void deferrals_begin(const Transaction *transaction) {

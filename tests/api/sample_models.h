@@ -50,6 +50,10 @@ static inline Text summing_file(void) {
     return model_file(&graph, 20);
 }
 
+static inline json_int_t used(void) {
+    return number_from("GET /v2", "memory", "used");
+}
+
 static inline void set_factor(const char *model, int factor) {
     put_tensor(format("%s%%2Fw", model), format("[[%d,0],[0,%d]]", factor, factor));
 }

@@ -7,10 +7,6 @@
 
 #define USAGE "GET /v2/usage"
 
-static json_int_t used(void) {
-    return number_from("GET /v2", "memory", "used");
-}
-
 TEST(a_file_is_served_and_its_weights_are_tensors) {
     load_file("m", linear_model_file((float[]){1, 2, 3, 4}, (float[]){10, 20}),
               "{'name':'m','versions':['1'],'precision':'fp32','weights':['m/w','m/b'],"

@@ -11,6 +11,9 @@ import re
 import struct
 from dataclasses import dataclass, field
 
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
 ROWS, INPUTS, OUTPUTS = 16, 8, 4
 SHARED = "shared"
 _keys = itertools.count()
@@ -67,8 +70,12 @@ class Connection:
         }
         for optimizer in json.loads(found["/v2/optimizers"][1])["optimizers"]:
             found[optimizer["name"]] = self.call("GET", f"/v2/optimizers/{optimizer['name']}/state")
-        found["models"] = self.call("POST", "/v2/repository/index")
-        found["models"] = sorted(model["name"] for model in json.loads(found["models"][1]))
+        index = json.loads(self.call("POST", "/v2/repository/index")[1])
+        found["models"] = sorted((each["name"], each["version"], each["state"]) for each in index)
+        for name, version, _ in found["models"]:
+            if name.endswith((".net", ".head")):
+                path = f"/v2/models/{name}/versions/{version}/infer"
+                found[path] = self.call("POST", path, {"inputs": {"x": [list(range(INPUTS))]}})
         return found
 
     def close(self):
@@ -83,6 +90,28 @@ def safetensors(tensors, metadata):
         header[name], offset = {"dtype": datatype, "shape": shape, "data_offsets": ends}, ends[1]
     text = json.dumps(header).encode()
     return struct.pack("<Q", len(text)) + text + b"".join(data for *_, data in tensors.values())
+
+
+def onnx_file(seed):
+    """Odd and even seeds differ in their graphs. One in four is too large for a record."""
+    width = 20_000 if seed % 4 == 3 else 3
+    rng = np.random.default_rng(seed)
+    weights = {
+        "w": rng.standard_normal((INPUTS, width), "f4"),
+        "v": np.full((width, 2), 1e-3, "f4"),
+    }
+    graph = helper.make_graph(
+        [
+            helper.make_node("MatMul", ["x", "w"], ["h"]),
+            helper.make_node("Tanh" if seed % 2 else "Sigmoid", ["h"], ["t"]),
+            helper.make_node("MatMul", ["t", "v"], ["y"]),
+        ],
+        "net",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["rows", INPUTS])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["rows", 2])],
+        [numpy_helper.from_array(array, name) for name, array in weights.items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]).SerializeToString()
 
 
 def shared_setup():
@@ -143,6 +172,7 @@ class Client:
             Request("PUT", self.optimizer("adam"), {"params": [f"{self.name}.{p}" for p in "wb"]}),
             self.create_rounds(),
             self.store_program(),
+            self.load_model(),
         ]
 
     def upload(self):
@@ -236,12 +266,62 @@ class Client:
         )
         return Request(method, self.optimizer("rounds", rest), body)
 
+    def model(self, name, rest=""):
+        return f"/v2/models/{self.name}.{name}{rest}"
+
+    def model_step(self):
+        version = self.rng.choice(["newest", "newest", "working", self.rng.randrange(1, 6)])
+        parameters = {"name": f"{self.name}.net", "version": version}
+        return {"op": "model", "inputs": {"x": "x"}, "parameters": parameters}
+
+    def load_model(self):
+        query = f"?format=onnx&keep={self.rng.randrange(1, 4)}"
+        return Request("PUT", self.model("net", query), onnx_file(self.rng.randrange(4)))
+
+    def store_head(self):
+        declared = [{"name": "x", "datatype": "FP32", "shape": [-1, INPUTS]}]
+        scale = {"op": "mul", "inputs": {"a": "y", "b": f"{self.name}.runs"}}
+        body = {"inputs": declared, "steps": [self.model_step(), scale]}
+        return Request("PUT", self.model("head"), body)
+
+    def publish(self):
+        return Request("POST", self.model(self.rng.choice(["net", "net", "head"]), "/versions"))
+
+    def write_weight(self):
+        return Request(
+            "PATCH", self.tensor("net%2Fv", "?offset=0"), struct.pack("f", self.floats())
+        )
+
+    def call_model(self):
+        parameters = {"store.y": f"{self.name}.{self.scratch()}"}
+        body = {"inputs": {"x": self.floats(2, INPUTS)}, "outputs": ["y"], "parameters": parameters}
+        name = self.rng.choice(["net", "head", None])
+        if name:
+            return Request("POST", self.model(name, "/infer"), body)
+        return Request("POST", "/v2/run", {**body, "steps": [self.model_step()]})
+
+    def manage_models(self):
+        net, version = f"{self.name}.net", self.rng.randrange(1, 6)
+        method, path = self.rng.choice(
+            [
+                ("DELETE", self.model("net", f"/versions/{version}")),
+                ("DELETE", self.model("head", f"/versions/{version}")),
+                ("DELETE", self.model("net")),
+                ("DELETE", self.model("head")),
+                ("POST", f"/v2/repository/models/{net}/unload"),
+            ]
+        )
+        return Request(method, path)
+
     def next_request(self, deferred_share):
         once = [self.upload_file, self.fill, self.delete, self.new_batch, self.delete_program]
         twice = [self.upload, self.patch, self.move, self.call_op, self.step, self.step_shared]
         often = [self.train, self.submit, self.manage_rounds]
         once.append(self.delete_prefix)
-        mending = [self.store_program, self.create_rounds]
+        once += [self.store_head, self.write_weight]
+        twice += [self.publish, self.manage_models]
+        often.append(self.call_model)
+        mending = [self.store_program, self.create_rounds, self.load_model]
         request = self.rng.choice(once + 2 * (twice + mending) + 3 * often)()
         if self.rng.random() < deferred_share:
             request.headers["Tensord-Durability"] = "deferred"
