@@ -181,6 +181,7 @@ static void expect_exit(const char *words, int status, const char *message) {
 
 // The bias spells the word.
 static void spoil_and_salvage(const char *word, const char *message) {
+    api_stop();
     shell("rm -rf spoilt new && cp -r state spoilt && LC_ALL=C sed -i s/%s/12345678/ spoilt/data*",
           word);
     expect_exit(format("--check-state %s/spoilt", scratch_folder), 1, "its checksum is wrong");
