@@ -64,7 +64,21 @@ static bool mark_inputs(const Node *node, bool is_model, bool *feeds_loss) {
     return true;
 }
 
-Status model_steps_find_differentiated(const Function *function, bool *is_differentiated) {
+static void spread_by_name(const json_t *steps, bool *is_differentiated) {
+    const json_t *names[MAX_MODEL_STEPS];
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        const json_t *step = json_array_get(steps, i);
+        if (strcmp(json_string_value(json_member(step, "op")), MODEL_STEP) == 0)
+            names[count++] = json_member(json_member(step, "parameters"), "name");
+    }
+    for (size_t i = 0; i < count; i++)
+        for (size_t k = 0; k < count && !is_differentiated[i]; k++)
+            is_differentiated[i] = is_differentiated[k] && json_equal(names[i], names[k]);
+}
+
+Status model_steps_find_differentiated(const Function *function, const json_t *steps,
+                                       bool *is_differentiated) {
     const Graph *graph = &function->graph;
     bool *feeds_loss = calloc(graph->value_count + 1, sizeof *feeds_loss);
     if (!feeds_loss) return fail_out_of_host_memory();
@@ -78,5 +92,6 @@ Status model_steps_find_differentiated(const Function *function, bool *is_differ
         if (is_model) is_differentiated[--step] = is_reached;
     }
     free(feeds_loss);
+    spread_by_name(steps, is_differentiated);
     return STATUS_OK;
 }

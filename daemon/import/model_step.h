@@ -11,5 +11,7 @@
 Status model_step_find_use(Function *function, Parameters parameters, NetworkFinder finder,
                            uint64_t usual, const char *origin, ModelUse *use);
 
-// Sets a flag for each `model` step, in order: whether a gradient could pass through it.
-Status model_steps_find_differentiated(const Function *function, bool *is_differentiated);
+// Sets a flag for each `model` step, in order: whether a gradient could pass through its model,
+// there or at another step. The function was made from `steps`.
+Status model_steps_find_differentiated(const Function *function, const json_t *steps,
+                                       bool *is_differentiated);

@@ -336,7 +336,7 @@ static Status find_differentiated(Importer trial, const json_t *steps, bool *is_
     Status status = function_create(&trial.function);
     if (status == STATUS_OK) status = import_all(trial, steps);
     if (status == STATUS_OK)
-        status = model_steps_find_differentiated(trial.function, is_differentiated);
+        status = model_steps_find_differentiated(trial.function, steps, is_differentiated);
     function_destroy(trial.function);
     return status;
 }

@@ -219,7 +219,7 @@ Status model_load(Context *context, const char *name, const OnnxSource *source,
 static Status read_logged_file(Tenant *tenant, const Entry *entry, Load *load) {
     const size_t weight_count = entry->tensor_count - 1;
     TRY(model_file_read(tenant, &load->terms, &entry->tensors[weight_count].contents, &load->file));
-    if (load->file->network->weight_count == weight_count) return STATUS_OK;
+    if (load->file && load->file->network->weight_count == weight_count) return STATUS_OK;
     return fail(STATUS_BAD_DATA, "its weights are not its file's");
 }
 

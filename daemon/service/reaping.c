@@ -44,7 +44,21 @@ static void reap_each(Reaper *reaper, Registry *table, Status (*reap)(Reaper *, 
     free((void *)things);
 }
 
+static bool has_weights_in_use(const ModelSlot *slot) {
+    Tenant *tenant = slot->slot.registry->tenant;
+    bool is_in_use = false;
+    registry_lock(&tenant->tensors);
+    registry_lock(&tenant->models);
+    for (size_t i = 0; i < model_weight_count(slot->model); i++)
+        is_in_use |= slot->model->weights[i]->slot.pins > 0;
+    registry_unlock(&tenant->models);
+    registry_unlock(&tenant->tensors);
+    return is_in_use;
+}
+
 static Status reap_model(Reaper *reaper, Slot *slot) {
+    if (reaper->context.cannot_wait && has_weights_in_use((const ModelSlot *)slot))
+        return STATUS_CONFLICT;
     return model_delete(&reaper->context, slot->name);
 }
 

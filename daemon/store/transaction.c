@@ -103,8 +103,15 @@ Status transaction_define(Transaction *transaction, Optimizer *optimizer, Defini
                            (Change){CHANGE_DEFINITION, .definition = {optimizer, taken}});
 }
 
+// A version's reference will not end as a reader's does, so there is no point in trying again.
+static Status write_beside_version(Transaction *transaction, Buffer **home, Buffer **writable) {
+    TRY(status_at(buffer_clone(*home, writable), "a version keeps its bytes, so it needs a copy"));
+    return transaction_add(transaction, (Change){CHANGE_BUFFER, .buffer = {home, *writable}});
+}
+
 // It does not wait for room: transact() has a better way, which is to drop the locks first.
 static Status write_to_copy(Transaction *transaction, Buffer **home, Buffer **writable) {
+    if ((*home)->freezes > 0) return write_beside_version(transaction, home, writable);
     const bool is_lent = buffer_is_lent(*home);
     transaction->met_checkpoint |= is_lent;
     // The copy takes room that the checkpoint will give back, so others wait for it.

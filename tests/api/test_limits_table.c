@@ -3,6 +3,7 @@
 #include "protocol/safetensors.h"
 #include "tests/api/api.h"
 #include "tests/api/bulk.h"
+#include "tests/api/sample_models.h"
 #include "tests/api/wire.h"
 
 #include <fcntl.h>
@@ -19,7 +20,6 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#define RUN "POST /v2/run"
 #define RAW_PUT "PUT /v2/tensors/t?format=raw&datatype=UINT8"
 // The daemon ignores what follows this, up to "}}".
 #define RELU_AND_NOTE "{'inputs':{'x':[1]},'parameters':{'triton_note':"
@@ -331,6 +331,23 @@ TEST(program) {
     assert_int_equal(expect("GET /v2/models/large/program")->body.size, MIB);
 }
 
+static const char *running_a_model(size_t times) {
+    return numbered("{'inputs':{'x':[[1,2]]},'steps':[",
+                    OP_WITH("model", "'x':'x'", "'y':'x'", "'name':'m'"), times, "]}");
+}
+
+TEST(model) {
+    start("--durability deferred");
+    load_file("m&keep=1025", scaling_file(-1), "400 bad_parameter: 1 to 1024");
+    load_file("m&keep=1024", scaling_file(-1), NULL);
+    expect(RUN, running_a_model(256), "{'outputs':[{'data':[1,2]}]}");
+    expect(RUN, running_a_model(257), "413 too_large: 257 model steps");
+    for (int i = 0; i < 1024; i++) expect(PUBLISH("m"));
+    start("");
+    assert_int_equal(count_in(expect("GET " MODEL("m")), "versions"), 1024);
+    expect_call("m/versions/2", 2, "[-1,-2]");
+}
+
 static void fill_regions(void) {
     const char *key = format("/tensord-limits-%d", getpid());
     char registration[100];
@@ -540,7 +557,9 @@ static const struct {
     {"an optimizer | 65,536 parameters, 4,096 groups", api_test_alone(optimizer)},
     {"a program | 4,096 steps, 64 of them `minimize`; if stored, 1,024 inputs and 1 MiB",
      api_test_alone(program)},
-    {"a tenant's stored programs; shared regions | 4,096; 1,024",
+    {"a [model](models.md) | 1,024 versions kept; 256 steps of a program may run one",
+     api_test_alone(model)},
+    {"a tenant's stored programs and models; shared regions | 4,096; 1,024",
      api_test_alone(programs_and_regions)},
     {"a tenant's idempotency keys | 16,384, for 24 hours; replies up to 64 KiB, and 16 MiB in all",
      api_test_alone(idempotency_keys)},

@@ -103,7 +103,16 @@ TEST(a_program_that_differentiates_through_a_model_trains_its_working_weights) {
            "{'inputs':{'x':[[1,2]]},'outputs':['y','slope'],'steps':[" RUNS("'name':'m'") "," UNARY(
                "sum", "y", "s") "," OP("gradients", "'loss':'s','x0':'m/b'", "'y0':'slope'") "]}",
            "{'outputs':[{'data':[-11,-10]},{'data':[1,1]}]}");
-    // Behind a `detach`, it is only a teacher.
+    // Its other steps see the same weights, as a detached target does in PyTorch.
+    expect(RUN,
+           "{'inputs':{'x':[[1,2]]},'outputs':['target'],'steps':[" OP_WITH(
+               "model", "'x':'x'", "'y':'target'",
+               "'name':'m'") "," RUNS("'name':'m'") "," UNARY("sum", "y",
+                                                              "s") "," OP("gradients",
+                                                                          "'loss':'s','x0':'x'",
+                                                                          "") "]}",
+           GIVES("[-11,-10]"));
+    // Behind a `detach`, and nowhere else, it is only a teacher.
     expect(RUN,
            "{'inputs':{'x':[[1,2]]},'outputs':['y'],'steps':[" RUNS("'name':'m'") "," UNARY(
                "detach", "y", "t") "," BINARY("mul", "t", "m/b",

@@ -214,6 +214,8 @@ TEST(versions_share_memory_until_a_weight_is_written_and_count_against_the_limit
     expect(PUBLISH("m"));
     load_file("n", large_file(2), NULL);
     load_file("m", large_file(3), "507 out_of_memory: --memory-limit");
+    expect("PATCH /v2/tensors/n%2Fw?offset=0", NULL, "507 out_of_memory: a version keeps",
+           BYTES((float[]){5}));
     expect("DELETE " MODEL("n"));
     expect("DELETE " MODEL("m/versions/1"));
     expect("DELETE " MODEL("m/versions/2"));

@@ -130,6 +130,18 @@ def test_a_gradient_written_into_an_exported_tensor(daemon, view):
     daemon.call("DELETE", "/v2/tensors/g")
 
 
+def test_publishing_copies_an_exported_tensor_at_once(daemon, view):
+    daemon.call("PUT", "/v2/tensors/shown", [1, 2])
+    daemon.call("PUT", "/v2/models/show", {"steps": [{"op": "relu", "inputs": {"x": "shown"}}]})
+    with exported(daemon, "/v2/tensors/shown") as (base, export):
+        daemon.call("POST", "/v2/models/show/versions")
+        view(base + export["offset"], [2])[:] = 7
+        runtime.deviceSynchronize()
+        assert daemon.call("POST", "/v2/models/show/infer")["outputs"][0]["data"] == [1, 2]
+    daemon.call("DELETE", "/v2/models/show")
+    daemon.call("DELETE", "/v2/tensors/shown")
+
+
 def test_an_exported_tensor_keeps_its_address(daemon, view):
     daemon.call("PUT", "/v2/tensors/x", [1, 1])
     daemon.call("PUT", "/v2/tensors/next", [5, 6])
