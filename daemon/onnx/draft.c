@@ -8,7 +8,8 @@
 #include "kernels/ops/concatenation.h"
 #include "protocol/array.h"
 
-enum { HOST_BUDGET = 1 << 24 };
+// In bytes that are written and elements that are read, so it bounds memory and time alike.
+enum { HOST_BUDGET = 16 << 20 };
 
 struct Fact {
     const void *data; // once it has been worked out
@@ -92,15 +93,15 @@ static Status spend(Draft *draft, size_t count) {
     size_t *spent = &draft->spent[draft->is_optional];
     *spent += min_size(count, HOST_BUDGET + 1);
     if (*spent <= HOST_BUDGET) return STATUS_OK;
-    return fail(STATUS_TOO_LARGE, "the model needs over %d elements worked out on the host",
-                HOST_BUDGET);
+    return fail(STATUS_TOO_LARGE, "the model needs over %d MiB worked out on the host",
+                HOST_BUDGET >> 20);
 }
 
-Status draft_allocate(Draft *draft, size_t count, void **memory) {
-    TRY(spend(draft, count));
-    *memory = pool_allocate(&draft->pool, count * MAX_ELEMENT_SIZE);
+Status draft_allocate(Draft *draft, size_t bytes, void **memory) {
+    TRY(spend(draft, bytes));
+    *memory = pool_allocate(&draft->pool, bytes);
     if (!*memory) return fail_out_of_host_memory();
-    memset(*memory, 0, count * MAX_ELEMENT_SIZE);
+    memset(*memory, 0, bytes);
     return STATUS_OK;
 }
 
@@ -137,7 +138,7 @@ static Status launch_node(Lane *lane, const Evaluation *evaluation) {
         if (!node_is(node, "slice")) TRY(spend(draft, tensor_count(&call.inputs[i])));
     }
     TRY(op_prepare(&call));
-    TRY(draft_allocate(draft, divide_up(call.scratch_bytes, MAX_ELEMENT_SIZE), &call.scratch));
+    TRY(draft_allocate(draft, call.scratch_bytes, &call.scratch));
     op_launch(lane, &call);
     TRY(lane->backend->finish(lane));
     if (lane->fault == NO_FAULT) return STATUS_OK;
@@ -159,7 +160,7 @@ static Status compute_one(Draft *draft, ValueId id) {
         return STATUS_OK;
     }
     Evaluation evaluation = {draft, node};
-    TRY(draft_allocate(draft, count_of(draft, id), &evaluation.output));
+    TRY(draft_allocate(draft, type_bytes(&value->type), &evaluation.output));
     if (node) {
         cpu_evaluate((Work){queue_node, &evaluation});
         TRY(evaluation.status);

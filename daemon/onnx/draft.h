@@ -15,7 +15,7 @@ typedef struct {
     Fact *facts; // by value
     size_t fact_count;
     size_t noted_nodes; // those whose outputs have facts
-    // How many elements the host has worked on: for shapes, and for rules that could do without.
+    // How much the host has worked: for shapes, and for rules that could do without.
     size_t spent[2];
     bool is_optional; // which of those is being spent
     Pool pool;
@@ -31,8 +31,8 @@ Status draft_compute(Draft *draft, ValueId id, Tensor *tensor);
 bool draft_knows(Draft *draft, ValueId id, Tensor *tensor);
 // Whether a known value has the same number of elements whatever the inputs' lengths.
 bool draft_is_fixed(const Draft *draft, ValueId id);
-// Zeroed memory for `count` elements of any type, which a rule is going to work out.
-Status draft_allocate(Draft *draft, size_t count, void **memory);
+// Zeroed memory for what a rule is going to work out.
+Status draft_allocate(Draft *draft, size_t bytes, void **memory);
 
 // Adds to `graph` what gives the node's outputs, which are the draft's `results`.
 Status draft_commit(Draft *draft, Graph *graph, const Node *node, const ValueId *results);

@@ -77,7 +77,7 @@ static ValueId flat_positions(Builder *b, const Step *s, int first, int *end) {
     if (last < first || first > data.rank || tuples.dims[last] > (size_t)(data.rank - first))
         return refuse(b, "the indices do not suit %d dimensions", data.rank);
     *end = first + (int)tuples.dims[last];
-    ValueId sum = filled(b, 0, DATATYPE_INT64, shape_leading(&tuples, last));
+    ValueId sum = scalar(b, 0, DATATYPE_INT64);
     for (int axis = 0; axis < *end; axis++) {
         const size_t length = data.dims[axis];
         if (axis < first && tuples.dims[axis] != length)
@@ -92,9 +92,10 @@ static ValueId flat_positions(Builder *b, const Step *s, int first, int *end) {
             position = selected(b, counting(b, 0, (int64_t)length, 1), 0, position);
             position = without_axes(b, position, 1U << last);
         }
-        sum = binary(b, "add", with_number(b, "mul", sum, (double)length), position);
+        sum = axis == 0 ? position
+                        : binary(b, "add", with_number(b, "mul", sum, (double)length), position);
     }
-    return sum;
+    return expand(b, sum, shape_leading(&tuples, last));
 }
 
 static ValueId gather_tuples(Builder *b, const Step *s) {

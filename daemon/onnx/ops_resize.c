@@ -46,9 +46,9 @@ static int64_t inside(const Scaling *scaling, double position) {
     return (int64_t)fmin(fmax(position, 0), scaling->from - 1);
 }
 
-static void *host_memory(Builder *b, const Step *s, const Shape *shape) {
+static void *host_memory(Builder *b, const Step *s, const Shape *shape, Datatype datatype) {
     void *memory = NULL;
-    if (!has_failed(b)) b->status = draft_allocate(s->draft, shape_count(shape), &memory);
+    if (!has_failed(b)) b->status = draft_allocate(s->draft, shape_bytes(shape, datatype), &memory);
     return memory;
 }
 
@@ -60,7 +60,7 @@ static ValueId take_nearest(Builder *b, const Step *s, ValueId x, const Scaling 
     const Shape shape = SHAPE(b, (size_t)scaling->to);
     const Coordinates coordinates = coordinates_of(s);
     const Rounding rounding = (Rounding)choice_of(s, "nearest_mode");
-    int64_t *index = host_memory(b, s, &shape);
+    int64_t *index = host_memory(b, s, &shape, DATATYPE_INT64);
     for (size_t i = 0; index && i < shape.dims[0]; i++)
         index[i] = inside(scaling, rounded(source_of(scaling, coordinates, i), rounding));
     return selected(b, x, scaling->axis, literal(b, DATATYPE_INT64, shape, index));
@@ -104,13 +104,13 @@ static ValueId interpolate(Builder *b, const Step *s, ValueId x, const Scaling *
     filter.taps = 2 * (size_t)ceil((filter.mode == LINEAR ? 1 : 2) * filter.stretch);
     Shape shape = SHAPE(b, (size_t)scaling->to, filter.taps);
     const Coordinates coordinates = coordinates_of(s);
-    int64_t *index = host_memory(b, s, &shape);
-    double *weights = host_memory(b, s, &shape);
+    int64_t *index = host_memory(b, s, &shape, DATATYPE_INT64);
+    double *weights = host_memory(b, s, &shape, DATATYPE_FP64);
     if (!check_floats(b, x) || !index || !weights) return NO_VALUE;
     for (size_t i = 0; i < shape.dims[0]; i++)
         fill_taps(&filter, scaling, source_of(scaling, coordinates, i), index + i * filter.taps,
                   weights + i * filter.taps);
-    void *narrow = host_memory(b, s, &shape);
+    void *narrow = host_memory(b, s, &shape, datatype_of(b, x));
     for (size_t i = 0, count = shape_count(&shape); narrow && i < count; i++)
         store_double(narrow, datatype_of(b, x), i, weights[i]);
 

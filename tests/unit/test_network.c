@@ -275,7 +275,7 @@ TEST(work_on_the_host_is_bounded) {
     static const struct {
         int64_t count;
         const char *words;
-    } cases[] = {{1 << 20, "elements worked out on the host"},
+    } cases[] = {{1 << 20, "16 MiB worked out on the host"},
                  {(int64_t)1 << 40, "follows from over"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         Text graph = floats_graph("1", NULL);
