@@ -78,8 +78,20 @@ ValueId positions_along(Builder *b, size_t length, int axis, int rank) {
     return reshaped(b, counting(b, 0, (int64_t)length, 1), shape);
 }
 
+// ONNX leaves it open what a float that does not fit becomes, and that must be no error: T5 and
+// MPNet cast log(0), and then discard it.
+static ValueId saturated(Builder *b, ValueId x, Datatype datatype) {
+    const double beyond = (double)highest_integer(datatype) + 1;
+    const ValueId raised = with_number(b, "maximum", widen(b, x), (double)lowest_integer(datatype));
+    const ValueId fitting = where(b, with_number(b, "lt", raised, beyond), raised,
+                                  scalar(b, 0, datatype_of(b, raised)));
+    return where(b, with_number(b, "ge", raised, beyond), scalar(b, beyond, datatype),
+                 cast(b, fitting, datatype));
+}
+
 ValueId converted(Builder *b, ValueId x, Datatype datatype) {
     const Datatype from = datatype_of(b, x);
+    if (datatype_is_float(from) && datatype_is_integer(datatype)) return saturated(b, x, datatype);
     const bool may_wrap = datatype_is_integer(from) && datatype_is_integer(datatype) &&
                           (lowest_integer(from) < lowest_integer(datatype) ||
                            highest_integer(from) > highest_integer(datatype));

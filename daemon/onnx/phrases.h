@@ -42,7 +42,7 @@ ValueId counting(Builder *b, int64_t start, int64_t end, int64_t step);
 // 0, 1, ... along the axis of a tensor of that rank, whose other lengths are 1.
 ValueId positions_along(Builder *b, size_t length, int axis, int rank);
 
-// As ONNX's Cast, which wraps integers.
+// As ONNX's Cast, which wraps integers and saturates floats.
 ValueId converted(Builder *b, ValueId x, Datatype datatype);
 // Of integers, with the divisor's sign.
 ValueId modulo(Builder *b, ValueId x, ValueId divisor);

@@ -206,6 +206,18 @@ def test_an_index_out_of_range_is_an_error(daemon, op, inputs, opset, attributes
         run(daemon, *model_of(op, inputs, opset, attributes))
 
 
+@pytest.mark.parametrize("source", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("target", [np.uint8, np.int8, np.int32, np.int64, np.uint64])
+def test_a_cast_saturates_floats(daemon, source, target):
+    """T5 and MPNet cast log(0) in each call."""
+    low, high = np.iinfo(target).min, np.iinfo(target).max
+    numbers = [-300, -1.5, -0.5, 2.75, 127.5, 128, 255.5, 256, 60000]
+    x = np.array([-np.inf, np.inf, np.nan, *numbers], source)
+    to = helper.np_dtype_to_tensor_dtype(np.dtype(target))
+    (y,) = run(daemon, *model_of("Cast", [x], 23, {"to": to}))
+    assert y.tolist() == [low, high, 0, *(min(max(int(each), low), high) for each in numbers)]
+
+
 @pytest.mark.skipif(not (ROOT / "docs").exists(), reason="this is not a checkout")
 def test_the_page_lists_the_ops_that_are_supported(daemon):
     supported = set()
