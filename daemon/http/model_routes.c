@@ -215,12 +215,12 @@ static void append_to_list(void *list, const char *name, const ModelVersion *ver
 }
 
 // Returns the next in the list.
-static const char *list_in_index(Text *text, Tenant *tenant, const char *listed) {
+static const char *list_in_index(Text *text, Tenant *tenant, const char *listed, bool only_ready) {
     uint64_t number = 0;
     memcpy(&number, listed, sizeof number);
     const char *name = listed + sizeof number;
     const Status status = model_check_ready(tenant, name, number);
-    if (status != STATUS_NOT_FOUND) {
+    if (only_ready ? status == STATUS_OK : status != STATUS_NOT_FOUND) {
         text_separate(text);
         begin_model(text, name);
         text_printf(text, ",\"version\":\"%" PRIu64 "\",\"state\":%s", number,
@@ -247,17 +247,28 @@ static void list_unloaded_files(Text *text, Tenant *tenant, const char *reposito
     text_free(&names);
 }
 
+static Status read_only_ready(Exchange *exchange, bool *only_ready) {
+    if (exchange->json.text.size == 0) return STATUS_OK;
+    TRY(request_parse_json(exchange));
+    const json_t *ready = json_member(exchange->document.root, "ready");
+    if (!ready) return STATUS_OK;
+    return status_about(json_document_scalar(&exchange->document, ready, DATATYPE_BOOL, only_ready),
+                        "key", "ready");
+}
+
 // The names are listed first, since a program cannot be checked under its table's mutex.
 Status list_models(Exchange *exchange) {
+    bool only_ready = false;
+    TRY(read_only_ready(exchange, &only_ready));
     Tenant *tenant = exchange->context.tenant;
     Text list = {.meter = reply_text(exchange)->meter};
     models_visit(tenant, append_to_list, &list);
     const Status status = text_status(&list);
     text_append_string(reply_text(exchange), "[");
     for (const char *at = list.data; status == STATUS_OK && at < list.data + list.size;)
-        at = list_in_index(reply_text(exchange), tenant, at);
+        at = list_in_index(reply_text(exchange), tenant, at, only_ready);
     const char *repository = exchange->service->options->model_repository;
-    if (repository) list_unloaded_files(reply_text(exchange), tenant, repository);
+    if (repository && !only_ready) list_unloaded_files(reply_text(exchange), tenant, repository);
     text_append_string(reply_text(exchange), "]");
     text_free(&list);
     return status;

@@ -72,7 +72,7 @@ static const Route routes[] = {
     {"GET", "/v2/models/{name}/ready", get_model_ready},
     {"GET", "/v2/models/{name}/config", get_model_config},
     {"GET", "/v2/models/{name}/stats", get_model_statistics},
-    {"POST", "/v2/repository/index", list_models},
+    {"POST", "/v2/repository/index", list_models, &json_receiver},
     {"POST", "/v2/repository/models/{name}/load", load_model, &load_receiver},
     {"POST", "/v2/repository/models/{name}/unload", unload_model},
     {"GET", "/v2/ops", list_ops, NULL, NO_KEYS},

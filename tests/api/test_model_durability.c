@@ -76,6 +76,9 @@ static void check_unloaded(void) {
     assert_non_null(
         strstr(expect("POST /v2/repository/index")->body.data,
                "{\"name\":\"m\",\"version\":\"1\",\"state\":\"UNAVAILABLE\",\"reason\""));
+    const char *ready = expect("POST /v2/repository/index", "{'ready':true}")->body.data;
+    assert_null(strstr(ready, "\"UNAVAILABLE\""));
+    assert_non_null(strstr(ready, "\"READY\""));
     expect_tensor("m%2Fw", "[5,0,0,5]");
 }
 
