@@ -135,6 +135,8 @@ static Status restore_version(ModelRestorer *restorer, Model *model, json_t *rec
 static Status restore_versions(ModelRestorer *restorer, const char *name, Model *model,
                                const json_t *record, const ModelTerms *terms) {
     const json_t *published = json_object_get(record, "published");
+    if (terms->count > 1 && json_array_size(published) != terms->count)
+        return fail_damaged("it is malformed");
     for (size_t i = 0; i < terms->count; i++) {
         const Status status = restore_version(
             restorer, model, json_array_get(published, terms->count - 1 - i), terms->numbers[i]);

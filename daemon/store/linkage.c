@@ -32,7 +32,12 @@ void linkage_free(Linkage *linkage) {
 
 bool linkage_fits(const Linkage *linkage, const Function *function) {
     if (linkage->link_count != function->use_count) return false;
-    for (size_t i = 0; i < function->use_count; i++)
-        if (linkage->links[i].file->network != function->uses[i].network) return false;
+    for (size_t i = 0; i < function->use_count; i++) {
+        const ModelLink *link = &linkage->links[i];
+        const ModelUse *use = &function->uses[i];
+        if (link->file->network != use->network ||
+            (link->weights == NULL) != (use->version == WORKING_WEIGHTS))
+            return false;
+    }
     return true;
 }

@@ -138,6 +138,44 @@ def test_nothing_is_lost_and_nothing_is_done_twice(tmp_path):
     assert counts["acknowledged"] > len(setup) + ROUNDS
 
 
+def contend(daemon, client, until):
+    kinds = [client.load_model, client.store_head, client.write_weight, client.manage_models]
+    kinds += [client.step] + 2 * [client.publish] + 4 * [client.call_model]
+    counts = Counter()
+    with contextlib.closing(Connection(daemon)) as connection:
+        while time.monotonic() < until:
+            kind = client.rng.choice(kinds)
+            request = kind()
+            status, body = connection.call(request.method, request.path, request.body)
+            assert status < 500, (request, body)
+            counts[kind.__name__] += status == 200
+            if client.rng.random() < 0.005:
+                assert connection.call("POST", "/v2/checkpoint")[0] == 200
+            assert connection.call("GET", "/v2/usage")[0] == 200
+    return counts
+
+
+def test_clients_that_change_one_model_at_once_are_replayed_in_their_order(tmp_path):
+    clients = [Client("c", random.Random(SEED + i)) for i in range(4)]
+    counts, before = Counter(), None
+    for _ in range(ROUNDS // 4):
+        with (
+            Daemon("--state-dir", tmp_path) as daemon,
+            contextlib.closing(Connection(daemon)) as connection,
+        ):
+            for request in [] if before else clients[0].setup():
+                assert connection.send(request)[0] == 200
+            assert before in (None, connection.state())
+            until = time.monotonic() + 0.5
+            with ThreadPoolExecutor(len(clients)) as pool:
+                for working in [pool.submit(contend, daemon, each, until) for each in clients]:
+                    counts.update(working.result())
+            before = connection.state()
+            daemon.kill()
+    print(dict(counts))
+    assert min(counts.values()) > 0
+
+
 def test_products_by_the_library_are_replayed_to_the_same_bits(tmp_path):
     rng = np.random.default_rng(SEED)
     x, start = rng.standard_normal((2, 700, 700), "f4")

@@ -98,7 +98,7 @@ def onnx_file(seed):
     rng = np.random.default_rng(seed)
     weights = {
         "w": rng.standard_normal((INPUTS, width), "f4"),
-        "v": np.full((width, 2), 1e-3, "f4"),
+        "v": np.full((width, OUTPUTS), 1e-3, "f4"),
     }
     graph = helper.make_graph(
         [
@@ -108,7 +108,7 @@ def onnx_file(seed):
         ],
         "net",
         [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["rows", INPUTS])],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["rows", 2])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["rows", OUTPUTS])],
         [numpy_helper.from_array(array, name) for name, array in weights.items()],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]).SerializeToString()
@@ -280,7 +280,7 @@ class Client:
 
     def store_head(self):
         declared = [{"name": "x", "datatype": "FP32", "shape": [-1, INPUTS]}]
-        scale = {"op": "mul", "inputs": {"a": "y", "b": f"{self.name}.runs"}}
+        scale = {"op": "mul", "inputs": {"a": "y", "b": f"{self.name}.b"}}
         body = {"inputs": declared, "steps": [self.model_step(), scale]}
         return Request("PUT", self.model("head"), body)
 
@@ -293,7 +293,7 @@ class Client:
         )
 
     def call_model(self):
-        parameters = {"store.y": f"{self.name}.{self.scratch()}"}
+        parameters = {"store.y": f"{self.name}.y{self.rng.randrange(50)}"}
         body = {"inputs": {"x": self.floats(2, INPUTS)}, "outputs": ["y"], "parameters": parameters}
         name = self.rng.choice(["net", "head", None])
         if name:
