@@ -38,6 +38,7 @@ typedef struct {
     Axis axis;       // around that dimension, of the tensor that is indexed
     Axis index_axis; // and of the one that is gathered into
     bool selects;    // the indices are one vector for all lines
+    bool wraps;      // a negative one counts from the end
     bool lowest;     // a peak is the smallest
     size_t parts;
 } Tasks;

@@ -8,6 +8,7 @@ typedef union {
     float single;
     uint16_t half;
     uint8_t flag;
+    int64_t whole;
 } Element;
 
 static bool is_number(const ValueType *type) {
@@ -19,18 +20,30 @@ static double number_in(const Element *element, Datatype datatype) {
     return datatype == DATATYPE_BOOL ? element->flag != 0 : load_double(element, datatype, 0);
 }
 
-static bool read_literal(const Graph *graph, ValueId id, Element *element) {
+static bool read_element(const Graph *graph, ValueId id, Element *element) {
     const Value *value = &graph->values[id];
-    if (value->kind != VALUE_LITERAL || !is_number(&value->type)) return false;
+    if (value->kind != VALUE_LITERAL || shape_count(&value->type.shape) != 1) return false;
     const Numbers *numbers = &graph->literals[value->index];
     char *cursor = (char *)element;
     return numbers->read(numbers, value->type.datatype, 1, sink_to_memory(&cursor)) == STATUS_OK;
+}
+
+static bool read_literal(const Graph *graph, ValueId id, Element *element) {
+    return is_number(graph_type(graph, id)) && read_element(graph, id, element);
 }
 
 bool literal_number(const Graph *graph, ValueId id, double *number) {
     Element element = {0};
     if (id == NO_VALUE || !read_literal(graph, id, &element)) return false;
     *number = number_in(&element, graph_type(graph, id)->datatype);
+    return true;
+}
+
+bool literal_integer(const Graph *graph, ValueId id, int64_t *number) {
+    Element element = {0};
+    const Datatype datatype = graph_type(graph, id)->datatype;
+    if (!datatype_is_integer(datatype) || !read_element(graph, id, &element)) return false;
+    *number = load_integer(&element, datatype, 0);
     return true;
 }
 

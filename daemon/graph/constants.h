@@ -5,6 +5,8 @@
 
 // False unless it is such a literal, and a valid one.
 bool literal_number(const Graph *graph, ValueId id, double *number);
+// The same for one of an integer type.
+bool literal_integer(const Graph *graph, ValueId id, int64_t *number);
 // Adds one. The type has one element.
 Status graph_add_constant(Graph *graph, const char *origin, ValueType type, double number,
                           ValueId *id);

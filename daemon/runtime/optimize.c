@@ -7,6 +7,7 @@
 #include "daemon/graph/fuse.h"
 #include "daemon/graph/layers.h"
 #include "daemon/graph/narrowing.h"
+#include "daemon/graph/positions.h"
 
 #include <stdlib.h>
 
@@ -82,6 +83,7 @@ static Status rewrite(Plan *plan, Kept kept) {
     const Backend *backend = plan->backend;
     const bool has_weights = has_frozen_input(graph);
     Graph made = {0};
+    if (has_weights) TRY(replace(graph, &made, graph_simplify_positions(&made, graph, kept)));
     TRY(replace(graph, &made, graph_simplify(&made, graph, kept)));
     TRY(prune(graph, kept));
     if (graph_has_convolution(graph)) TRY(arrange_convolutions(graph, kept, backend->is_host));

@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(BLOCK) attend(const Attention attention) {
     constexpr int COLUMNS = WIDTH / LANES;
     extern __shared__ float4 shared[];
     auto &tiles = *reinterpret_cast<Tiles<WIDTH> *>(shared);
-    const auto [index, first_query] = share_of_block(attention);
+    const auto [index, first_query] = share_of_block(attention, TILE);
     tiles.queries.load(attention, attention.query, index, first_query, attention.queries,
                        attention.width);
     RunningSoftmax<LANES> softmaxes[ROWS];
@@ -159,7 +159,7 @@ unsigned padded_width(const Attention &attention) {
 bool cuda_can_attend(const Backend *backend, const Attention *attention) {
     return attention->datatype != DATATYPE_FP64 &&
            max_size(attention->width, attention->value_width) <= WIDEST_HEAD &&
-           attention_blocks(*attention) <= MAX_GRID &&
+           attention_blocks(*attention, TILE) <= MAX_GRID &&
            shared_bytes_for(padded_width(*attention)) <=
                cuda_of(const_cast<Backend *>(backend))->shared_bytes;
 }
@@ -169,5 +169,5 @@ void cuda_attention(Lane *lane, const Attention *attention) {
     const unsigned width = padded_width(*attention);
     const auto wider = width == 64 ? attend<64> : attend<WIDEST_HEAD>;
     cuda_launch(lane, width == 32 ? attend<32> : wider,
-                {attention_blocks(*attention), BLOCK, shared_bytes_for(width)}, *attention);
+                {attention_blocks(*attention, TILE), BLOCK, shared_bytes_for(width)}, *attention);
 }

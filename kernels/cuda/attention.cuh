@@ -1,4 +1,4 @@
-// What the two attention kernels share. A block takes TILE queries of one matrix, and goes through
+// What the two attention kernels share. A block takes some queries of one matrix, and goes through
 // its keys TILE at a time, rescaling what it has summed whenever a larger score comes.
 #pragma once
 
@@ -16,13 +16,14 @@ struct Share {
     unsigned first_query;
 };
 
-DEVICE Share share_of_block(const Attention &attention) {
-    const unsigned tiles = (static_cast<unsigned>(attention.queries) + TILE - 1) / TILE;
-    return {stack_index(&attention, blockIdx.x / tiles), blockIdx.x % tiles * TILE};
+DEVICE Share share_of_block(const Attention &attention, unsigned queries) {
+    const unsigned parts = (static_cast<unsigned>(attention.queries) + queries - 1) / queries;
+    return {stack_index(&attention, blockIdx.x / parts), blockIdx.x % parts * queries};
 }
 
-static inline size_t attention_blocks(const Attention &attention) {
-    return attention_matrices(&attention) * divide_up(attention.queries, TILE);
+// If each takes so many queries.
+static inline size_t attention_blocks(const Attention &attention, unsigned queries) {
+    return attention_matrices(&attention) * divide_up(attention.queries, queries);
 }
 
 // exp(x) for x <= 0.

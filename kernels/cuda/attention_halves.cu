@@ -9,7 +9,7 @@
 
 namespace {
 
-constexpr unsigned THREADS = 128;
+constexpr unsigned WARP_QUERIES = 16;
 constexpr unsigned PACK = 8; // halves
 constexpr int OWN_KEYS = TILE / 4;
 
@@ -17,9 +17,9 @@ constexpr int OWN_KEYS = TILE / 4;
 template <unsigned WIDTH>
 using Tile = uint16_t[TILE][WIDTH + PACK];
 
-template <unsigned WIDTH>
+template <unsigned WIDTH, unsigned WARPS>
 struct Tiles {
-    Tile<WIDTH> queries; // and at last the results
+    uint16_t queries[WARPS * WARP_QUERIES][WIDTH + PACK]; // and at last the results
     Tile<WIDTH> keys[2];
     Tile<WIDTH> values[2];
 };
@@ -33,34 +33,35 @@ DEVICE unsigned row_of_key(unsigned key) {
     return key % 16 / 2 * 8 + key / 16 * 2 + key % 2;
 }
 
-// Begins to copy. What lies outside the matrix is zero.
-template <unsigned WIDTH, bool ARE_KEYS>
-DEVICE void fetch(Tile<WIDTH> &tile, const Stack &stack, StackIndex index, unsigned first_row,
-                  unsigned row_count, size_t width) {
-    constexpr unsigned PACKS = WIDTH / PACK;
+// Begins to copy. What lies outside the matrix is zero, and is not read.
+template <unsigned WARPS, bool ARE_KEYS, unsigned ROWS, unsigned PITCH>
+DEVICE void fetch(uint16_t (&tile)[ROWS][PITCH], const Stack &stack, StackIndex index,
+                  unsigned first_row, size_t row_count, size_t width) {
+    constexpr unsigned PACKS = PITCH / PACK - 1;
+    constexpr unsigned ROWS_AT_ONCE = WARPS * WARP / PACKS;
     const unsigned column = threadIdx.x % PACKS * PACK;
-    const auto *start = static_cast<const uint16_t *>(stack.data) + stack_row(&stack, index, 0);
+    const unsigned rows = column < width ? static_cast<unsigned>(row_count) - first_row : 0;
+    const auto stride = static_cast<unsigned>(stack.row_stride);
+    const auto *start =
+        static_cast<const uint16_t *>(stack.data) + stack_row(&stack, index, first_row);
 #pragma unroll
-    for (unsigned pass = 0; pass < TILE * PACKS / THREADS; pass++) {
-        const unsigned row = threadIdx.x / PACKS + pass * (THREADS / PACKS);
-        const bool exists = first_row + row < row_count && column < width;
-        const uint16_t *from =
-            exists ? start + (first_row + row) * stack.row_stride + column : start;
+    for (unsigned pass = 0; pass < ROWS / ROWS_AT_ONCE; pass++) {
+        const unsigned row = threadIdx.x / PACKS % ROWS_AT_ONCE + pass * ROWS_AT_ONCE;
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
                          shared_address(&tile[ARE_KEYS ? row_of_key(row) : row][column])),
-                     "l"(from), "r"(exists ? 16 : 0)
+                     "l"(start + (row * stride + column)), "r"(row < rows ? 16 : 0)
                      : "memory");
     }
 }
 
-template <unsigned WIDTH>
-DEVICE void fetch_keys(Tiles<WIDTH> &tiles, const Attention &attention, StackIndex index,
+template <unsigned WIDTH, unsigned WARPS>
+DEVICE void fetch_keys(Tiles<WIDTH, WARPS> &tiles, const Attention &attention, StackIndex index,
                        unsigned first) {
-    const auto keys = static_cast<unsigned>(attention.keys);
     const unsigned turn = first / TILE % 2;
-    if (first < keys) {
-        fetch<WIDTH, true>(tiles.keys[turn], attention.key, index, first, keys, attention.width);
-        fetch<WIDTH, true>(tiles.values[turn], attention.value, index, first, keys,
+    if (first < attention.keys) {
+        fetch<WARPS, true>(tiles.keys[turn], attention.key, index, first, attention.keys,
+                           attention.width);
+        fetch<WARPS, true>(tiles.values[turn], attention.value, index, first, attention.keys,
                            attention.value_width);
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -116,6 +117,7 @@ DEVICE uint4 load_visible(const uint8_t *flags, int count) {
 }
 
 DEVICE void hide(float (&scores)[OWN_KEYS], uint4 visible, float fill) {
+    if ((visible.x & visible.y & visible.z & visible.w) == 0x01010101) return;
     const uint32_t words[] = {visible.x, visible.y, visible.z, visible.w};
 #pragma unroll
     for (int i = 0; i < OWN_KEYS; i++)
@@ -220,11 +222,15 @@ struct Warp {
             if (attention.visible.data)
                 hide(scores[row], visible[row], static_cast<float>(attention.fill));
             if (attention.bias.data) add_bias(scores[row], masks[row].bias + own, count);
-            if (first + TILE > attention.keys) {
+        }
+        if (first + TILE > attention.keys) {
+            __syncwarp(); // or the compiler would select in every tile
 #pragma unroll
-                for (int i = 0; i < OWN_KEYS; i++)
-                    scores[row][i] = i < count ? scores[row][i] : -INFINITY;
-            }
+            for (int i = 0; i < 2 * OWN_KEYS; i++)
+                scores[i % 2][i / 2] = i / 2 < count ? scores[i % 2][i / 2] : -INFINITY;
+        }
+#pragma unroll
+        for (int row = 0; row < 2; row++) {
             const float factor = softmaxes[row].weigh(scores[row]);
 #pragma unroll
             for (float &sum : sums[row]) sum *= factor;
@@ -265,20 +271,20 @@ struct Warp {
 };
 #endif
 
-template <Datatype TYPE, unsigned WIDTH>
-__global__ void __launch_bounds__(THREADS, WIDTH <= 64 ? 4 : 2)
+template <Datatype TYPE, unsigned WIDTH, unsigned WARPS>
+__global__ void __launch_bounds__(WARPS *WARP, (WIDTH <= 64 ? 16 : 8) / WARPS)
     attend([[maybe_unused]] const __grid_constant__ Attention attention) {
     await_earlier_kernels();
 #if __CUDA_ARCH__ >= 800
     extern __shared__ float4 shared[];
-    auto &tiles = *reinterpret_cast<Tiles<WIDTH> *>(shared);
-    const auto [index, first_query] = share_of_block(attention);
-    const unsigned first_row = threadIdx.x / WARP * 16;
+    auto &tiles = *reinterpret_cast<Tiles<WIDTH, WARPS> *>(shared);
+    const auto [index, first_query] = share_of_block(attention, WARPS * WARP_QUERIES);
+    const unsigned first_row = threadIdx.x / WARP * WARP_QUERIES;
     const bool has_queries = first_query + first_row < attention.queries;
     Warp<TYPE, WIDTH> warp = {attention, threadIdx.x % WARP};
     warp.find_masks(index, first_query + first_row);
-    fetch<WIDTH, false>(tiles.queries, attention.query, index, first_query,
-                        static_cast<unsigned>(attention.queries), attention.width);
+    fetch<WARPS, false>(tiles.queries, attention.query, index, first_query, attention.queries,
+                        attention.width);
     fetch_keys(tiles, attention, index, 0);
     for (unsigned first = 0; first < attention.keys; first += TILE) {
         fetch_keys(tiles, attention, index, first + TILE);
@@ -300,18 +306,30 @@ __global__ void __launch_bounds__(THREADS, WIDTH <= 64 ? 4 : 2)
 #endif
 }
 
+// An offset within a tile must also fit 32 bits.
 bool has_whole_packs(const Stack &stack, size_t width) {
     size_t lengths = width | stack.row_stride;
     for (const size_t stride : stack.strides) lengths |= stride;
-    return lengths % PACK == 0 && is_pack_aligned(stack.data);
+    return lengths % PACK == 0 && is_pack_aligned(stack.data) && stack.row_stride < 1 << 24;
 }
 
+template <unsigned WIDTH, unsigned WARPS>
+void launch_warps(Lane *lane, const Attention &attention) {
+    cuda_launch(lane,
+                attention.datatype == DATATYPE_FP16 ? attend<DATATYPE_FP16, WIDTH, WARPS>
+                                                    : attend<DATATYPE_BF16, WIDTH, WARPS>,
+                {attention_blocks(attention, WARPS * WARP_QUERIES), WARPS * WARP,
+                 sizeof(Tiles<WIDTH, WARPS>)},
+                attention);
+}
+
+// Larger blocks read the keys less often, and smaller ones spread a little work further.
 template <unsigned WIDTH>
 void launch(Lane *lane, const Attention &attention) {
-    cuda_launch(lane,
-                attention.datatype == DATATYPE_FP16 ? attend<DATATYPE_FP16, WIDTH>
-                                                    : attend<DATATYPE_BF16, WIDTH>,
-                {attention_blocks(attention), THREADS, sizeof(Tiles<WIDTH>)}, attention);
+    constexpr unsigned MANY = WIDTH <= 64 ? 8 : 4;
+    const bool is_large = attention.queries > TILE &&
+                          attention_blocks(attention, TILE) > 2 * size_t{lane->backend->processors};
+    (is_large ? launch_warps<WIDTH, MANY> : launch_warps<WIDTH, 4>)(lane, attention);
 }
 
 } // namespace

@@ -89,7 +89,8 @@ SCALAR size_t line_start(const Tasks *tasks, const Shape *indexed, const Shape *
 }
 
 SCALAR uint64_t index_at(const Tasks *tasks, size_t position) {
-    return (uint64_t)load_integer(tasks->other.data, tasks->other.datatype, position);
+    const int64_t index = load_integer(tasks->other.data, tasks->other.datatype, position);
+    return (uint64_t)index + (tasks->wraps && index < 0 ? tasks->axis.length : 0);
 }
 
 // Each that returns a size_t gives the position of an index that is out of range, or SIZE_MAX.

@@ -55,6 +55,7 @@ static Tasks tasks_for(TaskKind kind, const Indexing *indexing) {
 void indexing_take(Lane *lane, const Indexing *indexing) {
     Tasks tasks = tasks_for(TASKS_GATHER, indexing);
     tasks.count = tensor_count(&indexing->taken);
+    tasks.wraps = indexing->wraps;
     tasks.x = indexing->table;
     tasks.result = indexing->taken;
     const size_t slice_bytes = tasks.axis.inner * datatype_size(tasks.x.datatype);

@@ -10,7 +10,11 @@ typedef struct {
     Tensor taken;
     int dimension;
     bool selects; // each index names a whole slice; otherwise `index` is shaped as `taken`
+    bool wraps;   // for indexing_take(): a negative index counts from the end
 } Indexing;
+
+// A parameter of `embedding` for that, which only a pass sets.
+enum { WRAPS_INDICES = MAX_PARAMETERS - 1 };
 
 // For an op whose inputs begin with the table and the index, and whose parameter 0 is `dim`.
 Indexing indexing_of(const Call *call, const Tensor *taken, bool selects);

@@ -25,7 +25,7 @@ def case(op, *inputs, opset=23, **attributes):
 
 
 def constant(values):
-    return np.array(values, np.float32 if isinstance(values[0], float) else np.int64)
+    return np.array(values, np.float32 if isinstance(np.ravel(values)[0], float) else np.int64)
 
 
 def model_of(op, inputs, opset, attributes):
@@ -99,6 +99,7 @@ SMOOTH = [
     case("Gather", CUBE, np.array([[-1, 0], [2, -3]], np.int32), axis=1),
     case("Gather", floats(5, 3), np.array(-2)),
     case("GatherElements", CUBE, RANDOM.integers(-4, 4, (2, 2, 5)), axis=2),
+    case("Gather", [[float(i)] * 32 for i in range(40)], np.array([[-1, 0], [39, -40]])),
     case("GatherND", CUBE, np.array([[[-1, 3], [0, -4]], [[1, 1], [2, 0]]]), batch_dims=1),
     case("ScatterND", CUBE, np.array([[1, -1], [0, 0]]), floats(2, 4)),
     case("ScatterND", CUBE, np.array([[1], [-1]]), floats(2, 3, 4), reduction="add"),

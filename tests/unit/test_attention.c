@@ -104,6 +104,8 @@ TEST(any_spelling_is_one_kernel) {
                    ONE_OF(17, 64, 65, 150),
                    ONE_OF(32, 48, 64, 67, 200, 256),
                    ONE_OF(5, 8, 32, 40, 64, 128)};
+        // So many that a GPU takes them in larger blocks.
+        if (seed % 7 == 0 && !device.backend->is_host) s.batch = 80;
         s.value_width = ONE_OF(s.width, s.width, 24);
         if (s.datatype == DATATYPE_FP64 && !device.backend->is_host) s.datatype = DATATYPE_FP16;
         if (s.datatype == DATATYPE_FP64 && seed % 8 > 4) s.datatype = DATATYPE_FP32;

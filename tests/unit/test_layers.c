@@ -1,4 +1,5 @@
 // What becomes of a model's layers: their precision, their prepared weights, and their epilogues.
+#include "daemon/graph/constants.h"
 #include "daemon/graph/gelu_pattern.h"
 #include "tests/unit/trials.h"
 
@@ -104,6 +105,21 @@ TEST(weights_that_can_change_are_not_prepared) {
     clear();
 }
 
+TEST(a_mask_that_hides_no_position_costs_no_kernel) {
+    for (int start = -1; start <= 0; start++) {
+        const ValueId rows =
+            build(b, "arange", (Arguments){0}, WITH({"start", start}, {"end", start + TOKENS}));
+        const int64_t zero = 0;
+        ValueId least = NO_VALUE;
+        assert_ok(graph_add_data(b->graph, NULL, (ValueType){DATATYPE_INT64}, &zero, &least));
+        const ValueId all = binary(b, "ge", view(b, rows, (Shape){2, {TOKENS, 1}}), least);
+        const ValueId columns = binary(b, "gt", weight(shape_vector(WIDTH)), number(0));
+        check(binary(b, "logical_and", all, columns), 0, 0);
+        assert_int_equal(nodes("arange"), start < 0);
+        clear();
+    }
+}
+
 static bool finds_gelu(int spelling, double half, bool is_read_again) {
     const ValueId x = random_input(DATATYPE_FP16, shape_vector(WIDTH));
     const ValueId wide = widen(b, x);
@@ -134,6 +150,7 @@ int main(void) {
         cmocka_unit_test(a_block_keeps_its_result_in_each_precision),
         cmocka_unit_test(a_short_product_stays_in_fp32),
         cmocka_unit_test(weights_that_can_change_are_not_prepared),
+        cmocka_unit_test(a_mask_that_hides_no_position_costs_no_kernel),
         cmocka_unit_test(gelu_is_known_in_each_spelling_and_nothing_else_is),
     };
     return run_on_each_backend(tests, COUNT_OF(tests));

@@ -22,8 +22,9 @@ static Status prepare(Call *call) {
 }
 
 static void forward(Lane *lane, const Call *call) {
-    indexing_take(lane, &(Indexing){call->inputs[WEIGHT], call->inputs[X], call->outputs[0],
-                                    .selects = true});
+    indexing_take(lane,
+                  &(Indexing){call->inputs[WEIGHT], call->inputs[X], call->outputs[0],
+                              .selects = true, .wraps = call->parameters[WRAPS_INDICES] != 0});
 }
 
 static void backward(Lane *lane, const Call *call) {

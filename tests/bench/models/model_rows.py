@@ -19,6 +19,7 @@ import tensord
 
 LENGTH = 128
 ROUNDS = 7
+IN_A_ROW = 8
 TITLES = {
     "minilm": "MiniLM",
     "bert": "BERT-base",
@@ -37,8 +38,8 @@ class Case(NamedTuple):
     def __str__(self) -> str:
         return f"{TITLES[self.name]}, batch {self.batch}"
 
-    def feeds(self) -> dict:
-        return real_models.feeds(self.name, self.batch, LENGTH, padded=True)
+    def feeds(self, seed: int = 0) -> dict:
+        return real_models.feeds(self.name, self.batch, LENGTH, padded=True, seed=seed)
 
 
 def process() -> ProcessPoolExecutor:
@@ -49,24 +50,38 @@ def random_file(name: str) -> Path:
     return real_models.onnx_file(name, pretrained=False)
 
 
+def in_a_row(model: tensord.Model, case: Case, count: int) -> tensord.Model:
+    """A stored program that calls the model on so many resident inputs, and stores the results."""
+    td, program = model.client, model.client.program()
+    for seed in range(count):
+        inputs = {port: td.put(f"{port}{seed}", data) for port, data in case.feeds(seed).items()}
+        program.store(program.model(model, **inputs), f"result{seed}")
+    return program.save("calls")
+
+
 def device_seconds(daemon: Daemon, model: tensord.Model, case: Case, seconds: float) -> float:
-    """From the first launch until the daemon has seen the last kernel end, by its statistics."""
+    """From the launch until the daemon has seen the last kernel end, by its statistics.
+
+    Short calls go several to a launch, which hides that as it does for PyTorch.
+    """
 
     def totals() -> tuple[int, int]:
-        statistics = daemon.call("GET", f"/v2/models/{model.name}/stats")["model_stats"][0]
+        statistics = daemon.call("GET", "/v2/models/calls/stats")["model_stats"][0]
         phase = statistics["inference_stats"]["compute_infer"]
         return phase["ns"], phase["count"]
 
-    inputs = {port: model.client.put(port, array) for port, array in case.feeds().items()}
+    count = IN_A_ROW if case.batch == 1 else 1
+    calls = in_a_row(model, case, count)
     times = []
     for _ in range(ROUNDS + 1):
         before, end = totals(), time.perf_counter() + seconds / ROUNDS
         for _ in range(8):
-            model(**inputs, store="result")
+            calls()
         while time.perf_counter() < end:
-            model(**inputs, store="result")
+            calls()
         after = totals()
-        times.append((after[0] - before[0]) / (after[1] - before[1]) / 1e9)
+        times.append((after[0] - before[0]) / (after[1] - before[1]) / count / 1e9)
+    calls.delete()
     return median(times[1:])
 
 
