@@ -1,5 +1,6 @@
 // Fails each allocation, write and piece of device work of a request in turn.
 #include "tests/api/api.h"
+#include "tests/api/sample_models.h"
 #include "tests/api/sample_state.h"
 #include "tests/api/steps.h"
 #include "tests/faults/faults.h"
@@ -121,6 +122,31 @@ TEST(lack_of_memory_is_an_error_with_no_leak_and_no_change) {
         assert_true(fail_each_in_turn(
                         &(Request){"PUT /v2/optimizers/adam/state", .bytes = file.data, file.size},
                         kind) > 0);
+    }
+    text_free(&file);
+}
+
+TEST(a_model_too_is_left_as_it_was_by_lack_of_memory) {
+    start();
+    load_file("m", scaling_file(1), NULL);
+    load_file("unheld", scaling_file(2), NULL);
+    expect(PUBLISH("m"));
+    expect("PUT " MODEL("p"), STORING("'name':'m'"));
+    api_stop();
+    shell("cp -r state before");
+    Text file = summing_file();
+    const Request requests[] = {
+        {"PUT " MODEL("m?format=onnx&batching=false"), .bytes = file.data, file.size},
+        {PUBLISH("m")},
+        {PUBLISH("p")},
+        {"PUT " MODEL("new"), STORING("'name':'m','version':1")},
+        {"PATCH /v2/tensors/m%2Fb", "abcd"},
+        {"DELETE " MODEL("m/versions/2")},
+        {"DELETE " MODEL("unheld")},
+    };
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        assert_true(fail_each_in_turn(&requests[i], FAULT_HOST_MEMORY) > 0);
+        fail_each_in_turn(&requests[i], FAULT_DEVICE_MEMORY);
     }
     text_free(&file);
 }
@@ -265,6 +291,7 @@ TEST(a_lost_device_ends_the_daemon_without_a_checkpoint) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test_alone(lack_of_memory_is_an_error_with_no_leak_and_no_change),
+        api_test_alone(a_model_too_is_left_as_it_was_by_lack_of_memory),
         api_test_alone(a_change_that_the_disk_fails_is_whole_or_absent),
         api_test_alone(deleting_frees_a_disk_that_uploads_have_filled),
         api_test_alone(what_was_trained_when_the_log_failed_cannot_be_read),
