@@ -8,9 +8,10 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-// The library clears all of this after each request, and reads half of it at a time: more slows
-// small requests, and less slows uploads.
-enum { CONNECTION_MEMORY = 128 << 10 };
+// The library clears all of a connection's memory after each request, and reads half of it at a
+// time. Less slows uploads. More slows small requests, once all of it no longer fits the caches.
+static const size_t connection_memory[DAEMON_COUNT] = {128 << 10, 64 << 10};
+enum { FEW_CONNECTIONS = 32 };
 
 static Admission admit(const Endpoint *endpoint, int socket) {
     if (endpoint->is_for_monitoring) return ADMIT_MONITORING;
@@ -49,11 +50,13 @@ static void close_connection(Server *server, Connection *connection) {
 
 static void on_connection(void *context, struct MHD_Connection *http, void **socket_context,
                           enum MHD_ConnectionNotificationCode event) {
-    const Endpoint *endpoint = context;
-    if (event == MHD_CONNECTION_NOTIFY_STARTED)
-        *socket_context = open_connection(endpoint, http);
-    else
+    Endpoint *endpoint = context;
+    if (event != MHD_CONNECTION_NOTIFY_STARTED) {
         close_connection(endpoint->server, *socket_context);
+        return;
+    }
+    *socket_context = open_connection(endpoint, http);
+    sem_post(&endpoint->opened);
 }
 
 static Connection *connection_of(struct MHD_Connection *http) {
@@ -132,7 +135,17 @@ static size_t keep_escapes(void *context, struct MHD_Connection *connection, cha
     return strlen(text);
 }
 
-static Status start_endpoint(Endpoint *endpoint) {
+// Waiting for it keeps a flood in the kernel's backlog. A daemon that drops one does not say so.
+static void hand_over(void *context, int socket, const struct sockaddr *peer, socklen_t length) {
+    Endpoint *endpoint = context;
+    const bool is_crowded = endpoint->server->service->connections >= FEW_CONNECTIONS;
+    struct MHD_Daemon *daemon = endpoint->daemons[is_crowded ? FOR_A_CROWD : FOR_FEW];
+    const struct timespec deadline = clock_timespec(clock_now() + 100 * MILLISECOND);
+    if (MHD_add_connection(daemon, socket, peer, length) == MHD_YES)
+        sem_clockwait(&endpoint->opened, CLOCK_MONOTONIC, &deadline);
+}
+
+static struct MHD_Daemon *start_daemon(Endpoint *endpoint, size_t memory) {
     Service *service = endpoint->server->service;
     const size_t limit = places_most_connections(&endpoint->server->places);
     const bool uses_tls = endpoint->listener.uses_tls;
@@ -142,14 +155,13 @@ static Status start_endpoint(Endpoint *endpoint) {
         {MHD_OPTION_HTTPS_MEM_KEY, 0, endpoint->server->tls.key.data},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
         {MHD_OPTION_END}};
-    const unsigned flags =
-        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
+    const unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
+                           MHD_USE_ITC | MHD_USE_NO_LISTEN_SOCKET;
     // clang-format off
-    endpoint->daemon = MHD_start_daemon(
+    return MHD_start_daemon(
         flags | (uses_tls ? MHD_USE_TLS : 0), 0, NULL, NULL, on_request, service,
-        MHD_OPTION_LISTEN_SOCKET, endpoint->listener.socket,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)min_size(limit, INT32_MAX),
-        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, memory,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, endpoint,
         MHD_OPTION_URI_LOG_CALLBACK, on_request_line, service,
         MHD_OPTION_NOTIFY_COMPLETED, on_completion, service,
@@ -157,10 +169,17 @@ static Status start_endpoint(Endpoint *endpoint) {
         MHD_OPTION_ARRAY, tls,
         MHD_OPTION_END);
     // clang-format on
-    if (!endpoint->daemon)
-        return fail(STATUS_UNAVAILABLE, "cannot serve on %s", endpoint->listener.url);
-    endpoint->listener.socket = -1; // the library closes it
-    return STATUS_OK;
+}
+
+static Status start_endpoint(Endpoint *endpoint) {
+    sem_init(&endpoint->opened, 0, 0);
+    for (size_t i = 0; i < DAEMON_COUNT; i++) {
+        endpoint->daemons[i] = start_daemon(endpoint, connection_memory[i]);
+        if (!endpoint->daemons[i])
+            return fail(STATUS_UNAVAILABLE, "cannot serve on %s", endpoint->listener.url);
+    }
+    endpoint->acceptor = (Acceptor){endpoint->listener.socket, hand_over, endpoint};
+    return acceptor_start(&endpoint->acceptor);
 }
 
 static Status add_endpoint(Server *server, const char *address, bool is_for_monitoring) {
@@ -198,10 +217,12 @@ Status server_start(Server *server, Service *service) {
 }
 
 void server_stop(Server *server) {
+    for (size_t i = 0; i < server->count; i++) acceptor_stop(&server->endpoints[i].acceptor);
     // libmicrohttpd 0.9.75 crashes if it reads a malformed request while it is stopping.
     connections_close(&server->connections);
     for (size_t i = 0; i < server->count; i++) {
-        if (server->endpoints[i].daemon) MHD_stop_daemon(server->endpoints[i].daemon);
+        for (size_t k = 0; k < DAEMON_COUNT; k++)
+            if (server->endpoints[i].daemons[k]) MHD_stop_daemon(server->endpoints[i].daemons[k]);
         listener_close(&server->endpoints[i].listener);
     }
     tls_close(&server->tls);

@@ -97,8 +97,11 @@ static struct {
     size_t reply_size;
 } plain;
 
+// Each connection has a thread, and all share the memory, whose contents mean nothing.
 static void *serve_plainly(void *unused) {
     const int connection = without_delay(accept(plain.listener, NULL, NULL));
+    pthread_t next;
+    require(pthread_create(&next, NULL, serve_plainly, NULL) == 0, "cannot start a thread");
     char head[HEAD_ROOM];
     for (Bytes body = plain.memory; receive_message(connection, head, &body); body = plain.memory)
         send_message(connection, "HTTP/1.1 200 OK", (Bytes){plain.memory.data, plain.reply_size});
@@ -113,7 +116,7 @@ int wire_start_plain_server(Bytes memory, size_t reply_size) {
     plain.reply_size = reply_size;
     pthread_t thread;
     require(bind(plain.listener, (struct sockaddr *)&address, length) == 0 &&
-                listen(plain.listener, 1) == 0 &&
+                listen(plain.listener, SOMAXCONN) == 0 &&
                 getsockname(plain.listener, (struct sockaddr *)&address, &length) == 0 &&
                 pthread_create(&thread, NULL, serve_plainly, NULL) == 0,
             "cannot start the plain server");

@@ -143,6 +143,15 @@ def connections(daemon: Daemon, options: Namespace) -> Lines:
         "; ".join(f"{count}: {rate:,.0f}" for count, rate in rates.items() if count < 1000),
         cost=1 / rates[1000],
     ).times(rates[1000] / max(rates.values()), 0.8)
+    plain = {
+        count: probes.calls(probes.PLAIN_SOCKET, count, options.seconds, HINGE, RESIDENT)["rate"]
+        for count in (16, 64, 1000)
+    }
+    yield Line(
+        "the same clients, and a plain socket that does nothing",
+        f"{plain[1000]:,.0f} a second",
+        f"16: {plain[16]:,.0f}; 64: {plain[64]:,.0f}",
+    ).times(plain[1000] / max(plain.values()), None)
 
 
 def begin_products(server: Server) -> socket.socket:
