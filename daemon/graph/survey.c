@@ -88,6 +88,35 @@ static bool may_be_mask(const Shape *shape, int length_axis) {
     return length_axis > 0;
 }
 
+// A decoder's mask covers its cached tokens and its new ones, so equal lengths are no real call's.
+// If the rows pass with a longer mask, this notes why the lengths cannot be padded.
+static bool passes_with_longer_mask(const Surveyor *surveyor) {
+    enum { MOST_TRIES = 4 };
+    JoinSurvey *survey = surveyor->survey;
+    for (size_t i = 0, tries = 0; i < surveyor->subject.joined_count && tries < MOST_TRIES; i++) {
+        const int axis = survey->inputs[i].length_axis;
+        if (!may_be_mask(declared_shape(surveyor, i), axis)) continue;
+        tries++;
+        InputSpec *mask = &surveyor->inputs[surveyor->joined[i].input];
+        mask->type.shape.dims[axis] *= 2;
+        const bool passes = check_rows(surveyor) == STATUS_OK;
+        mask->type.shape.dims[axis] /= 2;
+        if (!passes) continue;
+        snprintf(survey->obstacle, sizeof survey->obstacle,
+                 "input \"%.255s\" has another length than the others", mask->name);
+        return true;
+    }
+    return false;
+}
+
+static Status check_rows_at_lengths(const Surveyor *surveyor) {
+    Outcome first;
+    outcome_capture(&first, check_rows(surveyor));
+    const bool passes = first.status == STATUS_OK ||
+                        (first.status != STATUS_OUT_OF_MEMORY && passes_with_longer_mask(surveyor));
+    return passes ? STATUS_OK : outcome_report(&first);
+}
+
 static Status check_padding(const Surveyor *surveyor) {
     JoinSurvey *survey = surveyor->survey;
     for (size_t i = 0; i < surveyor->subject.joined_count; i++) {
@@ -143,9 +172,10 @@ static Status take(const Surveyor *surveyor) {
     Status status = check_has_rows(surveyor);
     // With no length that is known to run, only a real call's can tell.
     if (status == STATUS_OK && (!has_lengths || find_lengths_that_run(surveyor)))
-        status = check_rows(surveyor);
+        status = check_rows_at_lengths(surveyor);
     survey->joins_rows = status == STATUS_OK;
-    if (status == STATUS_OK && has_lengths) status = check_padding(surveyor);
+    if (status == STATUS_OK && has_lengths && !survey->obstacle[0])
+        status = check_padding(surveyor);
     return note_obstacle(survey, status);
 }
 

@@ -195,6 +195,18 @@ TEST(whatever_sees_the_end_is_refused) {
     expect_of_steps(OF("reshape", "x", "y", "'shape':[-1,4]"), "equal: output \"y\" folds");
 }
 
+// Each is "OP INPUTS OUTPUT ATTRIBUTES", and they have semicolons between them.
+static void add_nodes(Text *graph, const char *nodes) {
+    char *copy = strdup(nodes);
+    for (char *rest = copy, *node = NULL; (node = strsep(&rest, ";"));) {
+        const char *op = strsep(&node, " ");
+        const char *inputs = strsep(&node, " ");
+        const char *output = strsep(&node, " ");
+        graph_node(graph, op, inputs, output, node ? node : "");
+    }
+    free(copy);
+}
+
 // Nodes are written "Op inputs output attributes", with semicolons between them. There are the
 // INT64 scalars `zero`, `one`, `back` (-1) and `three`, and `rows` and `length`; and each has a
 // vector of one element, such as `zero1`.
@@ -211,17 +223,9 @@ static void expect_of_nodes(const char *nodes, const char *dims, const char *exp
         graph_constant(&graph, names[i][0], DATATYPE_INT64, "", &(int64_t){i - 1});
         graph_constant(&graph, names[i][1], DATATYPE_INT64, "1", &(int64_t){i - 1});
     }
-    Text all = {0};
-    text_printf(&all,
-                "Shape x shape;Gather shape,zero rows;Gather shape,one length;"
-                "Gather shape,zero1 rows1;Gather shape,one1 length1;%s",
-                nodes);
-    for (char *rest = all.data, *node = NULL; (node = strsep(&rest, ";"));) {
-        const char *op = strsep(&node, " ");
-        const char *inputs = strsep(&node, " ");
-        const char *output = strsep(&node, " ");
-        graph_node(&graph, op, inputs, output, node ? node : "");
-    }
+    add_nodes(&graph, "Shape x shape;Gather shape,zero rows;Gather shape,one length;"
+                      "Gather shape,zero1 rows1;Gather shape,one1 length1");
+    add_nodes(&graph, nodes);
     graph_output(&graph, "y", DATATYPE_FP32, dims);
     Text bytes = model_file(&graph, 20);
     OnnxFile *file = NULL;
@@ -248,7 +252,6 @@ static void expect_of_nodes(const char *nodes, const char *dims, const char *exp
     onnx_free(file);
     text_free(&wanted);
     text_free(&bytes);
-    text_free(&all);
 }
 
 #define AS_X "rows,length,4"
@@ -289,6 +292,37 @@ TEST(each_real_size_is_checked) {
                     "padded; not 13 by 7; not 256 by 40");
 }
 
+// A decoder with a cache reads mask[arange(rows), arange(cached + new)].
+TEST(a_mask_may_cover_two_other_inputs) {
+    Text graph = {0};
+    graph_input(&graph, "cached", DATATYPE_FP32, "rows,past");
+    graph_input(&graph, "new", DATATYPE_FP32, "rows,length");
+    graph_input(&graph, "mask", DATATYPE_FP32, "rows,total");
+    graph_constant(&graph, "zero", DATATYPE_INT64, "", &(int64_t){0});
+    graph_constant(&graph, "one", DATATYPE_INT64, "", &(int64_t){1});
+    graph_constant(&graph, "back1", DATATYPE_INT64, "1", &(int64_t){-1});
+    add_nodes(&graph, "Concat cached,new x axis=1;Shape x shape;Shape mask given;"
+                      "Gather shape,zero rows;Gather shape,one length;Gather given,one total;"
+                      "Range zero,rows,one r;Range zero,length,one keys;Unsqueeze r,back1 column;"
+                      "Mul column,total starts;Add starts,keys index;Reshape mask,back1 flat;"
+                      "Gather flat,index seen;Mul x,seen y");
+    graph_output(&graph, "y", DATATYPE_FP32, "rows,total");
+    Text bytes = model_file(&graph, 20);
+    OnnxFile *file = NULL;
+    Network *network = NULL;
+    JoinSurvey *survey = NULL;
+    assert_ok(onnx_read(&(OnnxSource){{bytes.data, bytes.size}}, (Meter){0}, &file));
+    assert_ok(network_create(file, PRECISION_FP32, &network));
+    assert_ok(network_survey(network, &survey));
+    assert_string_equal(survey->obstacle, "input \"mask\" has another length than the others");
+    assert_true(survey->joins_rows);
+    assert_int_equal(survey->longest, 0);
+    free(survey);
+    network_release(network);
+    onnx_free(file);
+    text_free(&bytes);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_stays_along_the_length_is_padded),
@@ -301,6 +335,7 @@ int main(void) {
         cmocka_unit_test(a_model_may_compute_its_shapes),
         cmocka_unit_test(a_size_that_reaches_a_models_data_is_found),
         cmocka_unit_test(each_real_size_is_checked),
+        cmocka_unit_test(a_mask_may_cover_two_other_inputs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
