@@ -43,6 +43,7 @@ typedef struct {
     const Linkage *linkage; // may be NULL; it fits the function
     Claims claims;
     bool lacks_tensors;      // see binding_open_for_data()
+    bool is_unprepared;      // there was no room for its prepared tensors
     const JoinProof *padded; // if it is a batch's, whose lengths are
     void *memory;            // of all the arrays
     size_t charged;

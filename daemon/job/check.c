@@ -102,7 +102,7 @@ Status check_inputs(Binding *binding, const Trainings *trainings, bool is_locked
         InputSpec *spec = &binding->specs[i];
         spec->name = input->name;
         spec->is_absent = !input->given && !input->resident && !input->frozen;
-        spec->is_frozen = input->frozen != NULL;
+        spec->is_frozen = input->frozen && !binding->is_unprepared;
         if (input->frozen) spec->type = (ValueType){input->frozen->datatype, input->frozen->shape};
         if (input->given) describe_given(spec, input->given);
         if (input->given && !input->declaration) take_model_datatype(binding, i);

@@ -104,11 +104,22 @@ static Status pause_between_runs(const Job *job) {
     return ticket_check(&job->ticket);
 }
 
+// With no room for the copies, it is planned again to convert each weight as it goes. A call that
+// is logged is not, since its replay has to give the same bits.
+static Status prepare_if_room(Job *job) {
+    const Status status = job_prepare(job);
+    if (status != STATUS_OUT_OF_MEMORY || job_changes_state(job)) return status;
+    job->binding.is_unprepared = true;
+    plan_release(job->plan);
+    job->plan = NULL;
+    return STATUS_OK;
+}
+
 static Status compile(Job *job) {
     job->must_compile = false;
     scheduler_stand_by(job_scheduler(job), &job->ticket);
     TRY(compile_within(&job->context->tenant->compiling, &job->plan->kernels));
-    TRY(job_prepare(job));
+    TRY(prepare_if_room(job));
     return ticket_check(&job->ticket);
 }
 

@@ -225,6 +225,26 @@ TEST(versions_share_memory_until_a_weight_is_written_and_count_against_the_limit
     assert_int_equal(number_from("GET /v2", "host_memory", "used"), host);
 }
 
+TEST(a_model_with_no_room_for_prepared_weights_still_answers) {
+    enum { LAYERS = 6, LAYER_WIDTH = 192 };
+    static float weight[LAYER_WIDTH][LAYER_WIDTH];
+    for (int i = 0; i < LAYER_WIDTH; i++) weight[i][i] = 2;
+    Text graph = {0};
+    graph_input(&graph, "x0", DATATYPE_FP32, "batch,192");
+    for (int i = 0; i < LAYERS; i++) {
+        graph_initializer(&graph, format("w%d", i), DATATYPE_FP32, "192,192", weight);
+        graph_node(&graph, "MatMul", format("x%d,w%d", i, i), format("x%d", i + 1), "");
+    }
+    graph_node(&graph, "ReduceMax", "x6", "y", "keepdims=0");
+    graph_output(&graph, "y", DATATYPE_FP32, "");
+    load_file("m&precision=fp16", model_file(&graph, 20), NULL);
+    expect("PUT /v2/tensors/x?datatype=FP32&shape=1,192&fill=3");
+    const json_int_t before = used();
+    for (int round = 0; round < 2; round++)
+        expect(INFER("m"), "{'inputs':{'x0':'x'}}", "{'outputs':[{'data':[192]}]}");
+    assert_int_equal(used(), before);
+}
+
 TEST(a_session_owns_its_model_with_the_weights) {
     char session[96];
     snprintf(session, sizeof session, "Tensord-Session: %s",
@@ -300,6 +320,8 @@ int main(void) {
         api_test(no_call_fails_or_mixes_versions_while_they_are_published),
         api_test_with(versions_share_memory_until_a_weight_is_written_and_count_against_the_limit,
                       "--memory-limit 900K"),
+        api_test_with(a_model_with_no_room_for_prepared_weights_still_answers,
+                      "--memory-limit 1200K"),
     };
     return run_api_tests(tests);
 }
