@@ -81,8 +81,8 @@ ValueId positions_along(Builder *b, size_t length, int axis, int rank) {
 // ONNX leaves it open what a float that does not fit becomes, and that must be no error: T5 and
 // MPNet cast log(0), and then discard it.
 static ValueId saturated(Builder *b, ValueId x, Datatype datatype) {
-    const double beyond = (double)highest_integer(datatype) + 1;
-    const ValueId raised = with_number(b, "maximum", widen(b, x), (double)lowest_integer(datatype));
+    const double beyond = highest_integer(datatype) + 1;
+    const ValueId raised = with_number(b, "maximum", widen(b, x), lowest_integer(datatype));
     const ValueId fitting = where(b, with_number(b, "lt", raised, beyond), raised,
                                   scalar(b, 0, datatype_of(b, raised)));
     return where(b, with_number(b, "ge", raised, beyond), scalar(b, beyond, datatype),
