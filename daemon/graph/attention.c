@@ -28,11 +28,6 @@ static const ValueType *type_of(const Pass *pass, ValueId id) {
     return graph_type(pass->uses.graph, id);
 }
 
-static size_t length_from_end(const Pass *pass, ValueId id, int back) {
-    const Shape *shape = &type_of(pass, id)->shape;
-    return back < shape->rank ? shape->dims[shape->rank - 1 - back] : 1;
-}
-
 static bool keeps_rows(const Pass *pass, const Node *permute) {
     Call call;
     row_describe(&call, pass->uses.graph, permute, NULL);
@@ -79,8 +74,8 @@ static void choose_types(const Pass *pass, Match *match) {
 
 static bool masks_have_keys(const Pass *pass, const AttentionPattern *pattern, size_t keys) {
     for (size_t i = 0; i < pattern->mask_count; i++)
-        if (length_from_end(pass, pattern->masks[i].flags, 0) != keys) return false;
-    return pattern->bias == NO_VALUE || length_from_end(pass, pattern->bias, 0) == keys;
+        if (length_from_end(pass->graph, pattern->masks[i].flags, 0) != keys) return false;
+    return pattern->bias == NO_VALUE || length_from_end(pass->graph, pattern->bias, 0) == keys;
 }
 
 static bool find_match(const Pass *pass, const Node *node, Match *match) {
@@ -90,15 +85,15 @@ static bool find_match(const Pass *pass, const Node *node, Match *match) {
     const ValueId result = match->result = pattern->result;
     const Shape *shape = &type_of(pass, result)->shape;
     Attention *sizes = &match->sizes;
-    *sizes = (Attention){.queries = length_from_end(pass, result, 1),
-                         .keys = length_from_end(pass, pattern->value, 1),
-                         .width = length_from_end(pass, pattern->query, 0),
-                         .value_width = length_from_end(pass, result, 0),
+    *sizes = (Attention){.queries = length_from_end(pass->graph, result, 1),
+                         .keys = length_from_end(pass->graph, pattern->value, 1),
+                         .width = length_from_end(pass->graph, pattern->query, 0),
+                         .value_width = length_from_end(pass->graph, result, 0),
                          .scale = pattern->scale,
                          .fill = pattern->fill,
                          .zeroing = pattern->zeroing};
     for (int i = 0; i < STACK_RANK; i++)
-        sizes->lengths[i] = length_from_end(pass, result, STACK_RANK + 1 - i);
+        sizes->lengths[i] = length_from_end(pass->graph, result, STACK_RANK + 1 - i);
     if (shape->rank > STACK_RANK + 2 || shape_count(shape) == 0 || sizes->keys == 0 ||
         datatype_computed(type_of(pass, pattern->query)->datatype) !=
             datatype_computed(type_of(pass, pattern->value)->datatype) ||

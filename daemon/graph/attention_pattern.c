@@ -55,7 +55,7 @@ static bool finds_blind_queries(const Uses *uses, const Node *test, ValueId scor
     Call call;
     row_describe(&call, uses->graph, peak, NULL);
     const int rank = rank_of(uses, scores);
-    return rank_of(uses, peak->outputs[0]) == rank &&
+    return rank > 0 && rank_of(uses, peak->outputs[0]) == rank &&
            op_dimension_bits(&call, rank) == 1U << (rank - 1);
 }
 
@@ -147,10 +147,11 @@ static bool is_plain_product(const Uses *uses, const Node *node) {
 
 // A mask could have repeated a single query or key.
 static bool keeps_lengths(const Uses *uses, const AttentionPattern *pattern) {
-    const Shape *scores = &graph_type(uses->graph, pattern->first->outputs[0])->shape;
-    const Shape *weights = &graph_type(uses->graph, pattern->last->inputs[0])->shape;
-    return scores->dims[scores->rank - 1] == weights->dims[weights->rank - 1] &&
-           scores->dims[scores->rank - 2] == weights->dims[weights->rank - 2];
+    for (int back = 0; back < 2; back++)
+        if (length_from_end(uses->graph, pattern->first->outputs[0], back) !=
+            length_from_end(uses->graph, pattern->last->inputs[0], back))
+            return false;
+    return true;
 }
 
 bool attention_pattern_find(const Uses *uses, const Node *node, AttentionPattern *pattern) {

@@ -6,10 +6,6 @@
 
 #include <stdlib.h>
 
-static size_t last_length(const Shape *shape) {
-    return shape->rank > 0 ? shape->dims[shape->rank - 1] : 1;
-}
-
 // By value. A position counts from 1, and 0 is none.
 typedef struct {
     uint32_t maker;
@@ -70,9 +66,9 @@ static void fold_bias(const Pass *pass, const Node *product, ProductNode *chain)
     const ValueId bias = add->inputs[add->inputs[0] == chain->result];
     const Shape *own = &graph_type(source, bias)->shape;
     const Shape *whole = &graph_type(source, chain->result)->shape;
-    const size_t columns = last_length(whole);
-    if (own->rank > whole->rank || last_length(own) != columns || shape_count(own) != columns ||
-        pass->uses[bias].maker > product - source->nodes)
+    const size_t columns = length_from_end(source, chain->result, 0);
+    if (own->rank > whole->rank || length_from_end(source, bias, 0) != columns ||
+        shape_count(own) != columns || pass->uses[bias].maker > product - source->nodes)
         return;
     chain->inputs[PRODUCT_BIAS] = bias;
     extend(pass, chain, add);

@@ -124,6 +124,12 @@ static inline bool graph_has(const Graph *graph, ValueId id) {
     return type_is_present(graph_type(graph, id));
 }
 
+// The length of a value's last dimension but `back`, or 1 if it has none such.
+static inline size_t length_from_end(const Graph *graph, ValueId id, int back) {
+    const Shape *shape = &graph_type(graph, id)->shape;
+    return back < shape->rank ? shape->dims[shape->rank - 1 - back] : 1;
+}
+
 static inline size_t type_bytes(const ValueType *type) {
     return shape_bytes(&type->shape, type->datatype);
 }

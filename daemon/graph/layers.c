@@ -73,7 +73,7 @@ static Status emit_joined(const Pass *pass, const Siblings *siblings, ProductNod
     product.inputs[PRODUCT_BIAS] = join(&b, siblings, PRODUCT_BIAS, 0);
     TRY(b.status);
     ValueType type = *graph_type(graph, product.result);
-    const int last = type.shape.rank - 1;
+    const int last = type.shape.rank > 0 ? type.shape.rank - 1 : 0;
     type.shape.dims[last] = shape_of(&b, product.inputs[PRODUCT_WEIGHT]).dims[across];
     TRY(graph_add_value(graph, "product", &product.result));
     graph->values[product.result].type = type;

@@ -35,8 +35,7 @@ static bool is_product(const Graph *graph, const Node *node) {
     enum { LEAST_DEPTH = 8 };
     if (!is_single(graph, node->outputs[0])) return false;
     if (!node_is(node, "matmul") && !node_is(node, "linear")) return node_is(node, "conv2d");
-    const Shape *x = &graph_type(graph, node->inputs[0])->shape;
-    return x->dims[x->rank - 1] >= LEAST_DEPTH &&
+    return length_from_end(graph, node->inputs[0], 0) >= LEAST_DEPTH &&
            graph->values[node->inputs[0]].kind != VALUE_LITERAL &&
            graph->values[node->inputs[1]].kind != VALUE_LITERAL;
 }

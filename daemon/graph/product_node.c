@@ -2,17 +2,13 @@
 
 enum { IS_TRANSPOSED, TF32, EPILOGUE, ATTRIBUTE_COUNT };
 
-static size_t last_length(const Shape *shape) {
-    return shape->rank > 0 ? shape->dims[shape->rank - 1] : 1;
-}
-
 Product product_node_sizes(const Graph *graph, const ProductNode *product) {
     const ValueType *result = graph_type(graph, product->result);
-    const size_t columns = last_length(&result->shape);
+    const size_t columns = length_from_end(graph, product->result, 0);
     return (Product){result->datatype,
                      shape_count(&result->shape) / columns,
                      columns,
-                     last_length(&graph_type(graph, product->inputs[PRODUCT_X])->shape),
+                     length_from_end(graph, product->inputs[PRODUCT_X], 0),
                      .right_transposed = product->is_transposed,
                      .epilogue = product->epilogue,
                      .tf32 = product->tf32,

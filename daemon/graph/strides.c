@@ -147,7 +147,9 @@ bool strided_find(const Uses *uses, ValueId id, StrideNeeds needs, Strided *foun
     ValueId bases[MOST_STEPS + 1] = {id};
     const Node *steps[MOST_STEPS];
     int count = 0;
-    while (count < MOST_STEPS && (steps[count] = writer_of(uses, bases[count], NULL))) {
+    while (count < MOST_STEPS) {
+        steps[count] = writer_of(uses, bases[count], NULL);
+        if (!steps[count]) break;
         bases[count + 1] = earlier_value(graph, steps[count], needs.may_be_scaled);
         if (bases[count + 1] == NO_VALUE) break;
         count++;

@@ -10,7 +10,9 @@ typedef struct {
     Job *job;
     bool *is_missing; // by recipe
     Plan *plan;
-    Buffer **buffers; // of its outputs, and then its arena
+    Buffer **buffers; // of its outputs
+    size_t buffer_count;
+    Buffer *arena;
     char **bases;
 } Preparation;
 
@@ -42,10 +44,11 @@ static Status give_memory(Preparation *preparation) {
     if (!buffers || !bases) return fail_out_of_host_memory();
     for (size_t i = 0; i < layout->buffer_count; i++) {
         TRY(buffer_create(tenant, layout->buffer_sizes[i], &buffers[i]));
+        preparation->buffer_count++;
         bases[layout->first_buffer_base + i] = buffers[i]->data;
     }
-    TRY(buffer_create(tenant, layout->arena_bytes, &buffers[layout->buffer_count]));
-    bases[BASE_ARENA] = buffers[layout->buffer_count]->data;
+    TRY(buffer_create(tenant, layout->arena_bytes, &preparation->arena));
+    bases[BASE_ARENA] = preparation->arena->data;
     for (size_t i = 0; i < binding->input_count; i++)
         if (binding->frozen[i]) bases[FIRST_INPUT_BASE + i] = binding->frozen[i]->data;
     return STATUS_OK;
@@ -90,8 +93,8 @@ Status job_prepare(Job *job) {
     const Status status = prepare_missing(&preparation);
     pthread_mutex_unlock(&tenant->preparing);
     job_release_prepared(job);
-    for (size_t i = 0; preparation.buffers && i <= preparation.plan->layout.buffer_count; i++)
-        buffer_release(preparation.buffers[i]);
+    for (size_t i = 0; i < preparation.buffer_count; i++) buffer_release(preparation.buffers[i]);
+    buffer_release(preparation.arena);
     plan_destroy(preparation.plan);
     free(preparation.is_missing);
     free((void *)preparation.buffers);

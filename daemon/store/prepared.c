@@ -26,7 +26,8 @@ void buffer_thaw(Buffer *buffer) {
     if (--buffer->freezes == 0) prepared_forget(buffer);
 }
 
-// NOLINTNEXTLINE(readability-function-cognitive-complexity): utlist's macros
+// NOLINTBEGIN(clang-analyzer-unix.Malloc): each is on the lists of its sources, and has one at
+// least NOLINTNEXTLINE(readability-function-cognitive-complexity): utlist's macros
 static Prepared *take_one(Buffer *source) {
     Tenant *tenant = source->tenant;
     pthread_mutex_lock(&tenant->prepared_mutex);
@@ -82,3 +83,4 @@ Status prepared_add(const Recipe *recipe, Buffer *const *inputs, Buffer *prepare
     pthread_mutex_unlock(&tenant->prepared_mutex);
     return STATUS_OK;
 }
+// NOLINTEND(clang-analyzer-unix.Malloc)
