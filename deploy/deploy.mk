@@ -31,7 +31,7 @@ test:
 test-interop:
 	@$(INSTALL_DEPENDENCIES) build deb python interop
 	+@$(SUBMAKE) all $(BUILD)/bin/tensord-faulty $(VENVS)/interop/installed
-	@BUILD=$(BUILD) PYTHON=$(VENVS)/interop/bin/python tests/run $(or $(TESTS),interop)
+	@BUILD=$(BUILD) PYTHON=$(VENVS)/interop/bin/python tests/run -t 600 $(or $(TESTS),interop)
 
 demo:
 	@$(INSTALL_DEPENDENCIES) build python

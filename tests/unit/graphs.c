@@ -39,6 +39,18 @@ ValueId add_reshape(Graph *graph, ValueId x, const char *pattern) {
     return add_node(graph, "reshape", x, NO_VALUE, &shape);
 }
 
+void name_views(Graph *graph) {
+    for (Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (strcmp(node->op->name, "view") != 0) continue;
+        Attribute shape;
+        attribute_set(&shape, 0, PARAMETER_SHAPE, 0);
+        shape.shape = graph_type(graph, node->outputs[0])->shape;
+        node->op = operator_find("reshape");
+        node->attributes = pool_copy(&graph->pool, &shape, sizeof shape);
+        node->attribute_count = 1;
+    }
+}
+
 size_t count_nodes(const Graph *graph, const char *op) {
     size_t count = 0;
     for (size_t i = 0; i < graph->node_count; i++)

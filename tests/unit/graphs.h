@@ -12,6 +12,8 @@ ValueId add_input(Graph *graph, const char *name);
 ValueId add_binary(Graph *graph, const char *op, ValueId a, ValueId b);
 ValueId add_unary(Graph *graph, const char *op, ValueId x);
 ValueId add_reshape(Graph *graph, ValueId x, const char *pattern);
+// Makes a builder's views reshapes, since a plan starts from the ops that users can name.
+void name_views(Graph *graph);
 
 // How many of the graph's nodes have an operator of that name.
 size_t count_nodes(const Graph *graph, const char *op);

@@ -149,19 +149,6 @@ static void keep(RandomGraph *made, ValueId id) {
     made->outputs[made->output_count++] = (Output){id, KEPT_AS_TENSOR};
 }
 
-// A plan starts from the ops that users can name.
-static void name_views(Graph *graph) {
-    for (Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (strcmp(node->op->name, "view") != 0) continue;
-        Attribute shape;
-        attribute_set(&shape, 0, PARAMETER_SHAPE, 0);
-        shape.shape = graph_type(graph, node->outputs[0])->shape;
-        node->op = operator_find("reshape");
-        node->attributes = pool_copy(&graph->pool, &shape, sizeof shape);
-        node->attribute_count = 1;
-    }
-}
-
 void make_random_graph(RandomGraph *made, uint64_t seed, Datatype datatype) {
     seed_values(seed);
     *made = (RandomGraph){.datatype = datatype, .objective = {NO_VALUE, NULL, "test"}};

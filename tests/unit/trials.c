@@ -38,22 +38,9 @@ ValueId number(double value) {
     return constant(b, value, DATATYPE_FP32);
 }
 
-// A builder's views have no rule for types, which a plan's source needs.
-static void make_views_reshapes(Graph *graph) {
-    for (Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (node->op->infer) continue;
-        Attribute shape;
-        attribute_set(&shape, 0, PARAMETER_SHAPE, 0);
-        shape.shape = graph_type(graph, node->outputs[0])->shape;
-        node->op = operator_find("reshape");
-        node->attributes = pool_copy(&graph->pool, &shape, sizeof shape);
-        node->attribute_count = 1;
-    }
-}
-
 double **run_with(FusionPolicy policy, ValueId result) {
     assert_ok(b->status);
-    make_views_reshapes(&made.graph);
+    name_views(&made.graph);
     bool trains = false;
     for (size_t i = 0; i < made.graph.input_count; i++) trains |= made.specs[i].is_trained;
     const Output output = {result, KEPT_AS_TENSOR};
