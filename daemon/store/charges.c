@@ -2,6 +2,7 @@
 #include "daemon/store/tenant.h"
 
 #include "daemon/store/loans.h"
+#include "daemon/store/prepared.h"
 
 typedef struct {
     size_t device;
@@ -41,8 +42,7 @@ static Status explain(const Budget *full) {
 }
 
 // Whether it has freed anything. A tenant's own plans go first.
-static bool evict_for(Tenant *tenant, const Budget *full) {
-    if (!full->is_host || full->bytes > full->limit) return false;
+static bool evict_plan(Tenant *tenant, const Budget *full) {
     bool has_evicted = cache_evict_one(&tenant->cache);
     if (has_evicted || !full->is_shared) return has_evicted;
     Device *device = tenant->device;
@@ -51,6 +51,12 @@ static bool evict_for(Tenant *tenant, const Budget *full) {
         has_evicted = other->cache.bytes > 0 && cache_evict_one(&other->cache);
     pthread_mutex_unlock(&device->tenants_mutex);
     return has_evicted;
+}
+
+static bool evict_for(Tenant *tenant, const Budget *full) {
+    if (full->bytes > full->limit) return false;
+    if (full->is_host && evict_plan(tenant, full)) return true;
+    return (!full->is_host || tenant->device->backend->is_host) && prepared_evict_one(tenant);
 }
 
 static bool take_or_evict(Tenant *tenant, const Budget *budget) {

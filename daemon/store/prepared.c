@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-typedef struct Prepared Prepared;
-
 struct PreparedLink {
     Prepared *prepared;
     Buffer *source;
@@ -16,6 +14,7 @@ struct Prepared {
     Buffer *buffer;
     PreparedLink links[MOST_PREPARED_SOURCES];
     size_t link_count;
+    Prepared *prev, *next; // among the tenant's
 };
 
 void buffer_freeze(Buffer *buffer) {
@@ -67,6 +66,7 @@ bool prepared_find(Tenant *tenant, const Recipe *recipes, size_t count, Buffer *
     return has_all;
 }
 
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): utlist's macros
 Status prepared_add(const Recipe *recipe, Buffer *const *inputs, Buffer *prepared) {
     Tenant *tenant = prepared->tenant;
     Prepared *added = malloc(sizeof *added);
@@ -76,6 +76,7 @@ Status prepared_add(const Recipe *recipe, Buffer *const *inputs, Buffer *prepare
                         .link_count = recipe->source_count};
     tenant->prepared_bytes += prepared->bytes;
     pthread_mutex_lock(&tenant->prepared_mutex);
+    DL_APPEND(tenant->prepared, added);
     for (size_t i = 0; i < added->link_count; i++) {
         added->links[i] = (PreparedLink){added, inputs[recipe->sources[i]]};
         DL_APPEND(added->links[i].source->prepared, &added->links[i]);

@@ -4,6 +4,8 @@
 
 #include "daemon/store/buffer.h"
 
+typedef struct Prepared Prepared;
+
 // A published version calls the first for each buffer that it takes, and the second before it lets
 // go.
 void buffer_freeze(Buffer *buffer);
@@ -11,6 +13,8 @@ void buffer_thaw(Buffer *buffer);
 
 // Drops what was made from it. A later call makes that again.
 void prepared_forget(Buffer *source);
+// Drops the oldest that no call is using. False if there is none.
+bool prepared_evict_one(Tenant *tenant);
 
 // For each of the recipes, takes a reference or sets NULL. `inputs` are the frozen buffers that
 // they name. Returns whether it found all.

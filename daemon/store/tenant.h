@@ -66,6 +66,7 @@ struct Tenant {
     CompileBudget compiling;
     pthread_mutex_t preparing;      // is held while prepared tensors are computed
     pthread_mutex_t prepared_mutex; // for their lists
+    struct Prepared *prepared;      // oldest first
     atomic_size_t prepared_bytes;
     Tenant *previous_on_device;
     Tenant *next_on_device;

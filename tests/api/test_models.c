@@ -225,7 +225,8 @@ TEST(versions_share_memory_until_a_weight_is_written_and_count_against_the_limit
     assert_int_equal(number_from("GET /v2", "host_memory", "used"), host);
 }
 
-TEST(a_model_with_no_room_for_prepared_weights_still_answers) {
+// 864 KiB of weights, which double six times.
+static void load_layers_in_fp16(void) {
     enum { LAYERS = 6, LAYER_WIDTH = 192 };
     static float weight[LAYER_WIDTH][LAYER_WIDTH];
     for (int i = 0; i < LAYER_WIDTH; i++) weight[i][i] = 2;
@@ -239,6 +240,20 @@ TEST(a_model_with_no_room_for_prepared_weights_still_answers) {
     graph_output(&graph, "y", DATATYPE_FP32, "");
     load_file("m&precision=fp16", model_file(&graph, 20), NULL);
     expect("PUT /v2/tensors/x?datatype=FP32&shape=1,192&fill=3");
+}
+
+TEST(prepared_weights_give_way_to_a_tensor) {
+    load_layers_in_fp16();
+    const json_int_t before = used();
+    expect(INFER("m"), "{'inputs':{'x0':'x'}}", "{'outputs':[{'data':[192]}]}");
+    assert_true(used() > before);
+    expect("PUT /v2/tensors/large?datatype=UINT8&shape=1900000&fill=1");
+    expect("DELETE /v2/tensors/large");
+    expect(INFER("m"), "{'inputs':{'x0':'x'}}", "{'outputs':[{'data':[192]}]}");
+}
+
+TEST(a_model_with_no_room_for_prepared_weights_still_answers) {
+    load_layers_in_fp16();
     const json_int_t before = used();
     for (int round = 0; round < 2; round++)
         expect(INFER("m"), "{'inputs':{'x0':'x'}}", "{'outputs':[{'data':[192]}]}");
@@ -320,6 +335,7 @@ int main(void) {
         api_test(no_call_fails_or_mixes_versions_while_they_are_published),
         api_test_with(versions_share_memory_until_a_weight_is_written_and_count_against_the_limit,
                       "--memory-limit 900K"),
+        api_test_with(prepared_weights_give_way_to_a_tensor, "--memory-limit 3000K"),
         api_test_with(a_model_with_no_room_for_prepared_weights_still_answers,
                       "--memory-limit 1200K"),
     };
