@@ -25,23 +25,31 @@ void buffer_thaw(Buffer *buffer) {
     if (--buffer->freezes == 0) prepared_forget(buffer);
 }
 
-// NOLINTBEGIN(clang-analyzer-unix.Malloc): each is on the lists of its sources, and has one at
-// least NOLINTNEXTLINE(readability-function-cognitive-complexity): utlist's macros
-static Prepared *take_one(Buffer *source) {
-    Tenant *tenant = source->tenant;
-    pthread_mutex_lock(&tenant->prepared_mutex);
-    Prepared *prepared = source->prepared ? source->prepared->prepared : NULL;
+// NOLINTBEGIN(clang-analyzer-unix.Malloc): each is on its tenant's list and its sources'
+// The tenant's mutex is held before, and not afterwards. Returns whether there was one.
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): utlist's macros
+static bool drop(Tenant *tenant, Prepared *prepared) {
     for (size_t i = 0; prepared && i < prepared->link_count; i++)
         DL_DELETE(prepared->links[i].source->prepared, &prepared->links[i]);
+    if (prepared) DL_DELETE(tenant->prepared, prepared);
     pthread_mutex_unlock(&tenant->prepared_mutex);
-    return prepared;
+    if (!prepared) return false;
+    tenant->prepared_bytes -= prepared->buffer->bytes;
+    buffer_release(prepared->buffer);
+    free(prepared);
+    return true;
 }
 
 void prepared_forget(Buffer *source) {
-    for (Prepared *prepared = NULL; (prepared = take_one(source)); free(prepared)) {
-        source->tenant->prepared_bytes -= prepared->buffer->bytes;
-        buffer_release(prepared->buffer);
-    }
+    do pthread_mutex_lock(&source->tenant->prepared_mutex);
+    while (drop(source->tenant, source->prepared ? source->prepared->prepared : NULL));
+}
+
+bool prepared_evict_one(Tenant *tenant) {
+    pthread_mutex_lock(&tenant->prepared_mutex);
+    Prepared *oldest = tenant->prepared;
+    while (oldest && buffer_is_shared(oldest->buffer)) oldest = oldest->next;
+    return drop(tenant, oldest);
 }
 
 static bool follows(const Prepared *prepared, const Recipe *recipe, Buffer *const *inputs) {
