@@ -7,6 +7,7 @@
 #include "daemon/graph/fuse.h"
 #include "daemon/graph/layers.h"
 #include "daemon/graph/narrowing.h"
+#include "daemon/graph/panels.h"
 #include "daemon/graph/positions.h"
 
 #include <stdlib.h>
@@ -91,6 +92,8 @@ static Status rewrite(Plan *plan, Kept kept) {
     TRY(replace(graph, &made, graph_fold_epilogues(&made, graph, kept, backend->is_host)));
     if (has_weights)
         TRY(replace(graph, &made, graph_join_layers(&made, graph, kept, backend->is_host)));
+    if (has_weights && backend->is_host)
+        TRY(replace(graph, &made, graph_pack_products(&made, graph)));
     const bool may_attend = has_node(graph, "softmax");
     if (may_attend) TRY(replace(graph, &made, graph_fuse_attention(&made, graph, kept, backend)));
     if (has_weights || may_attend) TRY(replace(graph, &made, graph_simplify(&made, graph, kept)));

@@ -55,11 +55,11 @@ static void set_precision(Precision precision) {
 }
 
 static size_t products_of(Datatype datatype) {
+    const char *op = device.backend->is_host ? "convolution" : "product";
     const Graph *graph = &made.plan->graph;
     size_t count = 0;
     for (const Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        count +=
-            node_is(node, "product") && graph_type(graph, node->outputs[0])->datatype == datatype;
+        count += node_is(node, op) && graph_type(graph, node->outputs[0])->datatype == datatype;
     return count;
 }
 
@@ -77,12 +77,26 @@ TEST(a_block_keeps_its_result_in_each_precision) {
         assert_int_equal(products_of(types[precision]), 4);
         assert_int_equal(nodes("fused_attention"), 1);
         assert_int_equal(nodes("permute") + nodes("slice") + nodes("concat"), 0);
+        // The CPU packs the joined weights. The others are one panel as they are.
         assert_int_equal(made.plan->recipe_count, datatype_is_half(types[precision]) ? 8 : 2);
         // Besides those five: x's cast and two residual sums.
         if (!device.backend->is_host && datatype_is_half(types[precision]))
             assert_int_equal(made.plan->launch_count, 8);
         clear();
     }
+}
+
+TEST(the_cpu_packs_weights_of_either_form_once) {
+    enum { WIDE = 3 * WIDTH, ODD = 70 };
+    ValueId x = random_input(DATATYPE_FP32, (Shape){3, {3, TOKENS, ODD}});
+    x = build(b, "linear", ON(x, weight((Shape){2, {WIDE, ODD}}), weight(shape_vector(WIDE))),
+              NULL);
+    x = binary(b, "matmul", unary(b, "relu", x), weight((Shape){2, {WIDE, WIDE}}));
+    check(binary(b, "matmul", x, weight((Shape){2, {WIDE, ODD}})), device.backend->is_host ? 3 : 0,
+          1e-5);
+    assert_int_equal(nodes("convolution"), device.backend->is_host ? 2 : 0);
+    assert_int_equal(made.plan->recipe_count, nodes("convolution"));
+    clear();
 }
 
 TEST(a_short_product_stays_in_fp32) {
@@ -148,6 +162,7 @@ TEST(gelu_is_known_in_each_spelling_and_nothing_else_is) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_block_keeps_its_result_in_each_precision),
+        cmocka_unit_test(the_cpu_packs_weights_of_either_form_once),
         cmocka_unit_test(a_short_product_stays_in_fp32),
         cmocka_unit_test(weights_that_can_change_are_not_prepared),
         cmocka_unit_test(a_mask_that_hides_no_position_costs_no_kernel),
