@@ -8,7 +8,8 @@
 // one.
 typedef enum { CONVOLVE_FOR_Y, CONVOLVE_FOR_X, CONVOLVE_FOR_WEIGHT } ConvolutionGoal;
 
-// y = clamp(x * weight + bias + residual, lowest, highest), rounded once. NaN goes through.
+// y = clamp(x * weight + bias + residual, lowest, highest). NaN goes through. A half type is
+// rounded at the end, and perhaps also before the residual is added.
 struct Convolution {
     ConvolutionGoal goal;
     Datatype datatype;
@@ -18,8 +19,9 @@ struct Convolution {
     size_t groups;
     Slide slides[SLIDE_COUNT];
     bool tf32;
-    void *x;      // [images, height, width, inputs]
-    void *weight; // as convolution_weight_layout() says
+    bool may_round_often; // a half type's sums, as a model's precision allows
+    void *x;              // [images, height, width, inputs]
+    void *weight;         // as convolution_weight_layout() says
     void *y;
     void *scratch;
     // A gradient has none of these.
@@ -72,3 +74,8 @@ HOST_DEVICE size_t convolution_weight_count(const Convolution *convolution) {
 
 // As a vector.
 Tensor convolution_result(const Convolution *convolution);
+
+// For a half type: widens its tensors into the scratch, convolves those, and rounds the result.
+Status prepare_in_fp32(const Backend *backend, const Convolution *convolution,
+                       size_t *scratch_bytes);
+void convolve_in_fp32(Lane *lane, const Convolution *convolution);

@@ -40,8 +40,11 @@ CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev
 CUDA_ARCH ?= $(or $(filter-out 3% 5% 6% 70 72,$(CARDS)),$(CARDS),90)
 CHECK_TOOLKIT := kernels/cuda/check_toolkit.sh "$(NVCC)" $(CUDA_ARCH)
 # Later GPUs compile the last architecture's PTX when they first run a kernel.
-CUDA_CODE := $(foreach arch,$(CUDA_ARCH),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+cuda_code = $(foreach arch,$1,-gencode arch=compute_$(arch),code=sm_$(arch)) \
     -gencode arch=compute_$(lastword $(CUDA_ARCH)),code=compute_$(lastword $(CUDA_ARCH))
+CUDA_CODE := $(call cuda_code,$(CUDA_ARCH))
+# It has instructions that are Hopper's alone.
+$(call objects,kernels/cuda/tiled_convolution.cu): CUDA_CODE := $(call cuda_code,$(patsubst 90,90a,$(CUDA_ARCH)))
 CUDA_HOME ?= $(realpath $(dir $(realpath $(NVCC)))..)
 
 # Division and square roots within 2 ulp; subnormals, NaN and the infinities are kept.

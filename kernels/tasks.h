@@ -42,3 +42,12 @@ typedef struct {
     bool lowest;     // a peak is the smallest
     size_t parts;
 } Tasks;
+
+// Whether they convert between FP32 and a half type, for which each back end has a faster way.
+static inline bool tasks_widen_or_narrow(const Tasks *tasks) {
+    const Datatype from = tasks->x.datatype;
+    const Datatype to = tasks->result.datatype;
+    return tasks->kind == TASKS_CONVERT &&
+           (from == DATATYPE_FP32 ? datatype_is_half(to)
+                                  : datatype_is_half(from) && to == DATATYPE_FP32);
+}

@@ -4,7 +4,8 @@
 #include "kernels/ops/sliding.h"
 
 // The first three are lists of numbers, held as shapes. The slides' come first.
-enum { SIZES = SLIDE_COUNT, POOLING_ATTRIBUTES, LOWEST = POOLING_ATTRIBUTES, HIGHEST, ATTRIBUTES };
+enum { SIZES = SLIDE_COUNT, LOWEST, HIGHEST, ATTRIBUTES };
+enum { POOLING_ATTRIBUTES = SIZES + 1 };
 
 static void set_list(Attribute *attributes, int index, Shape list) {
     attribute_set(&attributes[index], index, PARAMETER_SHAPE, 0);
@@ -37,6 +38,8 @@ Convolution convolution_in(const Graph *graph, const Node *node) {
                          sizes[4],
                          {slide_in(node, DOWN), slide_in(node, ACROSS)},
                          .tf32 = sizes[5],
+                         .may_round_often =
+                             node->precision == PRECISION_FP16 || node->precision == PRECISION_BF16,
                          .has_bias = graph_has(graph, node->inputs[CONVOLUTION_BIAS]),
                          .has_residual = graph_has(graph, node->inputs[CONVOLUTION_RESIDUAL]),
                          .clamps = sizes[6],

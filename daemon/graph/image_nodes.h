@@ -5,11 +5,11 @@
 #include "kernels/convolution.h"
 #include "kernels/pooling.h"
 
-// A convolution's inputs. The tensor that it computes is its output instead.
+// A convolution's inputs. The one in its goal's place is its output instead.
 enum {
-    CONVOLUTION_Y = CONVOLVE_FOR_Y,
-    CONVOLUTION_X = CONVOLVE_FOR_X,
-    CONVOLUTION_WEIGHT = CONVOLVE_FOR_WEIGHT,
+    CONVOLUTION_Y,
+    CONVOLUTION_X,
+    CONVOLUTION_WEIGHT,
     CONVOLUTION_BIAS,
     CONVOLUTION_RESIDUAL,
     CONVOLUTION_INPUTS,

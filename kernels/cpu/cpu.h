@@ -80,7 +80,9 @@ typedef void UpdateLoop(Lane *lane, const Update *update, double factor);
 typedef double LargestLoop(const void *data, Datatype datatype, size_t count);
 // The sum of the squares of those elements, each multiplied by `scale` first.
 typedef double SquaresLoop(const void *data, Datatype datatype, size_t count, double scale);
+typedef void ConvertLoop(Lane *lane, const Tasks *tasks);
 
+CPU_PASSES_DECLARE(ConvertLoop, cpu_convert);
 CPU_PASSES_DECLARE(MapLoop, cpu_map);
 CPU_PASSES_DECLARE(UpdateLoop, cpu_update);
 CPU_PASSES_DECLARE(LargestLoop, cpu_largest);

@@ -7,14 +7,14 @@ enum { TILE_ELEMENTS = 1024, SIDE = 32 };
 // The target runs along the columns, and the source along the rows.
 typedef struct {
     Elementwise tiles; // its positions are tiles
-    int row_dimension;
     size_t rows;
     size_t columns;
     size_t tile_rows;
     size_t tile_columns;
     size_t to_pitch;
     size_t from_pitch;
-    size_t tiles_to_a_row; // those from one position along the rows to the next
+    size_t tiles_across;
+    Axis tiles_down;
     Split split;
 } Job;
 
@@ -33,12 +33,10 @@ SCALAR void copy_tile(const Job *job, Offsets at, size_t rows, size_t columns, D
 
 static void copy_tiles(void *context, size_t task) {
     const Job *job = context;
-    const Shape *shape = &job->tiles.shape;
     for (size_t i = task_start(&job->split, task); i < task_end(&job->split, task); i++) {
         const Offsets at = offsets_of(&job->tiles, i);
-        const size_t row =
-            i / job->tiles_to_a_row % shape->dims[job->row_dimension] * job->tile_rows;
-        const size_t column = i % shape->dims[shape->rank - 1] * job->tile_columns;
+        const size_t row = i / job->tiles_down.inner % job->tiles_down.length * job->tile_rows;
+        const size_t column = i % job->tiles_across * job->tile_columns;
         const size_t rows = min_size(job->tile_rows, job->rows - row);
         const size_t columns = min_size(job->tile_columns, job->columns - column);
         switch (datatype_size(job->tiles.output.datatype)) {
@@ -61,18 +59,15 @@ bool cpu_transpose(Lane *lane, const Elementwise *work) {
     const size_t *from = work->inputs[0].strides;
     int along = 0;
     while (along < last && from[along] != 1) along++;
-    if (along == last || from[last] <= 1 || work->output.strides[last] != 1) return false;
-    Job job = {*work,
-               along,
-               work->shape.dims[along],
-               work->shape.dims[last],
-               .to_pitch = work->output.strides[along],
-               .from_pitch = from[last]};
+    if (along >= last || from[last] <= 1 || work->output.strides[last] != 1) return false;
+    Job job = {*work, work->shape.dims[along], work->shape.dims[last],
+               .to_pitch = work->output.strides[along], .from_pitch = from[last]};
     job.tile_rows = min_size(job.rows, TILE_ELEMENTS / min_size(job.columns, SIDE));
     job.tile_columns = TILE_ELEMENTS / job.tile_rows;
     count_in_tiles(&job.tiles, along, job.tile_rows);
     count_in_tiles(&job.tiles, last, job.tile_columns);
-    job.tiles_to_a_row = axis_of(&job.tiles.shape, along).inner;
+    job.tiles_across = job.tiles.shape.dims[last];
+    job.tiles_down = axis_of(&job.tiles.shape, along);
     job.split = split_items(shape_count(&job.tiles.shape),
                             job.tile_rows * min_size(job.tile_columns, job.columns));
     cpu_run(lane, copy_tiles, &job, &job.split);

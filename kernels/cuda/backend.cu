@@ -159,6 +159,7 @@ static Status describe(CudaBackend *cuda) {
     cuda->shared_bytes = device.sharedMemPerBlockOptin - MAX_STATIC_SHARED_BYTES;
     cuda->has_async_copies = code.ptxVersion >= 80;
     cuda->has_clusters = device.clusterLaunch && code.ptxVersion >= 90;
+    cuda->has_convolution_tiles = cuda_has_convolution_tiles();
     cuda->overlaps_launches = code.ptxVersion >= 90;
     cuda->write_value =
         reinterpret_cast<WriteValue *>(cuda_driver_function("cuStreamWriteValue32"));

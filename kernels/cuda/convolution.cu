@@ -6,59 +6,87 @@ namespace {
 
 // What follows the sums of the channels from y[index] on.
 template <typename Values>
-DEVICE void finish(const Convolution &convolution, Values sums, size_t index) {
+DEVICE void finish(const Convolution &convolution, Values sums, size_t index, size_t channel) {
     using Real = typename Values::Real;
-    if (convolution.has_bias) sums.add(Values::of(convolution.bias, index % convolution.outputs));
+    if (convolution.has_bias) sums.add(Values::of(convolution.bias, channel));
     if (convolution.has_residual) sums.add(Values::of(convolution.residual, index));
     if (convolution.clamps)
         sums.clamp(static_cast<Real>(convolution.lowest), static_cast<Real>(convolution.highest));
     sums.store(convolution.y, index);
 }
 
-// With no `weight`, the sums are 0. Otherwise y holds them.
+// For sums that y holds.
 template <Datatype TYPE, bool PACKED>
 __global__ void finish_sums(const __grid_constant__ Convolution convolution) {
     await_earlier_kernels();
     using Values = Channels<TYPE, PACKED>;
     FOR_GRID(item, convolution_y_count(&convolution) / Values::SIZE) {
         const size_t index = item * Values::SIZE;
-        finish(convolution, convolution.weight ? Values::of(convolution.y, index) : Values::all(0),
-               index);
+        finish(convolution, Values::of(convolution.y, index), index, index % convolution.outputs);
+    }
+}
+
+// A thread takes so many neighbours in a row of y, which share its weights and its arithmetic on
+// places.
+constexpr unsigned STRIP = 4;
+
+HOST_DEVICE size_t strips_across(const Convolution &convolution) {
+    return divide_up(convolution.slides[ACROSS].output, STRIP);
+}
+
+HOST_DEVICE size_t strip_count(const Convolution &convolution) {
+    return convolution.images * convolution.slides[DOWN].output * strips_across(convolution);
+}
+
+// Adds one row of the window, which lies on the line of x that starts at `line`.
+template <typename Values>
+DEVICE void add_row(const Convolution &convolution, Values (&sums)[STRIP], size_t line,
+                    size_t column, size_t weight) {
+    const Slide &across = convolution.slides[ACROSS];
+    const size_t channels = convolution.outputs;
+    for (size_t tap = 0; tap < across.taps; tap++, weight += channels) {
+        const Values weights = Values::of(convolution.weight, weight);
+        const size_t source = slide_source(&across, column, tap);
+        const size_t first = line + source * channels;
+        Values x[STRIP];
+#pragma unroll
+        for (unsigned i = 0; i < STRIP; i++)
+            x[i] = Values::of_or_zero(convolution.x, first + i * across.stride * channels,
+                                      source + i * across.stride < across.input);
+#pragma unroll
+        for (unsigned i = 0; i < STRIP; i++)
+#pragma unroll
+            for (int k = 0; k < Values::SIZE; k++) sums[i].at[k] += x[i].at[k] * weights.at[k];
     }
 }
 
 template <Datatype TYPE, bool PACKED>
-__global__ void convolve_depthwise(const __grid_constant__ Convolution convolution) {
+__global__
+__launch_bounds__(BLOCK,
+                  2) void convolve_depthwise(const __grid_constant__ Convolution convolution) {
     await_earlier_kernels();
     using Values = Channels<TYPE, PACKED>;
     const Slide *slides = convolution.slides;
     const size_t channels = convolution.outputs;
-    FOR_GRID(item, convolution_y_count(&convolution) / Values::SIZE) {
-        const size_t index = item * Values::SIZE;
-        const size_t channel = index % channels;
-        const Pixel pixel = pixel_at(index / channels, slides[DOWN].output, slides[ACROSS].output);
-        const Interval rows = slide_taps(&slides[DOWN], pixel.row);
-        const Interval columns = slide_taps(&slides[ACROSS], pixel.column);
-        Values totals = Values::all(0);
+    FOR_GRID(item, strip_count(convolution) * channels / Values::SIZE) {
+        const size_t channel = item * Values::SIZE % channels;
+        const Pixel strip = pixel_at(item * Values::SIZE / channels, slides[DOWN].output,
+                                     strips_across(convolution));
+        const size_t column = strip.column * STRIP;
+        const Interval rows = slide_taps(&slides[DOWN], strip.row);
+        Values sums[STRIP] = {};
         for (size_t down = rows.first; down < rows.end; down++) {
-            size_t source =
-                input_pixel(slides, pixel.image, slide_source(&slides[DOWN], pixel.row, down),
-                            slide_source(&slides[ACROSS], pixel.column, columns.first)) *
-                    channels +
-                channel;
-            size_t tap = (down * slides[ACROSS].taps + columns.first) * channels + channel;
-            Values sums = Values::all(0);
-            for (size_t left = columns.end - columns.first; left > 0; left--) {
-                const Values x = Values::of(convolution.x, source);
-                const Values weights = Values::of(convolution.weight, tap);
-#pragma unroll
-                for (int i = 0; i < Values::SIZE; i++) sums.at[i] += x.at[i] * weights.at[i];
-                source += slides[ACROSS].dilation * channels;
-                tap += channels;
-            }
-            totals.add(sums);
+            const size_t row = slide_source(&slides[DOWN], strip.row, down);
+            add_row(convolution, sums,
+                    input_pixel(slides, strip.image, row, 0) * channels + channel, column,
+                    down * slides[ACROSS].taps * channels + channel);
         }
-        finish(convolution, totals, index);
+        const size_t first =
+            output_pixel(slides, strip.image, strip.row, column) * channels + channel;
+#pragma unroll
+        for (unsigned i = 0; i < STRIP; i++)
+            if (column + i < slides[ACROSS].output)
+                finish(convolution, sums[i], first + i * channels, channel);
     }
 }
 
@@ -138,7 +166,7 @@ __global__ void sum_terms(const __grid_constant__ TermJob job) {
         if (thread % WARP != 0) continue;
         const Values sums = Values::all(static_cast<typename Values::Real>(sum));
         if (job.convolution.goal == CONVOLVE_FOR_Y)
-            finish(job.convolution, sums, index);
+            finish(job.convolution, sums, index, index % job.convolution.outputs);
         else
             sums.store(job.result, index);
     }
@@ -169,32 +197,29 @@ void launch_finish(Lane *lane, const Convolution &convolution) {
                 grid_over(convolution_y_count(&convolution) / size), convolution);
 }
 
-// A half type's sums would be rounded before the bias is added, so they are added to it.
-bool starts_from_bias(const Convolution &convolution) {
-    return convolution.has_bias && datatype_is_half(convolution.datatype);
-}
-
-bool convolve_by_cudnn(Lane *lane, Convolution convolution) {
-    const bool adds = starts_from_bias(convolution);
-    if (adds) {
-        Convolution spreading = convolution;
-        spreading.weight = nullptr;
-        spreading.has_residual = spreading.clamps = convolution.has_bias = false;
-        launch_finish(lane, spreading);
-    }
-    if (!cudnn_convolve(lane, convolution, adds)) return false;
+bool convolve_by_cudnn(Lane *lane, const Convolution &convolution) {
+    if (!cudnn_convolve(lane, convolution)) return false;
     launch_finish(lane, convolution);
     return true;
 }
 
-enum Method { BY_TERMS, BY_DEPTHWISE_KERNEL, BY_TILES, BY_CUDNN };
+// cuDNN rounds a half type's sums before a bias can be added. With groups it rounds parts of them
+// too, and does not say so.
+bool rounds_too_often(const Convolution &convolution) {
+    return datatype_is_half(convolution.datatype) && !convolution.may_round_often &&
+           (convolution.has_bias || convolution.groups > 1);
+}
+
+enum Method : uint8_t { BY_TERMS, BY_DEPTHWISE_KERNEL, BY_TILES, BY_WIDENING, BY_CUDNN };
 
 Method method_for(const Backend *backend, const Convolution &convolution) {
     if (convolution_x_count(&convolution) == 0 || convolution_y_count(&convolution) == 0)
         return BY_TERMS;
     if (convolution.goal == CONVOLVE_FOR_Y && convolution_is_depthwise(&convolution))
         return BY_DEPTHWISE_KERNEL;
-    return suits_tiles(cuda_of(const_cast<Backend *>(backend)), convolution) ? BY_TILES : BY_CUDNN;
+    const bool has_tiles = cuda_of(const_cast<Backend *>(backend))->has_convolution_tiles;
+    if (has_tiles && suits_tiles(convolution)) return BY_TILES;
+    return rounds_too_often(convolution) ? BY_WIDENING : BY_CUDNN;
 }
 
 } // namespace
@@ -203,9 +228,10 @@ Status cuda_prepare_convolution(const Backend *backend, const Convolution *convo
                                 size_t *scratch_bytes) {
     const Method method = method_for(backend, *convolution);
     if (method == BY_TILES) *scratch_bytes = max_size(*scratch_bytes, tiled_scratch(*convolution));
+    if (method == BY_WIDENING) return prepare_in_fp32(backend, convolution, scratch_bytes);
     if (method != BY_CUDNN) return STATUS_OK;
     cuda_enter(const_cast<Backend *>(backend));
-    return cudnn_prepare(*convolution, starts_from_bias(*convolution), scratch_bytes);
+    return cudnn_prepare(*convolution, scratch_bytes);
 }
 
 void cuda_convolution(Lane *lane, const Convolution *convolution) {
@@ -213,11 +239,14 @@ void cuda_convolution(Lane *lane, const Convolution *convolution) {
     const bool is_aligned =
         is_pack_aligned(convolution->x) && is_pack_aligned(convolution->weight) &&
         is_pack_aligned(convolution->y) && is_pack_aligned(convolution->residual);
-    if (method == BY_DEPTHWISE_KERNEL) {
+    if (method == BY_WIDENING) {
+        convolve_in_fp32(lane, convolution);
+    } else if (method == BY_DEPTHWISE_KERNEL) {
         const size_t size = channels_at_once(*convolution);
         cuda_launch(lane, CHANNELS_KERNEL(convolve_depthwise, convolution->datatype, size),
-                    grid_over(convolution_y_count(convolution) / size), *convolution);
-    } else if (method == BY_TILES && is_aligned) {
+                    grid_over(strip_count(*convolution) * convolution->outputs / size),
+                    *convolution);
+    } else if (method == BY_TILES && is_aligned && is_pack_aligned(convolution->bias)) {
         convolve_by_tiles(lane, *convolution);
     } else if (method != BY_CUDNN || !is_aligned || !convolve_by_cudnn(lane, *convolution)) {
         convolve_by_terms(lane, *convolution);

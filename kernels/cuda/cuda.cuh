@@ -32,6 +32,7 @@ struct CudaBackend {
     size_t shared_bytes;   // the most that a launch can ask for
     bool has_async_copies; // and the tensor cores that came with them
     bool has_clusters;
+    bool has_convolution_tiles;
     bool overlaps_launches;
     cudaMemPool_t pool;
     cudaStream_t pool_stream; // orders allocations, and never has work
@@ -190,6 +191,8 @@ void cuda_advantages(Lane *lane, const Advantages *advantages);
 size_t cuda_quantiles_scratch(size_t count, Datatype datatype);
 void cuda_quantiles(Lane *lane, const Quantiles *quantiles);
 void cuda_tasks(Lane *lane, const Tasks *tasks);
+// False, with nothing queued, unless they widen or narrow whole packs.
+bool cuda_convert_packs(Lane *lane, const Tasks *tasks);
 void cuda_elementwise(Lane *lane, const Elementwise *work);
 // For ELEMENT_COPY. False if it is too large, and so is not queued.
 bool cuda_copy_strided(Lane *lane, const Elementwise *given);
@@ -204,6 +207,7 @@ void cuda_product(Lane *lane, const Product *product);
 void cuda_small_product(Lane *lane, const Product *product);
 bool cuda_can_attend(const Backend *backend, const Attention *attention);
 void cuda_attention(Lane *lane, const Attention *attention);
+bool cuda_has_convolution_tiles();
 const char *cuda_convolution_library(Backend *backend, bool loads);
 Status cuda_prepare_convolution(const Backend *backend, const Convolution *convolution,
                                 size_t *scratch_bytes);

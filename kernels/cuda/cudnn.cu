@@ -134,7 +134,9 @@ class Descriptor {
     cudnnStatus_t status_;
 };
 
-enum : size_t { X_ID = 1, WEIGHT_ID, Y_ID };
+constexpr size_t X_ID = 1;
+constexpr size_t WEIGHT_ID = 2;
+constexpr size_t Y_ID = 3;
 
 cudnnDataType_t library_type(Datatype datatype) {
     if (datatype_is_half(datatype))
@@ -199,7 +201,7 @@ struct OperationGraph {
     Descriptor operation;
     Descriptor graph{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
 
-    OperationGraph(const Convolution &c, bool adds)
+    explicit OperationGraph(const Convolution &c)
         : x(X_ID, c.datatype, c.images, c.inputs, c.slides[DOWN].input, c.slides[ACROSS].input),
           weight(WEIGHT_ID, c.datatype, c.outputs, c.inputs / c.groups, c.slides[DOWN].taps,
                  c.slides[ACROSS].taps),
@@ -212,10 +214,10 @@ struct OperationGraph {
         operation.link(names.y, y);
         if (c.datatype == DATATYPE_FP64) {
             operation.set(names.alpha, CUDNN_TYPE_DOUBLE, {1.0});
-            operation.set(names.beta, CUDNN_TYPE_DOUBLE, {adds ? 1.0 : 0.0});
+            operation.set(names.beta, CUDNN_TYPE_DOUBLE, {0.0});
         } else {
             operation.set(names.alpha, CUDNN_TYPE_FLOAT, {1.0F});
-            operation.set(names.beta, CUDNN_TYPE_FLOAT, {adds ? 1.0F : 0.0F});
+            operation.set(names.beta, CUDNN_TYPE_FLOAT, {0.0F});
         }
         operation.finalize();
         graph.link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
@@ -254,14 +256,13 @@ bool is_acceptable(Descriptor &configuration, const Convolution &convolution) {
            std::count(habits, habits + habit_count, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
 }
 
-using Key = std::array<size_t, 18>;
+using Key = std::array<size_t, 17>;
 
-Key key_of(const Convolution &c, bool adds) {
+Key key_of(const Convolution &c) {
     const auto &[down, across] = c.slides;
     return {static_cast<size_t>(c.goal),
             static_cast<size_t>(c.datatype),
             c.tf32,
-            adds,
             c.images,
             c.inputs,
             c.outputs,
@@ -316,9 +317,9 @@ cudnnStatus_t try_engine(Plan &plan, Descriptor &configuration, const Convolutio
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t choose_engine(Plan &plan, const Convolution &convolution, bool adds) {
+cudnnStatus_t choose_engine(Plan &plan, const Convolution &convolution) {
     constexpr size_t MOST_ENGINES = 128;
-    const OperationGraph described(convolution, adds);
+    const OperationGraph described(convolution);
     for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
         Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
         heuristics.link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, described.graph);
@@ -366,10 +367,9 @@ class PlanCache {
 };
 
 // One that was dropped is made again, with the same engine.
-cudnnStatus_t find_plan(const Convolution &convolution, bool adds,
-                        std::shared_ptr<Plan> &plan) try {
+cudnnStatus_t find_plan(const Convolution &convolution, std::shared_ptr<Plan> &plan) try {
     static PlanCache &cache = *new PlanCache;
-    const Key key = key_of(convolution, adds);
+    const Key key = key_of(convolution);
     plan = cache.find(key);
     if (plan) return CUDNN_STATUS_SUCCESS;
     const std::lock_guard<std::mutex> lock(planning);
@@ -377,7 +377,7 @@ cudnnStatus_t find_plan(const Convolution &convolution, bool adds,
     if (plan) return CUDNN_STATUS_SUCCESS;
     plan = std::make_shared<Plan>();
     plan->key = key;
-    const cudnnStatus_t status = choose_engine(*plan, convolution, adds);
+    const cudnnStatus_t status = choose_engine(*plan, convolution);
     if (status == CUDNN_STATUS_SUCCESS) cache.add(plan);
     return status;
 } catch (const std::bad_alloc &) {
@@ -419,20 +419,20 @@ const char *cuda_convolution_library(Backend *backend, bool loads) {
     return __atomic_load_n(&cudnn.handle, __ATOMIC_ACQUIRE) ? cudnn.version : "";
 }
 
-Status cudnn_prepare(const Convolution &convolution, bool adds, size_t *scratch_bytes) {
+Status cudnn_prepare(const Convolution &convolution, size_t *scratch_bytes) {
     TRY(load_cudnn());
     std::shared_ptr<Plan> plan;
-    TRY(explain(find_plan(convolution, adds, plan), "plan a convolution"));
+    TRY(explain(find_plan(convolution, plan), "plan a convolution"));
     *scratch_bytes = max_size(*scratch_bytes, plan->workspace_bytes);
     return STATUS_OK;
 }
 
-bool cudnn_convolve(Lane *lane, const Convolution &convolution, bool adds) {
+bool cudnn_convolve(Lane *lane, const Convolution &convolution) {
     if (cuda_lane(lane)->error != cudaSuccess) return true;
     cudnnHandle_t handle = nullptr;
     std::shared_ptr<Plan> plan;
     cudnnStatus_t status = find_handle(lane, &handle);
-    if (status == CUDNN_STATUS_SUCCESS) status = find_plan(convolution, adds, plan);
+    if (status == CUDNN_STATUS_SUCCESS) status = find_plan(convolution, plan);
     if (status == CUDNN_STATUS_SUCCESS && !plan->execution) return false;
     if (status == CUDNN_STATUS_SUCCESS) status = execute(handle, *plan, convolution);
     if (status != CUDNN_STATUS_SUCCESS)
@@ -451,14 +451,13 @@ const char *cuda_convolution_library(Backend * /*backend*/, bool /*loads*/) {
     return "";
 }
 
-Status cudnn_prepare(const Convolution & /*convolution*/, bool /*adds*/,
-                     size_t * /*scratch_bytes*/) {
+Status cudnn_prepare(const Convolution & /*convolution*/, size_t * /*scratch_bytes*/) {
     return fail(STATUS_UNSUPPORTED,
                 "this convolution needs cuDNN 9, whose headers this build did not "
                 "find; install them and build again, or use the full image");
 }
 
-bool cudnn_convolve(Lane * /*lane*/, const Convolution & /*convolution*/, bool /*adds*/) {
+bool cudnn_convolve(Lane * /*lane*/, const Convolution & /*convolution*/) {
     return false;
 }
 

@@ -23,6 +23,6 @@ struct Divider {
 static inline Divider divider_by(size_t divisor) {
     const size_t power = power_of_two_from(divisor);
     return {static_cast<uint32_t>(divisor),
-            static_cast<uint32_t>(((power - divisor) << 32) / divisor + 1),
+            static_cast<uint32_t>(((power - divisor) << 32) / max_size(divisor, 1) + 1),
             static_cast<uint32_t>(__builtin_ctzl(power))};
 }

@@ -16,17 +16,32 @@ struct Channels {
 
     Real at[SIZE];
 
-    DEVICE Channels of(const void *data, size_t index) {
+    DEVICE Channels of(const Pack<TYPE> &pack) {
         Channels channels;
+#pragma unroll
+        for (int i = 0; i < SIZE; i++) channels.at[i] = pack[i];
+        return channels;
+    }
+
+    DEVICE Channels of(const void *data, size_t index) {
         if constexpr (PACKED) {
             Pack<TYPE> pack;
             pack.load(data, index);
-#pragma unroll
-            for (int i = 0; i < SIZE; i++) channels.at[i] = pack[i];
+            return of(pack);
         } else {
-            channels.at[0] = load_real<Real>(data, TYPE, index);
+            return {{load_real<Real>(data, TYPE, index)}};
         }
-        return channels;
+    }
+
+    // With no branch, so that several loads can be on their way at once.
+    DEVICE Channels of_or_zero(const void *data, size_t index, bool exists) {
+        if constexpr (PACKED) {
+            Pack<TYPE> pack = {};
+            if (exists) pack.load(data, index);
+            return of(pack);
+        } else {
+            return exists ? of(data, index) : all(0);
+        }
     }
 
     DEVICE Channels all(Real value) {
@@ -80,12 +95,12 @@ static inline size_t channels_at_once(Datatype datatype, size_t channels,
                                    : KERNEL_PACKED_OR_NOT(kernel, DATATYPE_BF16, size))
 
 // tiled_convolution.cu
-bool suits_tiles(const CudaBackend *cuda, const Convolution &convolution);
+bool suits_tiles(const Convolution &convolution);
 size_t tiled_scratch(const Convolution &convolution);
-// Its tensors are aligned as packs are, but for the bias.
+// Its tensors are aligned as packs are.
 void convolve_by_tiles(Lane *lane, const Convolution &convolution);
 
-// cudnn.cu. It computes the sums alone, and with `adds` on top of what the result holds.
-Status cudnn_prepare(const Convolution &convolution, bool adds, size_t *scratch_bytes);
+// cudnn.cu. It computes the sums alone.
+Status cudnn_prepare(const Convolution &convolution, size_t *scratch_bytes);
 // False if it has no engine for it that keeps our promises.
-bool cudnn_convolve(Lane *lane, const Convolution &convolution, bool adds);
+bool cudnn_convolve(Lane *lane, const Convolution &convolution);

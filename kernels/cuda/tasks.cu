@@ -63,7 +63,7 @@ __global__ void run_elementwise(const __grid_constant__ ItemJob<Elementwise> job
 } // namespace
 
 void cuda_tasks(Lane *lane, const Tasks *tasks) {
-    launch_items(lane, run_tasks, tasks, tasks->count);
+    if (!cuda_convert_packs(lane, tasks)) launch_items(lane, run_tasks, tasks, tasks->count);
 }
 
 void cuda_lines(Lane *lane, const Lines *lines) {

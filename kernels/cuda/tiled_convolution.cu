@@ -153,6 +153,36 @@ size_t tile_count(const TileJob &job, const TileKernel &kernel) {
     return divide_up(job.pixels, kernel.rows) * divide_up(job.outputs, kernel.columns);
 }
 
+constexpr size_t SLICES_WORTH_SPLITTING = 8;
+
+// The largest that gives every multiprocessor work, as measured on an H200.
+TileKernel choose_kernel(const TileJob &job, size_t processors) {
+    if (job.outputs > 64) {
+        const TileKernel large = kernel_for<Tiling<128, 128, 2, 3, 2>>();
+        const TileKernel wide = kernel_for<Tiling<64, 128, 1, 3, 3>>();
+        if (tile_count(job, large) >= 2 * processors) return large;
+        if (tile_count(job, wide) >= processors) return wide;
+    } else {
+        // Taps that do not fill slices share their sectors of memory.
+        const TileKernel tall = job.inputs.divisor % SLICE == 0
+                                    ? kernel_for<Tiling<128, 64, 1, 3, 3>>()
+                                    : kernel_for<Tiling<128, 64, 1, 2, 4, true>>();
+        if (tile_count(job, tall) >= processors) return tall;
+    }
+    const TileKernel square = kernel_for<Tiling<64, 64, 1, 6, 2>>();
+    if (2 * tile_count(job, square) >= processors || job.depth > SLICES_WORTH_SPLITTING * SLICE)
+        return square;
+    return kernel_for<Tiling<64, 32, 1, 6, 3>>();
+}
+
+unsigned choose_splits(const TileJob &job, const TileKernel &kernel, size_t processors) {
+    unsigned splits = 1;
+    while (splits < MOST_SPLITS && divide_up(job.depth, SLICE) >= SLICES_WORTH_SPLITTING * splits &&
+           tile_count(job, kernel) * splits <= processors)
+        splits *= 2;
+    return splits;
+}
+
 void launch_tiles(Lane *lane, Datatype datatype, TileJob job, const TileKernel &kernel,
                   unsigned splits) {
     job.column_tiles = divider_by(divide_up(job.outputs, kernel.columns));
@@ -165,12 +195,29 @@ void launch_tiles(Lane *lane, Datatype datatype, TileJob job, const TileKernel &
                 job);
 }
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int PROBE_THREADS = GROUP;
+#else
+constexpr int PROBE_THREADS = WARP;
+#endif
+
+// Never launched: its bounds say whether the code that this GPU got has the tiles.
+__global__ __launch_bounds__(PROBE_THREADS) void probe_tiles() {
+    await_earlier_kernels();
+}
+
 } // namespace
 
-bool suits_tiles(const CudaBackend *cuda, const Convolution &convolution) {
-    if (!cuda->has_clusters || convolution.goal != CONVOLVE_FOR_Y ||
-        !datatype_is_half(convolution.datatype) || convolution.groups != 1 ||
-        convolution.outputs % PACK_HALVES != 0 || !is_small_enough(convolution))
+bool cuda_has_convolution_tiles() {
+    cudaFuncAttributes code;
+    return cudaFuncGetAttributes(&code, probe_tiles) == cudaSuccess &&
+           code.maxThreadsPerBlock == GROUP;
+}
+
+bool suits_tiles(const Convolution &convolution) {
+    if (convolution.goal != CONVOLVE_FOR_Y || !datatype_is_half(convolution.datatype) ||
+        convolution.groups != 1 || convolution.outputs % PACK_HALVES != 0 ||
+        !is_small_enough(convolution))
         return false;
     const Slide &across = convolution.slides[ACROSS];
     return !needs_unfolding(convolution) ||
@@ -188,15 +235,6 @@ void convolve_by_tiles(Lane *lane, const Convolution &convolution) {
     const TileJob job = job_for(
         needs_unfolding(convolution) ? unfold_into_scratch(lane, convolution) : convolution);
     const size_t processors = lane->backend->processors;
-    const size_t slices = divide_up(job.depth, SLICE);
-    TileKernel kernel = kernel_for<Tiling<128, 128, 2, 2, 3, 2>>();
-    if (job.outputs <= 64 || slices < 8 || tile_count(job, kernel) < processors)
-        kernel = kernel_for<Tiling<128, 64, 2, 2, 3, 3>>();
-    if (tile_count(job, kernel) < processors) kernel = kernel_for<Tiling<64, 64, 2, 2, 4, 3>>();
-    if (tile_count(job, kernel) < processors / 2) kernel = kernel_for<Tiling<32, 32, 2, 2, 6, 4>>();
-    unsigned splits = 1;
-    while (splits < MOST_SPLITS && slices / splits >= 8 &&
-           tile_count(job, kernel) * splits <= processors)
-        splits *= 2;
-    launch_tiles(lane, convolution.datatype, job, kernel, splits);
+    const TileKernel kernel = choose_kernel(job, processors);
+    launch_tiles(lane, convolution.datatype, job, kernel, choose_splits(job, kernel, processors));
 }

@@ -12,10 +12,11 @@ typedef struct {
 
 // Between them they reach each of a GPU's tiles, its splits and its unfolding.
 static const Layer layers[] = {
-    {1, 8, 8, 1, 3, 3, 1, 1},    {2, 3, 16, 1, 13, 7, 2, 3},   {2, 3, 24, 1, 15, 8, 8, 0},
-    {2, 24, 24, 24, 6, 3, 2, 1}, {1, 70, 70, 70, 4, 3, 1, 1},  {2, 12, 10, 2, 5, 2, 1, 0},
-    {1, 512, 72, 1, 6, 3, 1, 1}, {1, 136, 64, 1, 13, 3, 1, 1}, {3, 40, 136, 1, 37, 1, 1, 0},
-    {9, 16, 72, 1, 55, 1, 1, 0}, {5, 64, 264, 1, 37, 3, 1, 1}, {24, 8, 64, 1, 55, 3, 1, 1},
+    {1, 8, 8, 1, 3, 3, 1, 1},     {2, 3, 16, 1, 13, 7, 2, 3},   {2, 3, 24, 1, 15, 8, 8, 0},
+    {2, 24, 24, 24, 6, 3, 2, 1},  {1, 70, 70, 70, 4, 3, 1, 1},  {2, 12, 10, 2, 5, 2, 1, 0},
+    {1, 512, 72, 1, 6, 3, 1, 1},  {1, 136, 64, 1, 13, 3, 1, 1}, {3, 40, 136, 1, 37, 1, 1, 0},
+    {9, 16, 72, 1, 55, 1, 1, 0},  {9, 64, 264, 1, 37, 3, 1, 1}, {6, 64, 56, 1, 55, 3, 1, 1},
+    {2, 40, 136, 1, 30, 1, 1, 0}, {3, 48, 48, 48, 17, 5, 1, 2}, {24, 8, 64, 1, 55, 3, 1, 1},
 };
 enum { SMALL_LAYERS = 7, CHECKED_ELEMENTS = 1500 };
 
@@ -98,9 +99,9 @@ static Wanted wanted_at(const Problem *problem, size_t index) {
     }
     if (!c->clamps) return sum;
     add_term(&sum, problem->bias[output]);
-    // cuDNN's sums of a half type are rounded before this.
-    if (datatype_is_half(c->datatype) && !device.backend->is_host && c->groups == 2)
-        sum.scale *= 1000;
+    // Where a GPU leaves it to cuDNN, a half type is rounded here too.
+    if (!device.backend->is_host && datatype_is_half(c->datatype))
+        sum.scale += fabs(sum.value) * (c->datatype == DATATYPE_FP16 ? 0x1p-11 : 0x1p-8) / 1e-5;
     add_term(&sum, problem->residual[index]);
     if (!isnan(sum.value)) sum.value = fmin(fmax(sum.value, c->lowest), c->highest);
     return sum;

@@ -53,6 +53,7 @@ static void multiply_taps(const Share *share, const PanelRows *rows, size_t firs
 }
 
 // NULL if the pixel has no term for that tap.
+// NOLINTBEGIN(clang-analyzer-core.NullPointerArithm): x and y are never NULL
 static const real *terms_of(const Share *share, const Pixel *pixel, size_t down, size_t across) {
     const Convolution *convolution = share->job->convolution;
     const Slide *slides = convolution->slides;
@@ -69,6 +70,7 @@ static const real *terms_of(const Share *share, const Pixel *pixel, size_t down,
     return (const real *)convolution->y + share->channels.first_source +
            output_pixel(slides, pixel->image, row, column) * convolution->outputs;
 }
+// NOLINTEND(clang-analyzer-core.NullPointerArithm)
 
 static void add_taps(Share *share, size_t down, size_t across, bool as_whole_row) {
     const size_t width = share->job->convolution->slides[ACROSS].taps;
