@@ -19,7 +19,7 @@ enum {
     RETURNS_PER_CHANCE = 3,
     MOST_OUTRANKED = 8,
     MUCH_SHORTER = 4,
-    MOST_PASSES_OF_ONE = 7,
+    MOST_PASSES_OF_ONE = 15,
     MOST_PASSES = 16,
     BUSY_LANES = 10,
     FARTHEST_SEARCH = 64, // for a place in a queue; beyond that the order is only roughly right

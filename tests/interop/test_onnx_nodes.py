@@ -21,12 +21,17 @@ TWO_LAST_PLACES = {"bfloat16": 2**-6, "float16": 2**-9}
 # held to what ONNX's reference makes of their nodes.
 UNREACHABLE = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?$")
 
+# Before ONNX 1.24 these expected other results, for which ONNX Runtime fails them too.
+CORRECTED = re.compile(r"test_resize_downsample_scales_(linear|cubic)_align_corners$")
+IS_OLDER = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
+
 
 @pytest.fixture(scope="module")
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return load_model_tests(kind="node")
+        made = load_model_tests(kind="node")
+    return [case for case in made if not (IS_OLDER and CORRECTED.match(case.name))]
 
 
 def as_array(value):

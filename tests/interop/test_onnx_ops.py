@@ -99,7 +99,6 @@ SMOOTH = [
     case("Gather", CUBE, np.array([[-1, 0], [2, -3]], np.int32), axis=1),
     case("Gather", floats(5, 3), np.array(-2)),
     case("GatherElements", CUBE, RANDOM.integers(-4, 4, (2, 2, 5)), axis=2),
-    case("Gather", [[float(i)] * 32 for i in range(40)], np.array([[-1, 0], [39, -40]])),
     case("GatherND", CUBE, np.array([[[-1, 3], [0, -4]], [[1, 1], [2, 0]]]), batch_dims=1),
     case("ScatterND", CUBE, np.array([[1, -1], [0, 0]]), floats(2, 4)),
     case("ScatterND", CUBE, np.array([[1], [-1]]), floats(2, 3, 4), reduction="add"),
@@ -121,6 +120,7 @@ SMOOTH = [
 
 WIDE = np.array([2**63 - 1, -(2**63) + 1, 2**53 + 1, -(2**40) - 7, 300, -129, -1, 0])
 EXACT = [
+    case("Gather", [[float(i)] * 32 for i in range(40)], np.array([[-1, 0], [39, -40]])),
     *(case("Cast", WIDE, to=to) for to in range(1, 8)),
     case("Cast", WIDE.view(np.uint64), to=onnx.TensorProto.INT64),
     case("Div", WIDE, np.array([[3], [-7], [2**53 + 1]])),
@@ -219,7 +219,7 @@ def test_a_cast_saturates_floats(daemon, source, target):
     assert y.tolist() == [low, high, 0, *(min(max(int(each), low), high) for each in numbers)]
 
 
-@pytest.mark.skipif(not (ROOT / "docs").exists(), reason="this is not a checkout")
+@pytest.mark.skipif(not (ROOT / "README.md").exists(), reason="this is not a checkout")
 def test_the_page_lists_the_ops_that_are_supported(daemon):
     supported = set()
     names = {each.name for each in onnx.defs.get_all_schemas() if not each.domain}

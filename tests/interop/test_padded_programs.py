@@ -97,8 +97,11 @@ class Grower:
             # Not with what a result may equal but for its last bits.
             y = self.step(op, {"a": self.masked(), "b": number(choose([0, 0.37, "-Infinity"]))})
         elif op in BINARY:
-            ports = zip(choose(["ab", "ba"]), (self.value(), self.operand()), strict=True)
-            y = self.step(op, dict(ports))
+            ports = dict(zip(choose(["ab", "ba"]), (self.value(), self.operand()), strict=True))
+            if op == "div":
+                # The extreme of 0 and -0 may be either, in any two kernels. Adding 0 makes it 0.
+                ports["b"] = self.step("add", {"a": ports["b"], "b": number(0)})
+            y = self.step(op, ports)
         elif op in REDUCING:
             y = self.step(op, {"x": self.masked()}, dim=dim, keepdim=True)
         elif op in SCANNING:
