@@ -95,9 +95,17 @@ void protobuf_append_integer(Text *text, uint32_t number, int64_t value) {
     text_append(text, head.bytes, head.size);
 }
 
-void protobuf_append_bytes(Text *text, uint32_t number, const void *bytes, size_t size) {
+void protobuf_append_head(Text *text, uint32_t number, size_t size) {
     const Head head = head_of_field(number, DELIMITED, size);
     text_append(text, head.bytes, head.size);
+}
+
+size_t protobuf_head_size(uint32_t number, size_t size) {
+    return head_of_field(number, DELIMITED, size).size;
+}
+
+void protobuf_append_bytes(Text *text, uint32_t number, const void *bytes, size_t size) {
+    protobuf_append_head(text, number, size);
     text_append(text, bytes, size);
 }
 

@@ -40,5 +40,8 @@ static inline bool bytes_are(Bytes bytes, const char *string) {
 
 void protobuf_append_integer(Text *text, uint32_t number, int64_t value);
 void protobuf_append_bytes(Text *text, uint32_t number, const void *bytes, size_t size);
+// What comes before the contents of a delimited field.
+void protobuf_append_head(Text *text, uint32_t number, size_t size);
+size_t protobuf_head_size(uint32_t number, size_t size);
 // Makes all that was appended since `start` the contents of one field.
 void protobuf_wrap(Text *text, size_t start, uint32_t number);

@@ -46,6 +46,7 @@ const Command commands[] = {
     {"model put", "NAME FILE", 2, 2, put_model, "load an ONNX file, or store a program in JSON",
      "--precision --no-batching --keep",
      "An ONNX file's external data goes along. The options are for ONNX files.\n"},
+    {"model get", "NAME", 1, 1, get_model, "save its newest version as an ONNX file", "--output"},
     {"model show", "NAME", 1, 1, show_model, "a model's versions, inputs and outputs"},
     {"model publish", "NAME", 1, 1, publish_model, "make its working weights the next version"},
     {"model versions", "NAME", 1, 1, list_versions, "list its versions, oldest first"},

@@ -69,7 +69,7 @@ Status upload(Invocation *invocation, TensordRequest request, const char *path,
 // server_commands.c
 Action show_status, show_ops, show_metrics, save_checkpoint, make_token, send_request;
 // model_commands.c
-Action list_models, put_model, show_model, publish_model, list_versions, remove_model;
+Action list_models, put_model, get_model, show_model, publish_model, list_versions, remove_model;
 Action load_model, unload_model;
 // tensor_commands.c
 Action list_tensors, put_tensor, get_tensor, remove_tensors, move_tensor;

@@ -87,6 +87,12 @@ Status put_model(Invocation *invocation) {
     return status;
 }
 
+Status get_model(Invocation *invocation) {
+    if (!invocation->output) return fail(STATUS_BAD_PARAMETER, "name the file with -o FILE.onnx");
+    return download(invocation,
+                    &(TensordRequest){"GET", MODEL "?format=onnx", invocation->words[0]});
+}
+
 Status show_model(Invocation *invocation) {
     return ask(invocation, &(TensordRequest){"GET", MODEL, invocation->words[0]}, show_metadata);
 }

@@ -190,8 +190,17 @@ static Status describe_model(Exchange *exchange, bool as_config) {
     return has_gone ? fail_no_model(name) : STATUS_OK;
 }
 
+Status model_read_format(const Exchange *exchange, bool *is_onnx) {
+    const char *format = request_query(exchange, "format");
+    *is_onnx = format != NULL;
+    if (!format || strcmp(format, "onnx") == 0) return STATUS_OK;
+    return fail(STATUS_BAD_PARAMETER, "unknown format \"%.64s\"; known: onnx", format);
+}
+
 Status get_model(Exchange *exchange) {
-    return describe_model(exchange, false);
+    bool is_onnx = false;
+    TRY(model_read_format(exchange, &is_onnx));
+    return is_onnx ? model_export(exchange) : describe_model(exchange, false);
 }
 
 Status get_model_config(Exchange *exchange) {

@@ -49,14 +49,11 @@ static Status open_onnx(Exchange *exchange, ModelUpload *upload) {
 
 static Status open_upload(Exchange *exchange) {
     ModelUpload *upload = exchange->state;
-    const char *format = request_query(exchange, "format");
     upload->files.tenant = exchange->context.tenant;
-    upload->is_onnx = format != NULL;
+    TRY(model_read_format(exchange, &upload->is_onnx));
     if (exchange->version > LIVE_VERSION)
         return fail(STATUS_BAD_REQUEST, "a version cannot be written; PUT the model itself");
-    if (format && strcmp(format, "onnx") != 0)
-        return fail(STATUS_BAD_PARAMETER, "unknown format \"%.64s\"; known: onnx", format);
-    if (format) return open_onnx(exchange, upload);
+    if (upload->is_onnx) return open_onnx(exchange, upload);
     TRY(json_check_keys(exchange->query, "query parameter", (const char *const[]){"format", NULL}));
     return request_expect_json(exchange, exchange->body_bytes);
 }

@@ -76,6 +76,10 @@ Status model_file_read(Tenant *tenant, const FileTerms *terms, const Contents *s
     return status;
 }
 
+Status model_file_read_skeleton(const ModelFile *file, Text *text) {
+    return download(file->skeleton.buffer, text);
+}
+
 ModelFile *model_file_retain(ModelFile *file) {
     if (file) file->references++;
     return file;

@@ -34,6 +34,9 @@ Status model_file_create(Tenant *tenant, const FileTerms *terms, const Contents 
 Status model_file_read(Tenant *tenant, const FileTerms *terms, const Contents *skeleton,
                        ModelFile **file);
 
+// Appends its bytes.
+Status model_file_read_skeleton(const ModelFile *file, Text *text);
+
 // Both take NULL.
 ModelFile *model_file_retain(ModelFile *file);
 void model_file_release(ModelFile *file);

@@ -170,3 +170,20 @@ def test_versions_from_tensorctl(daemon, td, tmp_path):
     ctl("model rm m")
     assert not td.tensors("m/")
     assert "for ONNX files" in ctl("model put p - --keep 2", input='{"steps": []}', status=2)
+
+
+def test_an_exported_version_runs_in_onnx_runtime(daemon, td, name, tmp_path):
+    import onnxruntime
+
+    def results(file):
+        return onnxruntime.InferenceSession(file).run(None, {"x": X})[0]
+
+    model = td.load(name, linear.save(tmp_path / "model.onnx", external=True))
+    td.put(model.weights[0], 2 * W)
+    np.testing.assert_array_equal(results(model.export()), expected())
+    model.publish()
+    daemon.run("tensorctl", "model", "get", name, "-o", tmp_path / "new.onnx")
+    np.testing.assert_array_equal(results(tmp_path / "new.onnx"), expected(2))
+    np.testing.assert_array_equal(results(model.version(1).export()), expected())
+    with pytest.raises(tensord.TensordError, match="was not loaded from an ONNX file"):
+        td.model("relu").export()

@@ -6,7 +6,7 @@ from ._base_client import BaseClient
 from ._calls import Store, call, profile
 from ._checking import ValueType
 from ._signatures import Signature, names_in
-from ._transport import path_of
+from ._transport import path_of, with_query
 from .errors import TensordError
 from .tensor import Tensor
 
@@ -101,6 +101,11 @@ class Model:
         return int(
             self.client.request("POST", path_of("models", self.name, "/versions"))["version"]
         )
+
+    def export(self) -> bytes:
+        """The newest version, or after `version` that one, as the bytes of an ONNX file."""
+        path = with_query(path_of("models", self.name, _route_of(self._version)), format="onnx")
+        return bytes(self.client._transport.request("GET", path).body)
 
     def unload(self) -> None:
         """Stops serving it until `load`. Its weights and versions stay."""
