@@ -22,9 +22,9 @@ typedef struct {
     void *result;
     void *row_sums; // optional, if left is transposed: the sum of each of its rows
     void *scratch;
+    Epilogue epilogue;
     bool left_transposed; // it is stored as [depth, rows]
     bool right_transposed;
-    Epilogue epilogue;
     bool tf32; // FP32 factors may be rounded to ten bits
     // Without a bias or row sums, there may be several, whose matrices lie end to end.
     size_t batches;

@@ -8,7 +8,7 @@
 // None of these depends on a call's lengths, so a weight has few prepared copies.
 static bool only_rearranges(const Graph *graph, const Node *node) {
     return node_is_view(graph, node) || node_is(node, "cast") || node_is(node, "permute") ||
-           node_is(node, "concat") || node->op->prepares_weights;
+           node_is(node, "concat");
 }
 
 // NOLINTBEGIN(clang-analyzer-security.ArrayBound): each array has every value

@@ -73,8 +73,6 @@ struct Operator {
     // gradients too. May be NULL.
     Status (*differentiate_in_place)(Graph *graph, const Pullback *pullback);
 
-    bool prepares_weights; // a pass's own, which only changes a layout; see frozen.h
-
     const Op *row;           // of the op table, if it has one
     bool is_backward;        // it gives the row's gradients
     const Operator *adjoint; // the row's backward function with all its ports, if there is one

@@ -151,7 +151,7 @@ static Status attend(Workers *workers, Job *job) {
 static Status work_on(Workers *workers, Job *job) {
     const Interrupter *interrupter = job->set.interrupter;
     do {
-        if (interrupter && job->claimed < job->set.count &&
+        if (interrupter && workers && job->claimed < job->set.count &&
             interrupter->is_due(interrupter->context))
             TRY(attend(workers, job));
     } while (do_next_task(job));

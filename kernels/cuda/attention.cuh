@@ -34,7 +34,7 @@ DEVICE float decay(float x) {
 }
 
 // One query's softmax so far, as one of the LANES threads that share it has it.
-template <unsigned LANES>
+template <int LANES>
 struct RunningSoftmax {
     float peak = -INFINITY;
     float total = 0; // of this thread's keys
@@ -46,7 +46,7 @@ struct RunningSoftmax {
 #pragma unroll
         for (const float score : scores) highest = fmaxf(highest, score);
 #pragma unroll
-        for (unsigned step = 1; step < LANES; step *= 2)
+        for (int step = 1; step < LANES; step *= 2)
             highest = fmaxf(highest, __shfl_xor_sync(ALL_LANES, highest, step));
         const float shift = highest == -INFINITY ? 0 : highest;
         const float factor = decay(peak - shift);
@@ -63,7 +63,7 @@ struct RunningSoftmax {
     template <int COUNT>
     DEVICE_MEMBER void normalize(float (&sums)[COUNT], Zeroing zeroing) {
 #pragma unroll
-        for (unsigned step = 1; step < LANES; step *= 2)
+        for (int step = 1; step < LANES; step *= 2)
             total += __shfl_xor_sync(ALL_LANES, total, step);
         const bool is_zero = attention_gives_zeros(zeroing, total);
         const float factor = 1 / total;

@@ -11,7 +11,6 @@ namespace {
 
 constexpr unsigned WARP_QUERIES = 16;
 constexpr unsigned PACK = 8; // halves
-constexpr int OWN_KEYS = TILE / 4;
 
 // A pack between the rows puts them in different banks.
 template <unsigned WIDTH>
@@ -25,6 +24,8 @@ struct Tiles {
 };
 
 #if __CUDA_ARCH__ >= 800
+constexpr int OWN_KEYS = TILE / 4;
+
 DEVICE unsigned shared_address(const void *pointer) {
     return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }

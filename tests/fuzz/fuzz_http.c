@@ -5,7 +5,6 @@
 #include "tests/fuzz/small_service.h"
 
 #include <errno.h>
-#include <microhttpd.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -33,11 +32,10 @@ static void compose(Text *request, const char *text, const char *end) {
 }
 
 static int connect_to(const Server *server) {
-    const union MHD_DaemonInfo *listener =
-        MHD_get_daemon_info(server->endpoints[0].daemon, MHD_DAEMON_INFO_LISTEN_FD);
     struct sockaddr_storage address;
     socklen_t length = sizeof address;
-    require(getsockname(listener->listen_fd, (struct sockaddr *)&address, &length) == 0);
+    require(getsockname(server->endpoints[0].listener.socket, (struct sockaddr *)&address,
+                        &length) == 0);
     const int client = socket(AF_INET, SOCK_STREAM, 0);
     // A reset leaves no port waiting.
     setsockopt(client, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));

@@ -101,7 +101,8 @@ static void transpose(Lane *lane, void *to, void *from, Datatype datatype, Axis 
 }
 
 static Axis channels_of(const Tensor *images) {
-    return axis_of(&images->shape, images->shape.rank - IMAGE_CHANNELS);
+    const int channels = images->shape.rank - IMAGE_CHANNELS;
+    return axis_of(&images->shape, channels > 0 ? channels : 0);
 }
 
 static void put_channels_last(Lane *lane, void *to, const Tensor *from) {
