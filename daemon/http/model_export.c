@@ -7,10 +7,10 @@
 
 #include <stdlib.h>
 
-static Status splice_weights(Body *body, const Text *text, const OnnxGap *gaps,
+static Status splice_weights(Body *body, const Text *text, const OnnxGap *gaps, size_t count,
                              const FrozenTensors *weights) {
     size_t written = 0;
-    for (size_t i = 0; i < weights->count; written = gaps[i++].position) {
+    for (size_t i = 0; i < count; written = gaps[i++].position) {
         text_append(&body->text, text->data + written, gaps[i].position - written);
         TRY(body_splice(body, (Splice){weights->items[i].buffer, 0, gaps[i].bytes}));
     }
@@ -20,17 +20,17 @@ static Status splice_weights(Body *body, const Text *text, const OnnxGap *gaps,
 
 static Status write_file(Body *body, const ModelLink *link) {
     const Network *network = link->file->network;
-    OnnxGap *gaps = calloc(network->weight_count + 1, sizeof *gaps);
+    const size_t count = network->weight_count;
+    OnnxGap *gaps = calloc(count + 1, sizeof *gaps);
     if (!gaps) return fail_out_of_host_memory();
-    for (size_t i = 0; i < network->weight_count; i++)
+    for (size_t i = 0; i < count; i++)
         gaps[i] = (OnnxGap){network->tensors[i].initializer, type_bytes(&network->tensors[i].type)};
     Text skeleton = {.meter = body->text.meter};
     Text text = {.meter = body->text.meter};
     Status status = model_file_read_skeleton(link->file, &skeleton);
     if (status == STATUS_OK)
-        status = onnx_write_around((OnnxBlob){skeleton.data, skeleton.size}, gaps,
-                                   network->weight_count, &text);
-    if (status == STATUS_OK) status = splice_weights(body, &text, gaps, link->weights);
+        status = onnx_write_around((OnnxBlob){skeleton.data, skeleton.size}, gaps, count, &text);
+    if (status == STATUS_OK) status = splice_weights(body, &text, gaps, count, link->weights);
     text_free(&skeleton);
     text_free(&text);
     free(gaps);
