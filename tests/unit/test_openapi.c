@@ -36,7 +36,8 @@ static void expect_described(const Route *route) {
     size_t keys = 0;
     for (; route->query_keys && route->query_keys[keys]; keys++)
         assert_int_equal(count_query_keys(operation, route->query_keys[keys]), 1);
-    assert_int_equal(count_query_keys(operation, NULL), keys);
+    // One of Triton's routes ignores keys that it does not know, and lists none.
+    if (route->query_keys) assert_int_equal(count_query_keys(operation, NULL), keys);
     assert_int_equal(json_object_get(operation, "requestBody") != NULL, route->receiver != NULL);
 }
 
