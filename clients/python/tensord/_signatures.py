@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 from ._arrays import datatype_of
+from .errors import TensordError
 
 NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "ddof": "correction", "dtype": "datatype"}
 
@@ -69,6 +70,12 @@ class Signature:
         for name, value in zip(self.parameters, positional[count:], strict=False):
             add_once(given, name, value)
         return self.bind(positional[:count], given)
+
+    def explain_unknown_name(self, error: TensordError) -> None:
+        """A name that is no input's was sent as a parameter."""
+        if self.inputs and error.message.startswith("unknown parameter"):
+            sentence = f"{error.message}. The inputs are {', '.join(self.inputs)}"
+            raise TensordError(sentence, error.code, error.status) from None
 
     def order(self) -> str:
         return f"it takes {', '.join(dict.fromkeys(self.inputs + self.parameters))}, in that order"

@@ -68,11 +68,8 @@ class Model:
         try:
             return call(self.client, self._signature, inputs, named, store, outputs)
         except TensordError as error:
-            # A name that is no input's was sent as a parameter.
-            if not (self.inputs and error.message.startswith("unknown parameter")):
-                raise
-            sentence = f"{error.message}. The inputs are {', '.join(self.inputs)}"
-            raise TensordError(sentence, error.code, error.status) from None
+            self._signature.explain_unknown_name(error)
+            raise
 
     def profile(self, /, *inputs: object, **named: object) -> dict[str, Any]:
         """Calls it, and returns its time in the queue and that of each kernel."""
@@ -98,6 +95,8 @@ class Model:
 
     def publish(self) -> int:
         """Makes the working weights the next version, and returns its number."""
+        if self._version is not None:
+            raise ValueError(f"{self!r} is published: to serve it again, delete the newer versions")
         return int(
             self.client.request("POST", path_of("models", self.name, "/versions"))["version"]
         )

@@ -9,6 +9,7 @@ from ._arrays import Array, Raw, to_raw
 from ._base_client import BaseClient
 from ._signatures import add_once
 from ._transport import decode_json, path_of, with_query
+from .model import Model
 from .tensor import Tensor, name_of, one_or_many
 
 Names = Tensor | Iterable[Tensor | str]
@@ -18,6 +19,8 @@ Params = Names | Mapping[str, Any] | Iterable[Mapping[str, Any]]
 def definition_of(
     client: BaseClient, params: Params, settings: Mapping[str, object]
 ) -> dict[str, object]:
+    if isinstance(params, Model):
+        raise TypeError("an optimizer takes a model's `weights`, or some of them")
     definition, listed = dict(settings), one_or_many(params)
     if not (listed and isinstance(listed[0], Mapping)):
         definition["params"] = [name_of(tensor, client) for tensor in listed]

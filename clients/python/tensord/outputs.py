@@ -18,8 +18,9 @@ class Outputs:
         return self.named[key] if isinstance(key, str) else list(self)[key]
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self.__dict__.get("named", ()):
-            raise AttributeError(f"there is no output {name!r}")
+        named = self.__dict__.get("named", ())
+        if name not in named:
+            raise AttributeError(f"there is no output {name!r} among {', '.join(named)}")
         return self.named[name]
 
     def __repr__(self) -> str:

@@ -19,9 +19,11 @@ from ._unnamed import UNNAMED
 from .errors import TensordError
 from .model import Model
 from .optimizer import Optimizer
-from .outputs import one_or_all
+from .outputs import Outputs, one_or_all
 from .tensor import Tensor, name_of
 from .value import FLOAT_TYPES, Value
+
+LOSSES_OF_LOGITS = ("cross_entropy", "binary_cross_entropy_with_logits")
 
 
 def _calling_line() -> str:
@@ -129,6 +131,9 @@ class Program:
                     raise TypeError(
                         f"{op}() needs a constant for {name!r}, not a tensor: {signature.order()}"
                     )
+            scores = inputs.get("y_pred") if op in LOSSES_OF_LOGITS else None
+            if isinstance(scores, Outputs):
+                inputs["y_pred"] = scores.named.get("logits", scores)
             return one_or_all(self._record(op, inputs, signature.outputs, parameters))
 
         return record
@@ -171,6 +176,7 @@ class Program:
         """Runs a model on inputs in order or by name. `version` is a number, or "working".
 
         An input of the program gets the model's type and shape, unless it has declared its own.
+        As in transformers, `token_type_ids` that are left out are zeros.
         """
         if isinstance(model, str):
             model = Model._named(self._client, model)
@@ -183,9 +189,11 @@ class Program:
         former = dict(self._inputs)
         try:
             typed = {port: self._typed(each, model._inputs[port]) for port, each in given.items()}
-            outputs = self._record(
-                "model", typed, model._signature.outputs, {"name": model.name, **parameters}
-            )
+            with self._whole_or_not_at_all():
+                operands = self._default_inputs(model, typed) | typed
+                outputs = self._record(
+                    "model", operands, model.outputs, {"name": model.name, **parameters}
+                )
         except Exception:
             self._inputs = former
             raise
@@ -193,6 +201,11 @@ class Program:
             if isinstance(each, Value) and isinstance(declared, Value):
                 each._type = declared._type
         return one_or_all(outputs)
+
+    def _default_inputs(self, model: Model, given: Mapping[str, object]) -> dict[str, object]:
+        if "input_ids" in given and "token_type_ids" in model._inputs.keys() - given.keys():
+            return {"token_type_ids": self.scale(given["input_ids"], factor=0)}
+        return {}
 
     def _typed(self, given: object, wanted: ValueType) -> object:
         if not (isinstance(given, Value) and given.program is self and given.name in self._inputs):
@@ -249,6 +262,9 @@ class Program:
         if isinstance(given, Tensor | str):
             self._residents.add(name := name_of(given, self._client))
             return name
+        if isinstance(given, Outputs):
+            choices = ", ".join(f"[{name!r}]" for name in given.named)
+            raise TypeError(f"this step has several outputs, so pick one: {choices}")
         if type(given) in _inference.PLAIN_TYPES:
             return _as_it_is_now(given)
         raw = to_raw(given)
@@ -346,7 +362,8 @@ class Program:
         for name in defined.needed:
             # The daemon would take a resident tensor of that name.
             if name not in given and f"input.{name}" not in parameters:
-                raise TensordError(f'input "{name}" is missing', "missing_input", 400)
+                sentence = f'input "{name}" is missing. The inputs are {", ".join(self._inputs)}'
+                raise TensordError(sentence, "missing_input", 400)
         for name, value in given.items():
             if type(value) in _inference.PLAIN_TYPES and "datatype" in self._inputs[name]:
                 given[name] = _inference.Numbers(self._inputs[name]["datatype"], value)
@@ -357,6 +374,7 @@ class Program:
         try:
             return _calls.infer(self._client, "/v2/run", given, ending, created)
         except TensordError as error:
+            defined.signature.explain_unknown_name(error)
             self._note_lines(error)
             raise
 

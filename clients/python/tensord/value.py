@@ -67,7 +67,9 @@ class Value:
         raise TypeError("a Value is not computed until its program runs, so it cannot be tested")
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError("a Value is not computed until its program runs: use the program's ops")
+        raise TypeError(
+            "a Value is not computed until its program runs: use the program's ops, or its model()"
+        )
 
     def _fail_unknown(self, what: str) -> NoReturn:
         raise TypeError(
