@@ -87,7 +87,7 @@ static ValueId standardize(Builder *b, const Step *s) {
     const unsigned axes = axis_bits(b, &listed, rank);
     check_floats(b, x);
     const ValueId mean = reduce(b, "mean", x, axes);
-    const ValueId deviation = unary(b, "sqrt", variance_about(b, x, mean, axes));
+    const ValueId deviation = norm_root(b, variance_about(b, x, mean, axes), 2);
     return binary(b, "div", binary(b, "sub", x, mean),
                   with_number(b, "add", deviation, real_of(s, "epsilon")));
 }

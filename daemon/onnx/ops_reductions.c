@@ -69,13 +69,8 @@ static ValueId sum_of_squares(Builder *b, ValueId x, unsigned axes) {
     return sum(b, unary(b, "square", widen(b, x)), axes);
 }
 
-// As in PyTorch, its gradient at 0 is 0, where that of the root is infinite.
 static ValueId l2_norm(Builder *b, ValueId x, unsigned axes) {
-    const ValueId squares = sum_of_squares(b, as_floats(b, x), axes);
-    const Datatype datatype = datatype_of(b, squares);
-    const ValueId is_zero = with_number(b, "eq", squares, 0);
-    const ValueId root = unary(b, "sqrt", where(b, is_zero, scalar(b, 1, datatype), squares));
-    return where(b, is_zero, scalar(b, 0, datatype), root);
+    return norm_root(b, sum_of_squares(b, as_floats(b, x), axes), 2);
 }
 
 static ValueId log_sum(Builder *b, ValueId x, unsigned axes) {

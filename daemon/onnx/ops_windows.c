@@ -264,7 +264,7 @@ static ValueId lp_pool(Builder *b, const Step *s) {
     check_floats(b, s->in[X]);
     const ValueId mean =
         pool(b, s, with_number(b, "pow", unary(b, "abs", s->in[X]), p), window, 0, 0);
-    return with_number(b, "pow", with_number(b, "mul", mean, count), 1 / p);
+    return norm_root(b, with_number(b, "mul", mean, count), p);
 }
 
 // Its window slides along the channels.

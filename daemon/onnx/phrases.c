@@ -105,6 +105,14 @@ ValueId modulo(Builder *b, ValueId x, ValueId divisor) {
     return where(b, with_number(b, "lt", signs, 0), binary(b, "add", rest, divisor), rest);
 }
 
+ValueId norm_root(Builder *b, ValueId x, double degree) {
+    const Datatype datatype = datatype_of(b, x);
+    const ValueId is_zero = with_number(b, "eq", x, 0);
+    const ValueId safe = where(b, is_zero, scalar(b, 1, datatype), x);
+    return where(b, is_zero, scalar(b, 0, datatype),
+                 degree == 2 ? unary(b, "sqrt", safe) : with_number(b, "pow", safe, 1 / degree));
+}
+
 // The sum of the exponentials is 1 + rest, and the 1 is never added.
 ValueId log_softmax(Builder *b, ValueId x, int axis) {
     if (!check_floats(b, x) || length_along(b, x, axis) == 0) return x;

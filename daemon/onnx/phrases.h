@@ -47,6 +47,8 @@ ValueId converted(Builder *b, ValueId x, Datatype datatype);
 // Of integers, with the divisor's sign.
 ValueId modulo(Builder *b, ValueId x, ValueId divisor);
 
+// For a norm. As in PyTorch, its gradient at 0 is 0, where that of a plain root is infinite.
+ValueId norm_root(Builder *b, ValueId x, double degree);
 // As ONNX's, which keeps a result near 0 that our op would round away.
 ValueId log_softmax(Builder *b, ValueId x, int axis);
 

@@ -8,8 +8,10 @@ import onnx
 import onnx_calls
 import onnxruntime
 import pytest
+import torch
 from harness import ROOT, RefusedError
 from onnx import helper, numpy_helper
+from torch.nn import functional
 
 RANDOM = np.random.default_rng(0)
 
@@ -90,6 +92,7 @@ SMOOTH = [
     *(case("Pad", CUBE, [0, 2, 1, 1, 1, 3], mode=mode) for mode in ["reflect", "wrap"]),
     case("Slice", CUBE, [2**63 - 1, 1], [-(2**63), 2**63 - 1], [-1, 1], [-3, 2]),
     case("Tile", CUBE, [2, 1, 3]),
+    case("Trilu", CUBE, np.array(1), upper=0),
     case("Softmax", CUBE, opset=11),
     case("LogSoftmax", CUBE, opset=11, axis=-2),
     case("ReduceProd", IMAGE[:1, :2], [-1, 2]),
@@ -191,6 +194,65 @@ def test_its_gradients_match_differences(daemon, op, inputs, opset, attributes):
     gradients = gradients_of(daemon, model, feeds, upstream)
     change = sum((gradients[name] * step).sum() for name, step in steps.items())
     assert change == pytest.approx(((after - before) * upstream).sum() / 2, rel=1e-5)
+
+
+# Padding and Relu make rows of zeros, and ties.
+EDGES = np.array([[[0, 0, 0, 0], [0, 2, 2, -1], [0, 0, 3, -3], [1, 1, 6, 6]]], np.float32)
+MASKED = np.where(EDGES == 2, -np.inf, EDGES)
+SEES = np.tril(np.ones((4, 4), bool), -1)
+
+
+def standardized(x):
+    return (x - x.mean(2, keepdim=True)) / (x.std(2, correction=0, keepdim=True) + 1e-9)
+
+
+def edge(formula, *arguments, **named):
+    each = case(*arguments, **named)
+    return pytest.param(formula, *each.values, id=each.id)
+
+
+@pytest.mark.parametrize(
+    ("formula", "op", "inputs", "opset", "attributes"),
+    [
+        edge(torch.abs, "Abs", EDGES),
+        edge(torch.relu, "Relu", EDGES),
+        edge(functional.leaky_relu, "LeakyRelu", EDGES),
+        edge(functional.prelu, "PRelu", EDGES, floats(1)),
+        edge(functional.elu, "Elu", EDGES),
+        edge(functional.selu, "Selu", EDGES),
+        edge(functional.hardswish, "HardSwish", EDGES),
+        edge(functional.softplus, "Softplus", 100 * EDGES),
+        edge(functional.mish, "Mish", 100 * EDGES),
+        edge(functional.silu, "Swish", 100 * EDGES, opset=24),
+        edge(torch.maximum, "Max", EDGES, EDGES.swapaxes(1, 2).copy()),
+        edge(torch.pow, "Pow", abs(EDGES), np.array([0, 1, 2, 3], np.float32)),
+        edge(lambda x: x.amax(2), "ReduceMax", EDGES, [2], keepdims=0),
+        edge(lambda x: x.prod(2), "ReduceProd", EDGES, [2], keepdims=0),
+        edge(lambda x: x.norm(1, 2), "ReduceL1", EDGES, [2], keepdims=0),
+        edge(lambda x: x.norm(2, 2), "ReduceL2", EDGES, [2], keepdims=0),
+        edge(lambda x: x.logsumexp(2), "ReduceLogSumExp", MASKED, [2], keepdims=0),
+        edge(lambda x: x.softmax(2), "Softmax", MASKED),
+        edge(lambda x: functional.normalize(x, dim=2, eps=1), "LpNormalization", EDGES),
+        edge(standardized, "MeanVarianceNormalization", EDGES, axes=[2]),
+        edge(lambda x: functional.lp_pool1d(x, 2, 2, 1), "LpPool", EDGES, kernel_shape=[2]),
+        edge(lambda x: functional.max_pool1d(x, 2, 1), "MaxPool", EDGES, kernel_shape=[2]),
+        edge(lambda x: x.amax(2, keepdim=True), "GlobalMaxPool", EDGES),
+        edge(lambda x: functional.local_response_norm(x, 3), "LRN", EDGES[..., None], size=3),
+        edge(lambda x, w: functional.layer_norm(x, [4], w), "LayerNormalization", EDGES, floats(4)),
+        edge(
+            lambda x, w: functional.rms_norm(x, [4], w, 1e-5), "RMSNormalization", EDGES, floats(4)
+        ),
+        edge(functional.scaled_dot_product_attention, "Attention", *3 * [EDGES[None] / 4], SEES),
+    ],
+)
+def test_its_gradients_at_an_edge_are_pytorchs(daemon, formula, op, inputs, opset, attributes):
+    model, feeds = model_of(op, inputs, opset, attributes)
+    tensors = {name: torch.tensor(x, requires_grad=is_float(x)) for name, x in feeds.items()}
+    y = formula(*tensors.values())
+    upstream = np.random.default_rng(1).standard_normal(y.shape, np.float32)
+    y.backward(torch.from_numpy(upstream))
+    for name, gradient in gradients_of(daemon, model, feeds, upstream).items():
+        np.testing.assert_allclose(gradient, tensors[name].grad, 1e-4, 1e-5, equal_nan=False)
 
 
 @pytest.mark.parametrize(
