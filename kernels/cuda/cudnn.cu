@@ -3,6 +3,10 @@
 // the same.
 #include "kernels/cuda/images.cuh"
 
+extern "C" {
+#include "kernels/nvidia_library.h"
+}
+
 #if __has_include(<cudnn.h>)
 #include <cudnn_version.h>
 #endif
@@ -15,10 +19,6 @@
 #include <dlfcn.h>
 #include <memory>
 #include <mutex>
-
-#define TEXT(number) #number
-#define LIBRARY_OF(version) "libcudnn.so." TEXT(version)
-#define LIBRARY LIBRARY_OF(CUDNN_MAJOR)
 
 #define FUNCTIONS(X)                                                                               \
     X(BackendCreateDescriptor)                                                                     \
@@ -53,17 +53,17 @@ Status load_cudnn() {
     if (__atomic_load_n(&cudnn.handle, __ATOMIC_ACQUIRE)) return STATUS_OK;
     const std::lock_guard<std::mutex> lock(planning);
     if (cudnn.handle) return STATUS_OK;
-    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    if (!library) library = dlopen("/usr/local/cuda/lib64/" LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    bool is_whole = library != nullptr;
+    void *library = nullptr;
+    if (nvidia_library_open("cudnn", CUDNN_MAJOR, &library) != STATUS_OK) {
+        status_prefix_message("this convolution needs cuDNN: ");
+        return STATUS_UNSUPPORTED;
+    }
+    bool is_whole = true;
 #define FIND(name)                                                                                 \
     is_whole = is_whole && (cudnn.name = reinterpret_cast<decltype(cudnn.name)>(                   \
                                 dlsym(library, "cudnn" #name))) != nullptr;
     FUNCTIONS(FIND)
-    if (!is_whole)
-        return fail(STATUS_UNSUPPORTED,
-                    "this convolution needs cuDNN (" LIBRARY
-                    "), which cannot be loaded; install it, or use the full image");
+    if (!is_whole) return fail(STATUS_UNSUPPORTED, "cuDNN lacks a function; install a later one");
     cudnnHandle_t handle = nullptr;
     TRY(explain(cudnn.Create(&handle), "start"));
     snprintf(cudnn.version, sizeof cudnn.version, "cuDNN %zu", cudnn.GetVersion());

@@ -2,15 +2,15 @@
 // for the transposed result: right' * left'.
 #include "kernels/cuda/cuda.cuh"
 
+extern "C" {
+#include "kernels/nvidia_library.h"
+}
+
 #include <cstdio>
 #include <cublasLt.h>
 #include <dlfcn.h>
 #include <mutex>
 #include <utility>
-
-#define TEXT(number) #number
-#define LIBRARY_OF(version) "libcublasLt.so." TEXT(version)
-#define LIBRARY LIBRARY_OF(CUBLAS_VER_MAJOR)
 
 #define FUNCTIONS(X)                                                                               \
     X(Create)                                                                                      \
@@ -39,18 +39,17 @@ Status load_blas() {
     static std::mutex mutex;
     const std::lock_guard<std::mutex> lock(mutex);
     if (loaded.handle) return STATUS_OK;
-    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    if (!library) library = dlopen("/usr/local/cuda/lib64/" LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    bool is_whole = library != nullptr;
+    void *library = nullptr;
+    if (nvidia_library_open("cublasLt", CUBLAS_VER_MAJOR, &library) != STATUS_OK) {
+        status_prefix_message("products need cuBLAS: ");
+        return STATUS_UNSUPPORTED;
+    }
+    bool is_whole = true;
 #define FIND(name)                                                                                 \
     is_whole = is_whole && (loaded.name = reinterpret_cast<decltype(loaded.name)>(                 \
                                 dlsym(library, "cublasLt" #name))) != nullptr;
     FUNCTIONS(FIND)
-    if (!is_whole)
-        return fail(
-            STATUS_UNSUPPORTED,
-            "products need cuBLAS (" LIBRARY
-            "), which cannot be loaded; install it from the CUDA toolkit, or use the full image");
+    if (!is_whole) return fail(STATUS_UNSUPPORTED, "cuBLAS lacks a function; install a later one");
     cublasLtHandle_t handle = nullptr;
     const cublasStatus_t created = loaded.Create(&handle);
     if (created != CUBLAS_STATUS_SUCCESS)

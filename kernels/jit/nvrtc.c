@@ -1,5 +1,6 @@
 #include "kernels/jit/nvrtc.h"
 
+#include "kernels/nvidia_library.h"
 #include "protocol/util.h"
 
 #include <dlfcn.h>
@@ -43,13 +44,7 @@ struct Nvrtc {
     uint64_t fingerprint;
 };
 
-// A library that registers handlers for the process's exit is never unloaded.
-static bool load(Nvrtc *nvrtc, int major) {
-    char path[64];
-    snprintf(path, sizeof path, "/usr/local/cuda/lib64/libnvrtc.so.%d", major);
-    void *library = dlopen(strrchr(path, '/') + 1, RTLD_NOW | RTLD_LOCAL);
-    if (!library) library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!library) return false;
+static bool find_functions(Nvrtc *nvrtc, void *library) {
     bool is_whole = true;
 #define FIND(name)                                                                                 \
     nvrtc->name = (__typeof__(nvrtc->name))dlsym(library, "nvrtc" #name);                          \
@@ -82,12 +77,11 @@ static uint64_t hash_more(uint64_t hash, const char *text) {
 }
 
 static Status set_up(Nvrtc *nvrtc, int major, int architecture) {
+    void *library = NULL;
+    TRY(nvidia_library_open("nvrtc", major, &library));
     int minor = 0;
-    if (!load(nvrtc, major) || nvrtc->Version(&major, &minor) != 0)
-        return fail(STATUS_UNSUPPORTED,
-                    "libnvrtc.so.%d cannot be loaded; install it from the CUDA toolkit, or use the "
-                    "full image",
-                    major);
+    if (!find_functions(nvrtc, library) || nvrtc->Version(&major, &minor) != 0)
+        return fail(STATUS_UNSUPPORTED, "NVRTC lacks a function; install a later one");
     snprintf(nvrtc->version, sizeof nvrtc->version, "NVRTC %d.%d", major, minor);
     if (!knows(nvrtc, architecture))
         return fail(STATUS_UNSUPPORTED, "%s does not know sm_%d; install a later one",

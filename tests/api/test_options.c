@@ -24,8 +24,8 @@ TEST(help_and_version) {
 
 TEST(check_names_the_device_and_its_library) {
     const bool is_cuda = strcmp(test_device(), "cuda") == 0;
-    expect_exit(format("--check --device %s", test_device()), true,
-                is_cuda ? "cuBLAS    found" : "OpenBLAS  found");
+    expect_exit(format("--check --listen 127.0.0.1:0 --device %s", test_device()), true,
+                is_cuda ? "cuBLAS    found: /" : "OpenBLAS  found: /");
 }
 
 TEST(a_socket_has_the_mode_that_is_asked_for) {
@@ -43,8 +43,10 @@ TEST(bad_options_are_named) {
         {"--max-body 99999999999G", "max-body"},
         {"TENSORD_MAX_JSON=lots", "lots"},
         {"--socket-mode 688", "688"},
-        {"--check --tenants /absent", "tenants   error: --tenants"},
-        {"--check --device cuda:99", "device    error: no usable GPU"},
+        {"--check --listen 127.0.0.1:0 --tenants /absent", "tenants   error: --tenants"},
+        {"--check --listen 127.0.0.1:0 --device cuda:99", "device    error: no usable GPU"},
+        {"--check --listen 127.0.0.1:0 --model-repository /absent", "models    error:"},
+        {"--check --listen 0.0.0.0:0", "--no-auth"},
         {"--device tpu", "tpu"},
         {"--device cuda:99", "no usable GPU"},
         {"--cpu-instructions mmx", "mmx"},
@@ -57,6 +59,7 @@ TEST(bad_options_are_named) {
 
 TEST(a_port_is_never_shared) {
     expect_exit(format("--listen 127.0.0.1:%d", tensord.port), false, "in use");
+    expect_exit(format("--check --listen 127.0.0.1:%d", tensord.port), false, "in use");
 }
 
 TEST(auto_says_what_it_chose) {

@@ -51,7 +51,8 @@ def test_the_build_says_why_it_cannot_serve_a_card(tmp_path, release, cards, sen
 def test_a_gpu_that_cannot_be_used_stops_the_start():
     sandbox = "bwrap --ro-bind / / --dev /dev --bind /dev/null /dev/nvidia0 --die-with-parent"
     command = *sandbox.split(), "--unsetenv", "CUDA_VISIBLE_DEVICES", PROGRAM
-    for options in ["--listen", "127.0.0.1:0"], ["--check"]:
+    command += "--listen", "127.0.0.1:0"
+    for options in [], ["--check"]:
         status, output = run(*command, *options)
         assert status == 1
         assert "there is a GPU, and it cannot be used" in output
