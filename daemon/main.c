@@ -10,19 +10,25 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define TICK (250 * MILLISECOND)
 
 enum { EXIT_USAGE = 2 };
 
-// The main thread does the housekeeping, until a signal or a fatal device error.
+// The main thread does the housekeeping, until it is time to stop or the device fails.
 static void tend(Server *server, const sigset_t *signals) {
     Backend *backend = server->service->device.backend;
+    const size_t parent = server->service->options->parent;
     const struct timespec tick = clock_timespec(TICK);
     while (!backend->has_failed(backend)) {
         const int received = sigtimedwait(signals, NULL, &tick);
         if (received == SIGTERM || received == SIGINT) {
             log_line("stopping on SIG%s", sigabbrev_np(received));
+            return;
+        }
+        if (parent != 0 && parent != (size_t)getppid()) {
+            log_line("stopping, since process %zu is no longer its parent", parent);
             return;
         }
         if (received == SIGHUP || file_has_changed(&server->service->tenants_file))

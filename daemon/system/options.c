@@ -187,6 +187,8 @@ static const Option table[] = {
      "for a connection between requests"},
     {"drain-timeout", "SECONDS", "10", read_count, FIELD(drain_timeout),
      "on SIGTERM, how long transfers and short calls may still take"},
+    {"parent", "PID", NULL, read_positive_count, FIELD(parent),
+     "stop, as on SIGTERM, once this process is no longer the daemon's parent"},
     {"metrics-listen", "HOST:PORT", NULL, read_text, FIELD(metrics_listen),
      "serve the health probes and /metrics, and nothing else, here too"},
     {"tenants", "FILE", NULL, read_text, FIELD(tenants),

@@ -49,6 +49,7 @@ typedef struct {
     size_t reply_timeout;
     size_t idle_timeout;
     size_t slow_request; // in milliseconds; 0: none is logged
+    size_t parent;       // a process id; 0: none
     size_t threads;      // 0: one for each core
     const char *cpu_instructions;
     FusionPolicy fusion;

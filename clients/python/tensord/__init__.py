@@ -7,6 +7,7 @@ loss = td.squared_hinge_loss(scores, labels)
 opt.step({w: grad})
 """
 
+from . import _daemon_process as _daemon_process  # first, so that its exit handler runs last
 from .client import Client, connect
 from .errors import (
     EpochChangedError,
@@ -19,6 +20,7 @@ from .model import Model
 from .optimizer import Optimizer, StepResult
 from .outputs import Outputs
 from .program import Program
+from .serving import serve
 from .sharding import ShardedOptimizer
 from .tensor import Tensor, TensorInfo
 from .value import Value
@@ -40,4 +42,5 @@ __all__ = [
     "TensordError",
     "Value",
     "connect",
+    "serve",
 ]
