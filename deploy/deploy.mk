@@ -29,7 +29,7 @@ test:
 	+@$(SUBMAKE) check
 
 test-interop:
-	@$(INSTALL_DEPENDENCIES) build deb python interop
+	@$(INSTALL_DEPENDENCIES) build test deb python interop
 	+@$(SUBMAKE) all $(BUILD)/bin/tensord-faulty $(VENVS)/interop/installed
 	@BUILD=$(BUILD) PYTHON=$(VENVS)/interop/bin/python tests/run -t 600 $(or $(TESTS),interop)
 
