@@ -6,7 +6,7 @@ services:
   tensord:
     build: {context: ../.., target: slim}
     image: tensord
-    command: [--listen, "unix:/run/tensord/socket", --device, cuda]
+    command: [--listen, "unix:/run/tensord/socket", --device, cuda, --host-memory-limit=8G]
     read_only: true
     cap_drop: [ALL]
     network_mode: none
@@ -15,6 +15,8 @@ services:
     volumes: ["socket:/run/tensord", "state:/var/lib/tensord"]
     deploy:
       resources:
+        # The host memory limit, and what docs/deploying.md says comes on top of it.
+        limits: {memory: 16G}
         reservations:
           devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
 

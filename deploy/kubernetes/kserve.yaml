@@ -1,5 +1,5 @@
-# Serves the built-in ops under KServe, whose gateway must do the authentication. Replicas share no
-# state, so this suits stateless calls.
+# Serves ONNX models and the built-in ops under KServe, whose gateway must do the authentication.
+# Replicas share no state, so this suits stateless calls.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata: {name: tensord}
@@ -17,14 +17,15 @@ spec:
         - --listen=0.0.0.0:8080
         - --metrics-listen=0.0.0.0:8002
         - --device=cuda
+        - --host-memory-limit=8G
         - --no-auth
         - --log-format=json
       env:
         - {name: TENSORD_EPHEMERAL, value: "true"}
       resources:
-        # The daemon sizes its threads and its host memory by these. KServe's own are much smaller.
-        requests: {cpu: "4", memory: 8Gi}
-        limits: {nvidia.com/gpu: "1", cpu: "4", memory: 8Gi}
+        # The host memory limit, and what docs/deploying.md says comes on top of it.
+        requests: {cpu: "4", memory: 16Gi}
+        limits: {nvidia.com/gpu: "1", cpu: "4", memory: 16Gi}
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8002}
       securityContext:
@@ -46,3 +47,8 @@ spec:
       modelFormat: {name: tensord}
       # KServe assumes v1, and would then find no runtime.
       protocolVersion: v2
+      # A model repository, NAME/VERSION/model.onnx, which KServe puts at /mnt/models. Here it is the
+      # folder `repository` of the claim `models`. Leave out both keys to serve the ops alone.
+      storageUri: pvc://models/repository
+      env:
+        - {name: TENSORD_MODEL_REPOSITORY, value: /mnt/models}

@@ -43,13 +43,15 @@ spec:
             - --tenants=/etc/tensord/tenants.json
             - --metrics-listen=0.0.0.0:8002
             - --device=cuda
+            - --host-memory-limit=8G
             - --log-format=json
           ports:
             - {name: http, containerPort: 8000}
             - {name: metrics, containerPort: 8002}
           resources:
-            requests: {cpu: "4", memory: 8Gi}
-            limits: {nvidia.com/gpu: "1", memory: 8Gi}
+            # The host memory limit, and what docs/deploying.md says comes on top of it.
+            requests: {cpu: "4", memory: 16Gi}
+            limits: {nvidia.com/gpu: "1", memory: 16Gi}
           # It is live while it restores its state and replays its log, and ready after.
           livenessProbe:
             httpGet: {path: /v2/health/live, port: metrics}

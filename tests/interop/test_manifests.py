@@ -1,8 +1,9 @@
 import re
 import sys
 
+import linear_onnx
 import pytest
-from harness import PROGRAM, ROOT
+from harness import PROGRAM, ROOT, Daemon
 
 pytest.importorskip("kubernetes_validate")
 
@@ -46,6 +47,28 @@ def test_the_serving_runtime_fits_kserves_schema():
     )
     with pytest.raises(KeyError):
         check({"spec": {"containers": [{"imagee": "x"}]}}, "V1alpha1ServingRuntime")
+
+
+def test_the_inference_service_serves_its_repository(tmp_path):
+    runtime, service = documents("kubernetes/kserve.yaml")
+    container, model = runtime["spec"]["containers"][0], service["spec"]["predictor"]["model"]
+    variables = [f"{each['name']}={each['value']}" for each in container["env"] + model["env"]]
+    variables = [each.replace("/mnt/models", str(tmp_path)) for each in variables]
+    options = [each for each in container["args"] if not re.search("listen|device", each)]
+    linear_onnx.save(tmp_path / "scorer/1/model.onnx")
+    with Daemon(*options, program=["env", *variables, PROGRAM]) as daemon:
+        request = {"inputs": {"x": linear_onnx.X.tolist()}}
+        reply = daemon.call("POST", "/v2/models/scorer/infer", request)
+    assert reply["outputs"][0]["data"] == linear_onnx.expected().ravel().tolist()
+
+
+def test_a_manifest_asks_for_the_memory_that_its_daemon_can_take(daemon):
+    """By the sum in docs/deploying.md, in MiB."""
+    connections = re.search(r"--max-connections.*\n.*default: (\d+)", daemon.run(PROGRAM, "--help"))
+    for path in DEPLOY.glob("*/*.yaml"):
+        limit = 1024 * int(re.search(r"--host-memory-limit=(\d+)G", path.read_text())[1])
+        (asked,) = set(re.findall(r"memory: (\d+)G", path.read_text()))
+        assert 1024 * int(asked) >= 1.25 * limit + 100 + 2 * int(connections[1]) + 3072, path
 
 
 def test_the_compose_file_fits_its_schema(daemon):
