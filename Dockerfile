@@ -2,13 +2,12 @@
 # docker build --target full -t tensord:full .    with cuBLAS, cuDNN and NVRTC
 
 FROM nvidia/cuda:13.0.0-cudnn-devel-ubuntu24.04 AS build
-ARG CUDA_ARCH="75 80 90 100 120"
+ARG CUDA_ARCH=all
 WORKDIR /source
 COPY deploy/install-dependencies deploy/
 RUN deploy/install-dependencies build
 COPY . .
-# Uncompressed, the kernels for so many generations would be most of the image.
-RUN deploy/container/root slim /slim CUDA_ARCH="$CUDA_ARCH" NVCCFLAGS=-Xfatbin=-compress-all && \
+RUN deploy/container/root slim /slim CUDA_ARCH="$CUDA_ARCH" && \
     deploy/container/root libraries /libraries
 
 FROM scratch AS slim

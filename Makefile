@@ -1,9 +1,10 @@
 # make              builds into build/ and installs nothing
 # make run          installs what is missing, builds and serves
 # make test         installs what is missing, and runs the tests
+# make wheel        installs what is missing, and builds the wheels in dist/
 #
 # CUDA=no           leaves the GPU back end out; the default where there is no nvcc
-# CUDA_ARCH="80 90" the GPUs to build for, from 75 up; by default this machine's, or 90
+# CUDA_ARCH="80 90" the GPUs to build for, from 75 up, or all; by default this machine's, or 90
 # SANITIZE=address,undefined or thread, with a BUILD folder of its own
 
 VERSION := 0.1.0
@@ -22,7 +23,7 @@ endif
 
 CFLAGS ?= -O2 -g
 # A newer compiler's new warning must not stop a user.
-export WERROR ?= $(if $(filter run test demo deb install,$(MAKECMDGOALS)),,-Werror)
+export WERROR ?= $(if $(filter run test demo deb install wheel server-wheel,$(MAKECMDGOALS)),,-Werror)
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wno-missing-field-initializers $(WERROR)
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
     -fno-omit-frame-pointer)

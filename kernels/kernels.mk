@@ -38,6 +38,13 @@ CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev
     tr -d . | grep -x '[0-9]*' | sort -nu)
 # A card that is too old is passed over if there is another, and otherwise gets an explanation.
 CUDA_ARCH ?= $(or $(filter-out 3% 5% 6% 70 72,$(CARDS)),$(CARDS),90)
+# Each serves its whole generation: the code for 80 runs on 86 and 89 too.
+GENERATIONS := 75 80 90 100 120
+ifeq ($(CUDA_ARCH),all)
+override CUDA_ARCH := $(filter $(subst compute_,,$(shell $(NVCC) --list-gpu-arch)),$(GENERATIONS))
+endif
+# Uncompressed, the kernels for several generations would be most of an installation.
+NVCCFLAGS ?= $(if $(word 2,$(CUDA_ARCH)),-Xfatbin=-compress-all)
 CHECK_TOOLKIT := kernels/cuda/check_toolkit.sh "$(NVCC)" $(CUDA_ARCH)
 # Later GPUs compile the last architecture's PTX when they first run a kernel.
 cuda_code = $(foreach arch,$1,-gencode arch=compute_$(arch),code=sm_$(arch)) \
