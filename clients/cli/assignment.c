@@ -1,5 +1,7 @@
 #include "clients/cli/assignment.h"
 
+#include "clients/c/json_print.h"
+
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
@@ -42,4 +44,21 @@ void append_list(Text *text, const char *list, bool quoted) {
         text_append_string(text, *at ? "," : "]");
         if (!*at) return;
     }
+}
+
+Status append_settings(Text *json, char **words, size_t count, const char *name_list) {
+    TRY(split_assignments(words, count));
+    for (size_t i = 0; i < count; i++) {
+        const char *value = assigned_value(words[i]);
+        const bool has_names = strcmp(words[i], name_list) == 0;
+        json_print_key(json, words[i]);
+        if (is_json_text(value))
+            text_append_string(json, value);
+        else if (has_names || strcmp(words[i], "betas") == 0)
+            append_list(json, value, has_names);
+        else
+            text_append_quoted(json, value);
+    }
+    text_append_string(json, "}");
+    return text_status(json);
 }

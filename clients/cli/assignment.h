@@ -10,5 +10,9 @@ char *assigned_value(char *name);
 
 bool is_json_text(const char *value);
 
+// Cuts the words, and appends them as the last members of a JSON object, with its end. The value of
+// `name_list` may be names with commas between them, and that of "betas" numbers.
+Status append_settings(Text *json, char **words, size_t count, const char *name_list);
+
 // "a,b" as a JSON array, of strings or as it is written.
 void append_list(Text *text, const char *list, bool quoted);

@@ -70,7 +70,7 @@ Status upload(Invocation *invocation, TensordRequest request, const char *path,
 Action show_status, show_ops, show_metrics, save_checkpoint, make_token, send_request;
 // model_commands.c
 Action list_models, put_model, get_model, show_model, publish_model, list_versions, remove_model;
-Action load_model, unload_model;
+Action load_model, unload_model, make_adapter;
 // tensor_commands.c
 Action list_tensors, put_tensor, get_tensor, remove_tensors, move_tensor;
 // usage_commands.c

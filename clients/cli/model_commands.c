@@ -1,3 +1,4 @@
+#include "clients/cli/assignment.h"
 #include "clients/cli/files.h"
 #include "clients/cli/table.h"
 #include "protocol/element.h"
@@ -34,6 +35,10 @@ static void show_metadata(const json_t *model) {
         for (size_t i = 0; i < json_array_size(versions); i++)
             printf(" %s", json_string_value(json_array_get(versions, i)));
     }
+    const json_t *adapter = json_object_get(model, "adapter");
+    if (adapter)
+        printf("; adapts version %s of %s, with rank %lld", string_at(adapter, "version"),
+               string_at(adapter, "base"), json_integer_value(json_object_get(adapter, "rank")));
     puts("");
     print_section(model, "inputs", columns);
     print_section(model, "outputs", columns);
@@ -84,6 +89,20 @@ Status put_model(Invocation *invocation) {
         status = is_program(path, &file) ? put_program(invocation, &file)
                                          : put_onnx(invocation, path, &file);
     text_free(&file);
+    return status;
+}
+
+Status make_adapter(Invocation *invocation) {
+    Text json = {0};
+    text_append_string(&json, "{\"base\":");
+    text_append_quoted(&json, invocation->words[1]);
+    Status status =
+        append_settings(&json, invocation->words + 2, invocation->word_count - 2, "targets");
+    if (status == STATUS_OK)
+        status = ask(invocation,
+                     &(TensordRequest){"PUT", MODEL, invocation->words[0], .json = json.data},
+                     show_metadata);
+    text_free(&json);
     return status;
 }
 

@@ -1,4 +1,3 @@
-#include "clients/c/json_print.h"
 #include "clients/cli/assignment.h"
 #include "clients/cli/command.h"
 #include "clients/cli/table.h"
@@ -37,27 +36,11 @@ Status show_optimizer(Invocation *invocation) {
     return ask(invocation, &(TensordRequest){"GET", OPTIMIZER, invocation->words[0]}, show_one);
 }
 
-static Status append_settings(const Invocation *invocation, Text *json) {
-    TRY(split_assignments(invocation->words + 1, invocation->word_count - 1));
-    text_append_string(json, "{");
-    for (size_t i = 1; i < invocation->word_count; i++) {
-        char *name = invocation->words[i];
-        const char *value = assigned_value(name);
-        json_print_key(json, name);
-        if (is_json_text(value))
-            text_append_string(json, value);
-        else if (strcmp(name, "params") == 0 || strcmp(name, "betas") == 0)
-            append_list(json, value, strcmp(name, "params") == 0);
-        else
-            text_append_quoted(json, value);
-    }
-    text_append_string(json, "}");
-    return text_status(json);
-}
-
 static Status send_settings(Invocation *invocation, const char *method) {
     Text json = {0};
-    Status status = append_settings(invocation, &json);
+    text_append_string(&json, "{");
+    Status status =
+        append_settings(&json, invocation->words + 1, invocation->word_count - 1, "params");
     if (status == STATUS_OK)
         status = ask(invocation,
                      &(TensordRequest){method, OPTIMIZER, invocation->words[0], .json = json.data},

@@ -5,6 +5,8 @@
 #include "protocol/name.h"
 
 enum { MAX_MODEL_STEPS = 256 };
+// Of a model's versions.
+enum { USUAL_KEEP = 3, MOST_KEPT = 1024 };
 
 // In place of a version's number.
 #define NEWEST_VERSION ((uint64_t)0)

@@ -101,6 +101,9 @@ Status logged_entry_read(LoggedEntry *logged, json_t *record, ItemSource *source
     case ENTRY_LOAD_MODEL:
         TRY(file_read_terms(record, &logged->file));
         return model_read_terms(record, &logged->model);
+    case ENTRY_PUT_ADAPTER:
+        TRY(adapter_read(record, &logged->adapter));
+        return model_read_terms(record, &logged->model);
     case ENTRY_PUBLISH:
     case ENTRY_AMEND_MODEL: return model_read_terms(record, &logged->model);
     case ENTRY_PUT_PROGRAM:
@@ -121,6 +124,7 @@ void logged_entry_free(LoggedEntry *logged) {
     free((void *)logged->entry.metadata);
     free((void *)logged->deleted);
     optimizer_spec_free(&logged->spec);
+    adapter_spec_free(&logged->adapter);
     stored_program_discard(logged->program);
     free(logged->model.numbers);
     loaded_items_free(&logged->data);

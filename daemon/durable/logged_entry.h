@@ -20,6 +20,7 @@ typedef struct {
     StoredProgram *program;
     ModelTerms model;
     FileTerms file;
+    AdapterSpec adapter;
     uint64_t version;   // that a call is of, if it is a published one
     const char *source; // of a call's function, if it has one
 

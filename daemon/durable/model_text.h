@@ -1,6 +1,7 @@
 // What the log and a checkpoint both say of a model.
 #pragma once
 
+#include "daemon/command/adapter_spec.h"
 #include "daemon/store/model.h"
 
 #include <jansson.h>
@@ -17,7 +18,13 @@ typedef struct {
 // Each prints members, with a comma before them.
 void model_print_terms(Text *text, const Model *model);
 void file_print_terms(Text *text, const FileTerms *terms);
+void adaptation_print(Text *text, const Adaptation *adaptation);
+// The member "adapter", if it is one: the JSON that would make it. Its metadata has that too.
+void adapter_print(Text *text, const Model *model);
 
 // Free the numbers whatever the result. A record without them is of a live program.
 Status model_read_terms(json_t *record, ModelTerms *terms);
 Status file_read_terms(json_t *record, FileTerms *terms);
+// Each borrows from the record. Free the spec whatever the result. The first leaves out the base.
+Status adaptation_read(json_t *record, AdapterSpec *spec);
+Status adapter_read(json_t *record, AdapterSpec *spec);

@@ -27,6 +27,7 @@ const char *entry_kind_name(EntryKind kind) {
         [ENTRY_PATCH_STATE] = "patch_state",
         [ENTRY_PUT_PROGRAM] = "put_program",
         [ENTRY_LOAD_MODEL] = "load_model",
+        [ENTRY_PUT_ADAPTER] = "put_adapter",
         [ENTRY_PUBLISH] = "publish",
         [ENTRY_AMEND_MODEL] = "amend_model",
         [ENTRY_DELETE_MODEL] = "delete_program",
@@ -123,6 +124,7 @@ static Status print_definition(Text *text, const Transaction *transaction) {
 static void print_model(Text *text, EntryKind kind, const Model *model) {
     model_print_terms(text, model);
     if (kind == ENTRY_LOAD_MODEL) file_print_terms(text, &model->file->terms);
+    if (kind == ENTRY_PUT_ADAPTER) adapter_print(text, model);
     if (kind != ENTRY_PUT_PROGRAM) return;
     text_append_string(text, ",\"program\":{");
     program_print(text, model->program);
@@ -138,6 +140,7 @@ static Status print_changes(Text *text, const Transaction *transaction) {
     case ENTRY_CHANGE_OPTIMIZER: return print_definition(text, transaction);
     case ENTRY_PUT_PROGRAM:
     case ENTRY_LOAD_MODEL:
+    case ENTRY_PUT_ADAPTER:
     case ENTRY_PUBLISH:
     case ENTRY_AMEND_MODEL:
         print_model(text, entry->kind,

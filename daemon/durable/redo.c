@@ -62,7 +62,8 @@ static Status read_one(const Redo *redo, Replayed *one) {
 }
 
 static bool reads_state(EntryKind kind) {
-    return kind == ENTRY_PATCH || kind == ENTRY_MOVE || kind == ENTRY_CALL || kind == ENTRY_PUBLISH;
+    return kind == ENTRY_PATCH || kind == ENTRY_MOVE || kind == ENTRY_CALL ||
+           kind == ENTRY_PUBLISH || kind == ENTRY_PUT_ADAPTER;
 }
 
 // A wrong value would be worse than an old one.

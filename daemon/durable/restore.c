@@ -146,6 +146,7 @@ static Status restore_all(const Restorer *restorer, const json_t *description) {
                  {"metadata", restore_metadata},
                  {"optimizers", restore_optimizer},
                  {"models", restore_model},
+                 {"adapters", restore_model},
                  {"programs", restore_model},
                  {"sessions", restore_session},
                  {"idempotency_keys", restore_receipt},
@@ -165,7 +166,8 @@ static Status restore_all(const Restorer *restorer, const json_t *description) {
 
 Status tenant_restore(ItemSource *source, const json_t *description) {
     Restorer restorer = {source->tenant, source->damage};
-    restorer.models = &(ModelRestorer){source->tenant, source->damage, &restorer.items};
+    restorer.models = &(ModelRestorer){source->tenant, source->damage, &restorer.items,
+                                       json_object_get(description, "adaptations")};
     Status status = items_load(&restorer.items, source, json_object_get(description, "data"));
     if (status == STATUS_OK && !source->only_checks) status = restore_all(&restorer, description);
     model_restorer_free(restorer.models);

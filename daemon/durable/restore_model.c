@@ -3,6 +3,7 @@
 #include "daemon/durable/model_text.h"
 #include "daemon/durable/program_text.h"
 #include "daemon/durable/restore.h"
+#include "daemon/store/adapter.h"
 #include "daemon/store/transaction.h"
 #include "protocol/array.h"
 
@@ -13,8 +14,7 @@ static Status check_is_whole(const Loaded *item) {
     return fail_damaged("some of its data is lost");
 }
 
-// It gives no reference.
-static Status find_file(ModelRestorer *restorer, json_t *record, ModelFile **file) {
+static Status find_loaded_file(ModelRestorer *restorer, json_t *record, ModelFile **file) {
     FileTerms terms;
     TRY(file_read_terms(record, &terms));
     for (size_t i = 0; i < restorer->file_count; i++) {
@@ -44,6 +44,48 @@ static Status read_frozen(const ModelRestorer *restorer, const json_t *list,
     return STATUS_OK;
 }
 
+static Status check_fits(const FrozenTensors *weights, const ModelFile *file) {
+    if (weights && weights->count == file->network->weight_count) return STATUS_OK;
+    return fail_damaged("its weights are not its file's");
+}
+
+static Status read_adapted_file(ModelRestorer *restorer, json_t *record, ModelFile **file) {
+    ModelFile *base = NULL;
+    FrozenTensors *weights = NULL;
+    AdapterSpec spec = {0};
+    Adaptation adaptation = {0};
+    TRY(find_loaded_file(restorer, record, &base));
+    Status status = read_frozen(restorer, json_object_get(record, "weights"), &weights);
+    if (status == STATUS_OK) status = check_fits(weights, base);
+    if (status == STATUS_OK) status = adaptation_read(record, &spec);
+    if (status == STATUS_OK) status = adapter_spec_apply(&spec, base->network, &adaptation);
+    if (status == STATUS_OK) status = model_file_adapt(base, weights, &adaptation, file);
+    free(adaptation.targets);
+    adapter_spec_free(&spec);
+    frozen_release(weights);
+    return status;
+}
+
+// It gives no reference.
+static Status find_file(ModelRestorer *restorer, json_t *record, ModelFile **file) {
+    const json_t *named = json_object_get(record, "adaptation");
+    if (!named) return find_loaded_file(restorer, record, file);
+    const size_t count = json_array_size(restorer->adaptations);
+    const size_t place = (size_t)json_integer_value(named);
+    if (place >= count) return fail_damaged("it is malformed");
+    if (!restorer->adapted) restorer->adapted = (ModelFile **)calloc(count, sizeof(ModelFile *));
+    if (!restorer->adapted) return fail_out_of_host_memory();
+    *file = restorer->adapted[place];
+    if (*file) return STATUS_OK;
+    const Status status =
+        read_adapted_file(restorer, json_array_get(restorer->adaptations, place), file);
+    if (status == STATUS_OK)
+        restorer->adapted[place] = *file;
+    else
+        model_file_release(*file);
+    return status;
+}
+
 static Status read_linkage(ModelRestorer *restorer, json_t *record, Linkage *linkage) {
     const json_t *links = json_object_get(record, "links");
     TRY(linkage_make_room(linkage, json_array_size(links)));
@@ -54,8 +96,7 @@ static Status read_linkage(ModelRestorer *restorer, json_t *record, Linkage *lin
         TRY(find_file(restorer, listed, &file));
         link->file = model_file_retain(file);
         TRY(read_frozen(restorer, json_object_get(listed, "weights"), &link->weights));
-        if (link->weights && link->weights->count != file->network->weight_count)
-            return fail_damaged("its weights are not its file's");
+        if (link->weights) TRY(check_fits(link->weights, file));
     }
     return read_frozen(restorer, json_object_get(record, "tensors"), &linkage->tensors);
 }
@@ -189,11 +230,21 @@ static Status restore_weights(ModelRestorer *restorer, const char *name, Model *
     return status;
 }
 
+static Status hold_base(Tenant *tenant, Model *model, json_t *record) {
+    AdapterSpec spec = {0};
+    Status status = adapter_read(record, &spec);
+    if (status == STATUS_OK)
+        status = adapter_create(tenant, spec.base, spec.version, spec.seed, &model->adapter);
+    adapter_spec_free(&spec);
+    return status;
+}
+
 static Status read_model(ModelRestorer *restorer, const char *name, Model *model, json_t *record,
                          ModelTerms *terms) {
     TRY(model_read_terms(record, terms));
     if (json_object_get(record, "definition"))
         TRY(program_read(restorer->tenant, record, &model->program));
+    if (json_object_get(record, "adapter")) TRY(hold_base(restorer->tenant, model, record));
     TRY(restore_versions(restorer, name, model, record, terms));
     return model->program ? STATUS_OK : restore_weights(restorer, name, model, record);
 }
@@ -225,5 +276,8 @@ Status model_restore(ModelRestorer *restorer, const char *name, json_t *record) 
 
 void model_restorer_free(ModelRestorer *restorer) {
     for (size_t i = 0; i < restorer->file_count; i++) model_file_release(restorer->files[i]);
+    for (size_t i = 0; restorer->adapted && i < json_array_size(restorer->adaptations); i++)
+        model_file_release(restorer->adapted[i]);
     free((void *)restorer->files);
+    free((void *)restorer->adapted);
 }

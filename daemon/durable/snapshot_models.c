@@ -3,6 +3,7 @@
 #include "daemon/durable/model_text.h"
 #include "daemon/durable/program_text.h"
 #include "daemon/store/address_map.h"
+#include "protocol/array.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,6 +14,9 @@ typedef struct {
     AddressMap items; // from buffers
     size_t mapped_count;
     Names skeletons; // by digest
+    const ModelFile **adapted;
+    size_t adapted_count;
+    AddressMap adapted_places;
 
     // What a buffer that has no item yet is named after.
     const char *model;
@@ -79,11 +83,22 @@ static Status take_file(Taker *taker, const ModelFile *file) {
     return add_item(taker, KIND_SKELETON, digest, &file->skeleton);
 }
 
+static Status refer_to_file(Taker *taker, const ModelFile *file) {
+    if (!file->base) return take_file(taker, file);
+    size_t place = taker->adapted_count;
+    if (!address_map_get(&taker->adapted_places, file, &place)) {
+        TRY(address_map_add(&taker->adapted_places, file, place));
+        TRY(ARRAY_APPEND(taker->adapted, taker->adapted_count, file));
+    }
+    text_printf(taker->text, ",\"adaptation\":%zu", place);
+    return STATUS_OK;
+}
+
 static Status take_link(Taker *taker, const ModelUse *use, const ModelLink *link) {
     text_separate(taker->text);
     text_printf(taker->text, "{\"version\":%" PRId64 ",\"model\":", (int64_t)use->version);
     text_append_quoted(taker->text, use->model ? use->model : "");
-    TRY(take_file(taker, link->file));
+    TRY(refer_to_file(taker, link->file));
     TRY(take_frozen(taker, "weights", link->weights));
     text_append_string(taker->text, "}");
     return STATUS_OK;
@@ -112,13 +127,14 @@ static Status take_model(Taker *taker, const char *name, const Model *model) {
     text_append_string(text, "{\"name\":");
     text_append_quoted(text, name);
     model_print_terms(text, model);
+    adapter_print(text, model);
     text_printf(text, ",\"last_version\":%" PRIu64 ",", model->last_number);
     if (model->program) {
         program_print(text, model->program);
     } else {
         text_printf(text, "\"changed\":%s",
                     model_has_unpublished_changes(model) ? "true" : "false");
-        TRY(take_file(taker, model->file));
+        TRY(refer_to_file(taker, model->file));
     }
     text_append_string(text, ",\"published\":[");
     for (size_t i = model->version_count; i-- > 0;)
@@ -127,24 +143,50 @@ static Status take_model(Taker *taker, const char *name, const Model *model) {
     return STATUS_OK;
 }
 
-static Status take_kind(Taker *taker, const Registry *table, bool of_programs) {
-    text_printf(taker->text, ",\"%s\":[", of_programs ? "programs" : "models");
+static Status take_kind(Taker *taker, const Registry *table, ModelKind kind) {
+    static const char *const members[MODEL_KIND_COUNT] = {"models", "adapters", "programs"};
+    text_printf(taker->text, ",\"%s\":[", members[kind]);
     for (const Slot *slot = table->slots; slot; slot = slot->hh.next) {
         const Model *model = ((const ModelSlot *)slot)->model;
-        if (model && (model->program != NULL) == of_programs)
-            TRY(take_model(taker, slot->name, model));
+        if (model && model_kind(model) == kind) TRY(take_model(taker, slot->name, model));
     }
     text_append_string(taker->text, "]");
     return STATUS_OK;
 }
 
+// A published program may be all that is left with the base's weights. No model has an empty name.
+static Status take_adaptations(Taker *taker) {
+    Text *text = taker->text;
+    taker->model = "";
+    text_append_string(text, ",\"adaptations\":[");
+    for (size_t i = 0; i < taker->adapted_count; i++) {
+        const ModelFile *file = taker->adapted[i];
+        taker->version = i;
+        taker->place = 0;
+        text_separate(text);
+        text_printf(text, "{\"place\":%zu", i);
+        adaptation_print(text, file->network->adaptation);
+        TRY(take_file(taker, file->base));
+        TRY(take_frozen(taker, "weights", file->base_weights));
+        text_append_string(text, "}");
+    }
+    text_append_string(text, "]");
+    return STATUS_OK;
+}
+
+static Status take_all(Taker *taker, const Registry *table) {
+    for (ModelKind kind = 0; kind < MODEL_KIND_COUNT; kind++) TRY(take_kind(taker, table, kind));
+    return take_adaptations(taker);
+}
+
 Status snapshot_take_models(Snapshot *snapshot, Tenant *tenant) {
     Taker taker = {snapshot, &snapshot->description};
     registry_lock(&tenant->models);
-    Status status = take_kind(&taker, &tenant->models, false);
-    if (status == STATUS_OK) status = take_kind(&taker, &tenant->models, true);
+    const Status status = take_all(&taker, &tenant->models);
     registry_unlock(&tenant->models);
     address_map_free(&taker.items);
+    address_map_free(&taker.adapted_places);
+    free((void *)taker.adapted);
     names_free(&taker.skeletons);
     return status;
 }

@@ -5,5 +5,6 @@
 
 #include "daemon/durable/snapshot.h"
 
-// The members "models" and "programs", after a comma. The snapshot has the tenant's tensors.
+// The members "models", "adapters" and "programs", after a comma. The snapshot has the tenant's
+// tensors. Adapters' files are listed once, in "adaptations", and named by their places there.
 Status snapshot_take_models(Snapshot *snapshot, Tenant *tenant);

@@ -3,6 +3,7 @@
 
 #include "daemon/http/routes.h"
 #include "daemon/service/models.h"
+#include "daemon/store/adapter_weights.h"
 #include "protocol/onnx_export.h"
 
 #include <stdlib.h>
@@ -37,6 +38,15 @@ static Status write_file(Body *body, const ModelLink *link) {
     return status;
 }
 
+static Status write_version(Body *body, const ModelLink *link) {
+    if (!link->file->base) return write_file(body, link);
+    ModelLink merged = {link->file->base};
+    Status status = status_at(adapter_weights_merge(link, &merged.weights), "merging the adapter");
+    if (status == STATUS_OK) status = write_file(body, &merged);
+    frozen_release(merged.weights);
+    return status;
+}
+
 Status model_export(Exchange *exchange) {
     FoundModel found = {0};
     TRY(model_find(exchange->context.tenant, exchange->name, exchange->version, &found));
@@ -44,7 +54,7 @@ Status model_export(Exchange *exchange) {
     exchange->reply.content_type = CONTENT_BYTES;
     const Status status =
         found.version && !found.version->program
-            ? write_file(&exchange->reply.body, found.version->linkage.links)
+            ? write_version(&exchange->reply.body, found.version->linkage.links)
             : fail(STATUS_BAD_REQUEST, "\"%s\" was not loaded from an ONNX file", exchange->name);
     found_model_release(&found);
     return status;

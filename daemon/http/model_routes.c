@@ -115,6 +115,7 @@ static void describe_versions(Text *text, const Model *model, const ModelVersion
     }
     text_append_string(text, "]");
     if (!model || !model->file) return;
+    adapter_print(text, model);
     text_printf(text, ",\"precision\":\"%s\",\"weights\":[",
                 precision_name(version->linkage.links[0].file->terms.precision));
     for (size_t i = 0; i < model_weight_count(model); i++) {

@@ -1,9 +1,11 @@
-// The body of a PUT of a model: a program's JSON, or an ONNX file. A file with external data has
-// JSON before it that lists the data files, and those after it.
+// The body of a PUT of a model: a program's or an adapter's JSON, or an ONNX file. A file with
+// external data has JSON before it that lists the data files, and those after it.
 #include "daemon/http/infer_reply.h"
 #include "daemon/http/model_routes.h"
 #include "daemon/http/routes.h"
+#include "daemon/import/adapter_spec.h"
 #include "daemon/import/infer_request.h"
+#include "daemon/service/adapters.h"
 #include "daemon/service/loading.h"
 #include "daemon/service/models.h"
 #include "daemon/service/stored_programs.h"
@@ -133,8 +135,25 @@ static Status put_program(Exchange *exchange, ModelView view) {
     return stored_put(&exchange->context, exchange->name, function, source, view);
 }
 
+static Status put_adapter(Exchange *exchange, ModelView view) {
+    AdapterSpec spec;
+    Status status = adapter_spec_import(&spec, &exchange->document);
+    if (status == STATUS_OK)
+        status = adapter_put(&exchange->context, exchange->name, &spec, NULL, view);
+    adapter_spec_free(&spec);
+    return status;
+}
+
+// Whatever else is wrong with it is reported as of a program.
+static bool has_adapter(Exchange *exchange) {
+    const Text *source = &exchange->json.text;
+    return source->size > 0 && !json_find_member(source->data, "\"steps\"").start &&
+           request_parse_json(exchange) == STATUS_OK && defines_adapter(&exchange->document);
+}
+
 Status put_model(Exchange *exchange) {
     ModelUpload *upload = exchange->state;
     const ModelView view = {reply_text(exchange), model_describe};
-    return upload->is_onnx ? put_onnx(exchange, upload, view) : put_program(exchange, view);
+    if (upload->is_onnx) return put_onnx(exchange, upload, view);
+    return has_adapter(exchange) ? put_adapter(exchange, view) : put_program(exchange, view);
 }

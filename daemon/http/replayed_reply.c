@@ -23,6 +23,7 @@ static bool write_reply(Reply *reply, const Aftermath *aftermath) {
     case ENTRY_PUT_STATE:
     case ENTRY_PATCH_STATE: optimizer_describe(text, aftermath->optimizer); break;
     case ENTRY_PUT_PROGRAM:
+    case ENTRY_PUT_ADAPTER:
     case ENTRY_LOAD_MODEL: model_describe(text, entry->name, aftermath->model); break;
     case ENTRY_PUBLISH: model_describe_publication(text, entry->name, aftermath->model); break;
     case ENTRY_CALL:

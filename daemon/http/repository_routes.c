@@ -3,6 +3,7 @@
 #include "daemon/import/load_request.h"
 #include "daemon/service/models.h"
 #include "daemon/service/repository.h"
+#include "daemon/service/serving.h"
 
 // The files in it are no JSON to parse, so --max-json does not apply.
 static Status expect_body(Exchange *exchange) {

@@ -46,7 +46,8 @@ void binding_link_models(const Binding *binding) {
     for (size_t i = 0; i < binding->function->use_count; i++) {
         const ModelLink *link = &binding->linkage->links[i];
         Input *first = &binding->inputs[binding->function->uses[i].first_input];
-        link_tensors(link_tensors(first, link->weights), link->file->constants);
+        first = link_tensors(first, link->weights);
+        link_tensors(link_tensors(first, link->file->base_weights), link->file->constants);
     }
 }
 

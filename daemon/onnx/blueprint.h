@@ -39,11 +39,19 @@ typedef struct {
     InputDim dims[MAX_RANK];
 } DimSources;
 
+typedef struct MatrixRead MatrixRead;
+
+// A node's read of one of an adapter's targets.
+typedef struct {
+    const MatrixRead *read;
+    size_t target;
+} Correction;
+
 typedef struct {
     Network network; // first, so that one's address is the other's
     Operator op;
     size_t references;
-    Pool pool; // holds all the lists
+    Pool pool; // holds all the lists, but for those that an adapter's shares with its base's
 
     int64_t opset;
     size_t wire_count;
@@ -53,7 +61,9 @@ typedef struct {
     size_t literal_count;
     Wire *inputs; // of the network's inputs, and then of its tensors
     Wire *outputs;
-    DimSources *output_dims; // by output: which free dimensions are those of inputs
+    DimSources *output_dims;       // by output: which free dimensions are those of inputs
+    const Correction *corrections; // in the order of their reads' last nodes
+    size_t correction_count;
 } Blueprint;
 
 // An array of the blueprint's, zeroed. NULL if the host is out of memory.

@@ -1,5 +1,6 @@
 #include "daemon/onnx/network.h"
 
+#include "daemon/onnx/adaptation.h"
 #include "daemon/onnx/model_operator.h"
 #include "daemon/onnx/obstacles.h"
 #include "daemon/onnx/tensors.h"
@@ -94,8 +95,11 @@ Network *network_retain(Network *network) {
 }
 
 void network_release(Network *network) {
-    Blueprint *blueprint = (Blueprint *)network;
-    if (!network || __atomic_sub_fetch(&blueprint->references, 1, __ATOMIC_ACQ_REL) > 0) return;
-    pool_free(&blueprint->pool);
-    free(blueprint);
+    while (network) {
+        Blueprint *blueprint = (Blueprint *)network;
+        if (__atomic_sub_fetch(&blueprint->references, 1, __ATOMIC_ACQ_REL) > 0) return;
+        network = network->adaptation ? network->adaptation->base : NULL;
+        pool_free(&blueprint->pool);
+        free(blueprint);
+    }
 }

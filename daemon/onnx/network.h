@@ -14,12 +14,15 @@ typedef struct {
 } NetworkPort;
 
 // What the node reads besides the inputs: a weight, or a constant too large for a literal.
+// An adapter's has its base's weights too.
 typedef struct {
     const char *name;
     ValueType type;
     const void *constant; // its data; NULL for a weight
     size_t initializer;   // of a weight: its place in the file
 } NetworkTensor;
+
+typedef struct Adaptation Adaptation;
 
 typedef struct {
     const NetworkPort *inputs;
@@ -33,7 +36,8 @@ typedef struct {
     // For a node whose inputs are `inputs` and then `tensors`, and whose outputs are `outputs`, of
     // which any may be NO_VALUE. The network must outlive the graph and its plans.
     const Operator *op;
-    size_t bytes; // of host memory
+    size_t bytes;                 // of host memory
+    const Adaptation *adaptation; // NULL unless it is an adapter's
 } Network;
 
 // Reads no weight's data, so a skeleton gives the same network. It borrows nothing from the file.

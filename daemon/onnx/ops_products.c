@@ -4,10 +4,6 @@ static ValueId matmul(Builder *b, const Step *s) {
     return binary(b, "matmul", s->in[0], s->in[1]);
 }
 
-static ValueId scaled(Builder *b, ValueId x, double factor) {
-    return factor == 1 ? x : build(b, "scale", ON(x), WITH({"factor", factor}));
-}
-
 static ValueId gemm(Builder *b, const Step *s) {
     enum { A, B, C };
     const ValueId *in = s->in;

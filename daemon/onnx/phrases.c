@@ -61,6 +61,10 @@ ValueId with_number(Builder *b, const char *op, ValueId x, double number) {
     return binary(b, op, x, scalar(b, number, datatype_of(b, x)));
 }
 
+ValueId scaled(Builder *b, ValueId x, double factor) {
+    return factor == 1 ? x : build(b, "scale", ON(x), WITH({"factor", factor}));
+}
+
 ValueId filled(Builder *b, double value, Datatype datatype, Shape shape) {
     return expand(b, scalar(b, value, datatype), shape);
 }

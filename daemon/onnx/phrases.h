@@ -36,6 +36,8 @@ ValueId literal(Builder *b, Datatype datatype, Shape shape, const void *data);
 ValueId scalar(Builder *b, double value, Datatype datatype);
 // x and a number of its type.
 ValueId with_number(Builder *b, const char *op, ValueId x, double number);
+// It is x for a factor of 1.
+ValueId scaled(Builder *b, ValueId x, double factor);
 ValueId filled(Builder *b, double value, Datatype datatype, Shape shape);
 // INT64.
 ValueId counting(Builder *b, int64_t start, int64_t end, int64_t step);

@@ -1,14 +1,16 @@
 #include "daemon/onnx/translate.h"
 
 #include "daemon/graph/constants.h"
-#include "daemon/onnx/step.h"
+#include "daemon/onnx/corrections.h"
+#include "daemon/onnx/matrix_reads.h"
 
 #include <stdlib.h>
 
 typedef struct {
     const Blueprint *blueprint;
     Draft draft;
-    ValueId *values; // by wire
+    ValueId *values;  // by wire
+    size_t corrected; // how many of the corrections are done
 } Translation;
 
 // A list for a node's ports, in which a rule may look up any that it has.
@@ -17,6 +19,30 @@ static ValueId *absent_ports(Draft *draft, size_t count) {
     ValueId *ports = pool_allocate(&draft->pool, count * sizeof *ports);
     for (size_t i = 0; ports && i < count; i++) ports[i] = NO_VALUE;
     return ports;
+}
+
+static ValueId apply_rule(Builder *b, const Step *s, ValueId *in) {
+    const Datatype datatype = datatype_of(b, in[0]);
+    const bool widens = s->node->rule->widens && datatype_is_half(datatype);
+    for (size_t i = 0; widens && i < s->node->input_count; i++) in[i] = widen(b, in[i]);
+    const ValueId result = s->node->rule->translate(b, s);
+    return widens ? cast(b, result, datatype) : result;
+}
+
+static void apply_with_corrections(Translation *translation, Builder *b, const Step *s,
+                                   ValueId *in) {
+    const Blueprint *blueprint = translation->blueprint;
+    const Correction *all = blueprint->corrections;
+    const size_t first = translation->corrected;
+    size_t end = first;
+    for (; end < blueprint->correction_count &&
+           &blueprint->nodes[all[end].read->last_node] == s->node;
+         end++)
+        in[all[end].read->input] = correct_input(b, s, &all[end], translation->values);
+    if (!has_failed(b)) s->out[0] = apply_rule(b, s, in);
+    for (size_t i = first; i < end; i++)
+        s->out[0] = correct_result(b, s, &all[i], translation->values);
+    translation->corrected = end;
 }
 
 static Status translate_node(Translation *translation, const BlueprintNode *node) {
@@ -28,11 +54,8 @@ static Status translate_node(Translation *translation, const BlueprintNode *node
         if (node->inputs[i] != NO_WIRE) in[i] = translation->values[node->inputs[i]];
 
     Builder b = {&draft->graph, node->origin};
-    const Datatype datatype = datatype_of(&b, in[0]);
-    const bool widens = node->rule->widens && datatype_is_half(datatype);
-    for (size_t i = 0; widens && i < node->input_count; i++) in[i] = widen(&b, in[i]);
-    out[0] = node->rule->translate(&b, &(Step){translation->blueprint, node, draft, in, out});
-    if (widens) out[0] = cast(&b, out[0], datatype);
+    apply_with_corrections(translation, &b, &(Step){translation->blueprint, node, draft, in, out},
+                           in);
     TRY(b.status);
 
     for (size_t i = 0; i < node->output_count; i++) {

@@ -4,7 +4,6 @@
 #include "daemon/service/examining.h"
 #include "daemon/service/models.h"
 #include "daemon/service/versions.h"
-#include "daemon/store/prepared.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -42,8 +41,8 @@ static Status check_may_replace(const ModelEdit *edit) {
 }
 
 // `kept` has the former weights that the new file has too.
-static Status replace_weights(const ModelEdit *edit, Resident *const *weights, size_t count,
-                              Names *kept) {
+static Status replace_weights(const ModelEdit *edit, Resident *const *weights,
+                              const NamedTensor *given, size_t count, Names *kept) {
     Transaction *transaction = edit->transaction;
     Names former = {0};
     Status status = STATUS_OK;
@@ -54,7 +53,7 @@ static Status replace_weights(const ModelEdit *edit, Resident *const *weights, s
     }
     for (size_t i = 0; status == STATUS_OK && i < count; i++) {
         const char *name = weights[i]->slot.name;
-        const TensorChange change = {weights[i], transaction->entry->tensors[i].contents, 0, true};
+        const TensorChange change = {weights[i], given[i].contents, 0, true};
         status =
             weights[i]->slot.exists && !names_get(&former, name, NULL)
                 ? fail(STATUS_CONFLICT, "tensor \"%s\" exists, and a weight needs its name", name)
@@ -72,9 +71,8 @@ typedef struct {
     ModelVersion *version;
 } Installation;
 
-static Status install(ModelEdit *edit, Installation *made) {
+static Status install(ModelEdit *edit, const NamedTensor *given, Installation *made) {
     const size_t count = made->link.file->network->weight_count;
-    const NamedTensor *given = edit->transaction->entry->tensors;
     made->weights = (Resident **)calloc(count + 1, sizeof *made->weights);
     if (!made->weights) return fail_out_of_host_memory();
     TRY(claim_unheld_weights(edit));
@@ -88,18 +86,27 @@ static Status install(ModelEdit *edit, Installation *made) {
     }
     model_edit_lock_tensors(edit);
     TRY(check_may_replace(edit));
-    TRY(replace_weights(edit, made->weights, count, &made->names));
+    TRY(replace_weights(edit, made->weights, given, count, &made->names));
     TRY(model_set_file(edit->model, made->link.file, made->weights));
     edit->model->published_at = PUBLISHED_NOW;
     TRY(version_create_of_file(made->link, &made->version));
     return model_edit_add_version(edit, made->version);
 }
 
+Status model_edit_install(ModelEdit *edit, ModelFile *file, const NamedTensor *weights) {
+    Installation made = {{file}};
+    const Status status = install(edit, weights, &made);
+    version_release(made.version);
+    frozen_release(made.link.weights);
+    names_free(&made.names);
+    free((void *)made.weights);
+    return status == STATUS_OK ? model_edit_commit(edit) : status;
+}
+
 static Status load_locked(ModelEdit *edit) {
     Load *load = edit->arguments;
     Model *model = edit->model;
-    if (model->program)
-        return fail(STATUS_CONFLICT, "\"%s\" is a stored program; delete it first", edit->name);
+    if (model_kind(model) != MODEL_ONNX) return fail_name_is_taken(edit->name, model);
     if (load->keep > 0) model->keep = load->keep;
     model->is_unloaded = false;
     const bool is_same = has_digest(model->file, &load->terms.digest);
@@ -108,13 +115,8 @@ static Status load_locked(ModelEdit *edit) {
     load->needs_file = !load->file;
     if (load->needs_file) return fail(STATUS_CONFLICT, "the model has another file");
     if (load->least_version > model->last_number) model->last_number = load->least_version - 1;
-    Installation made = {{choose_file(model, load->file)}};
-    const Status status = install(edit, &made);
-    version_release(made.version);
-    frozen_release(made.link.weights);
-    names_free(&made.names);
-    free((void *)made.weights);
-    return status == STATUS_OK ? model_edit_commit(edit) : status;
+    return model_edit_install(edit, choose_file(model, load->file),
+                              edit->transaction->entry->tensors);
 }
 
 // What reading a file makes, for its caller to free.
@@ -232,48 +234,4 @@ Status model_load_logged(Context *context, const Entry *entry, const FileTerms *
         status = model_edit(context, entry, (ModelEdit){load_locked, &load, logged});
     model_file_release(load.file);
     return status;
-}
-
-static bool runs(const StoredProgram *program, const Slot *model) {
-    for (size_t i = 0; program && i < program->held_model_count; i++)
-        if (&program->held_models[i].slot->slot == model) return true;
-    return false;
-}
-
-static void forget_prepared(void *context, const Contents *contents) {
-    (void)context;
-    prepared_forget(contents->buffer);
-}
-
-// Its own, and those of the programs that run it.
-static void forget_plans(const ModelSlot *unloaded) {
-    Tenant *tenant = unloaded->slot.registry->tenant;
-    const Model *model = unloaded->model;
-    for (size_t i = 0; i < model->version_count; i++) {
-        const ModelVersion *version = model->versions[i];
-        if (version->function) cache_forget(&tenant->cache, version->function->serial);
-        version_visit_contents(version, forget_prepared, NULL);
-    }
-    if (model->file) cache_forget(&tenant->cache, MODEL_CALLERS_GROUP);
-    registry_lock(&tenant->models);
-    for (const Slot *slot = tenant->models.slots; slot; slot = slot->hh.next) {
-        const StoredProgram *program = slot->exists ? ((ModelSlot *)slot)->model->program : NULL;
-        if (program && (slot == &unloaded->slot || runs(program, &unloaded->slot)))
-            cache_forget(&tenant->cache, program->function->serial);
-    }
-    registry_unlock(&tenant->models);
-}
-
-static Status set_serving(ModelEdit *edit) {
-    const bool serves = *(const bool *)edit->arguments;
-    if (!edit->former) return fail_no_model(edit->name);
-    edit->model->is_unloaded = !serves;
-    TRY(model_edit_commit(edit));
-    if (!serves) forget_plans((const ModelSlot *)edit->transaction->slot);
-    return STATUS_OK;
-}
-
-Status model_set_serving(Context *context, const char *name, bool serves) {
-    return model_edit(context, &(Entry){ENTRY_AMEND_MODEL, name},
-                      (ModelEdit){set_serving, &serves});
 }

@@ -19,5 +19,5 @@ Status model_load(Context *context, const char *name, const OnnxSource *source,
 Status model_load_logged(Context *context, const Entry *entry, const FileTerms *terms,
                          const ModelTerms *logged);
 
-// Unloads a model or a stored program, or lets it serve again.
-Status model_set_serving(Context *context, const char *name, bool serves);
+// For an edit's action: commits the file and these weights of it as the model's next version.
+Status model_edit_install(ModelEdit *edit, ModelFile *file, const NamedTensor *weights);

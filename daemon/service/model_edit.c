@@ -68,6 +68,7 @@ static Status claim_and_edit(ModelEdit *edit, ModelClaims *models) {
     TRY(model_claims_add(models, edit->name, ACCESS_WRITE));
     for (size_t i = 0; edit->program && i < edit->program->held_model_count; i++)
         TRY(model_claims_add(models, edit->program->held_models[i].slot->slot.name, ACCESS_READ));
+    if (edit->base) TRY(model_claims_add(models, edit->base, ACCESS_READ));
     TRY(model_claims_lock(models, NULL));
     edit->transaction->slot = models->written;
     edit->transaction->consulted = (Slots){models->slots, models->count};

@@ -19,6 +19,7 @@ struct ModelEdit {
     const ModelTerms *logged; // in a replay
     ModelView view;
     StoredProgram *program; // whose models it reads; without one, publishing reads the model's own
+    const char *base;       // of an adapter that it makes, which it reads too
 
     Transaction *transaction;
     const char *name;

@@ -62,13 +62,21 @@ static Status reap_model(Reaper *reaper, Slot *slot) {
     return model_delete(&reaper->context, slot->name);
 }
 
-// An ONNX model goes last, after all that may hold it or its weights.
-static Status reap_program(Reaper *reaper, Slot *slot) {
+static bool is_of_kind(const Slot *slot, ModelKind kind) {
     registry_lock(slot->registry);
     const Model *model = ((const ModelSlot *)slot)->model;
-    const bool is_program = model && model->program;
+    const bool is_so = model && model_kind(model) == kind;
     registry_unlock(slot->registry);
-    return is_program ? reap_model(reaper, slot) : STATUS_OK;
+    return is_so;
+}
+
+// An ONNX model goes last, after all that may hold it or its weights.
+static Status reap_program(Reaper *reaper, Slot *slot) {
+    return is_of_kind(slot, MODEL_PROGRAM) ? reap_model(reaper, slot) : STATUS_OK;
+}
+
+static Status reap_adapter(Reaper *reaper, Slot *slot) {
+    return is_of_kind(slot, MODEL_ADAPTER) ? reap_model(reaper, slot) : STATUS_OK;
 }
 
 // The session's own parameters are about to go, and need not be copied out of their block.
@@ -135,6 +143,7 @@ void session_reap(Session *session, bool may_wait) {
         reaper.is_done &=
             transact(&reaper.context, &(Entry){ENTRY_DELETE}, delete_tensors, &reaper) == STATUS_OK;
     claims_free(&reaper.tensors);
+    reap_each(&reaper, &tenant->models, reap_adapter);
     reap_each(&reaper, &tenant->models, reap_model);
     session->reaped_at = reaper.is_done ? last_commit : 0;
 }

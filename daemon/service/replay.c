@@ -1,6 +1,7 @@
 #include "daemon/service/replay.h"
 
 #include "daemon/durable/call_text.h"
+#include "daemon/service/adapters.h"
 #include "daemon/service/collections.h"
 #include "daemon/service/examining.h"
 #include "daemon/service/functions.h"
@@ -114,6 +115,8 @@ static Status do_again(Redoing *redoing) {
     case ENTRY_PUT_PROGRAM:
         return stored_put_logged(context, name, logged->program, &logged->model);
     case ENTRY_LOAD_MODEL: return model_load_logged(context, entry, &logged->file, &logged->model);
+    case ENTRY_PUT_ADAPTER:
+        return adapter_put(context, name, &logged->adapter, &logged->model, (ModelView){0});
     case ENTRY_PUBLISH: return model_publish(context, name, &logged->model, (ModelView){0});
     case ENTRY_AMEND_MODEL: return model_amend(context, entry, &logged->model);
     case ENTRY_DELETE_MODEL: return unless_lost(logged, model_delete(context, name));

@@ -1,5 +1,6 @@
 #include "daemon/service/repository.h"
 
+#include "daemon/service/serving.h"
 #include "daemon/system/log.h"
 #include "protocol/onnx_folder.h"
 

@@ -23,8 +23,7 @@ static Status add_live_version(const ModelEdit *edit) {
 static Status store(ModelEdit *edit) {
     StoredProgram *program = edit->program;
     const ModelVersion *newest = edit->former ? model_newest(edit->former) : NULL;
-    if (newest && !newest->program)
-        return fail(STATUS_CONFLICT, "\"%s\" is an ONNX model; delete it first", edit->name);
+    if (newest && !newest->program) return fail_name_is_taken(edit->name, edit->former);
     model_set_program(edit->model, program);
     edit->model->is_unloaded = false;
     edit->transaction->claims = &program->held;

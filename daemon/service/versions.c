@@ -1,6 +1,7 @@
 #include "daemon/service/versions.h"
 
 #include "daemon/service/examining.h"
+#include "daemon/store/adapter.h"
 
 #include <inttypes.h>
 
@@ -93,6 +94,8 @@ static Status delete_version(ModelEdit *edit) {
     const uint64_t number = *(const uint64_t *)edit->arguments;
     ModelVersion *version = NULL;
     TRY(model_find_version(edit->former, edit->name, number, &version));
+    if (version->pins > 0)
+        TRY(check_has_no_adapter((const ModelSlot *)edit->transaction->slot, version));
     if (edit->former->version_count == 1)
         return fail(STATUS_CONFLICT, "it is the only version; DELETE the model itself");
     if (version->pins > 0)
@@ -133,7 +136,9 @@ Status claim_unheld_weights(ModelEdit *edit) {
 
 static Status delete_all(ModelEdit *edit) {
     if (!edit->former) return fail_no_model(edit->name);
-    if (((const ModelSlot *)edit->transaction->slot)->program_holds > 0)
+    const ModelSlot *slot = (const ModelSlot *)edit->transaction->slot;
+    if (slot->holds > 0) TRY(check_has_no_adapter(slot, NULL));
+    if (slot->holds > 0)
         return fail(STATUS_CONFLICT, "model \"%s\" is held by a stored program that runs it",
                     edit->name);
     TRY(claim_unheld_weights(edit));

@@ -1,5 +1,6 @@
 #include "daemon/store/deferrals.h"
 
+#include "daemon/store/adapter.h"
 #include "daemon/store/transaction.h"
 
 // The default limit leaves a tenth of the device unused.
@@ -56,6 +57,8 @@ static size_t bytes_freed_by(const ModelChange *change) {
         if (change->model && kept < change->model->version_count &&
             change->model->versions[kept] == former->versions[i])
             kept++;
+        else if (former->adapter)
+            frozen_visit(former->versions[i]->linkage.links[0].weights, add_freed, &freed);
         else
             version_visit_contents(former->versions[i], add_freed, &freed);
     }
@@ -114,6 +117,14 @@ static void mark_program(const ModelChange *change, uint64_t number) {
     mark_held_models(program, number);
 }
 
+// The same goes for an adapter's hold.
+static void mark_base(const ModelChange *change, uint64_t number) {
+    const Model *former = change->slot->model;
+    if (former && change->model) return;
+    const Adapter *adapter = (former ? former : change->model)->adapter;
+    if (adapter) raise_mark(&adapter->base.slot->slot.deferred, number);
+}
+
 void deferrals_begin(const Transaction *transaction) {
     Tenant *tenant = transaction->context->tenant;
     const size_t freed = freed_bytes(transaction);
@@ -122,9 +133,11 @@ void deferrals_begin(const Transaction *transaction) {
     tenant->device->unsaved.changes++;
     tenant->device->unsaved.freed_bytes += freed;
     raise_mark(&tenant->deferrals.newest, transaction->number);
-    for (size_t i = 0; i < transaction->change_count; i++)
-        if (transaction->changes[i].kind == CHANGE_MODEL)
-            mark_program(&transaction->changes[i].model, transaction->number);
+    for (size_t i = 0; i < transaction->change_count; i++) {
+        if (transaction->changes[i].kind != CHANGE_MODEL) continue;
+        mark_program(&transaction->changes[i].model, transaction->number);
+        mark_base(&transaction->changes[i].model, transaction->number);
+    }
 }
 
 void deferrals_end(const Transaction *transaction) {

@@ -29,7 +29,8 @@ typedef enum {
     ENTRY_PUT_STATE,
     ENTRY_PATCH_STATE,
     ENTRY_PUT_PROGRAM,
-    ENTRY_LOAD_MODEL, // its data is the weights and then the skeleton, or none for the same file
+    ENTRY_LOAD_MODEL,  // its data is the weights and then the skeleton, or none for the same file
+    ENTRY_PUT_ADAPTER, // with no data, since its weights follow from its seed
     ENTRY_PUBLISH,
     ENTRY_AMEND_MODEL, // which of its versions are left, and whether it serves
     ENTRY_DELETE_MODEL,

@@ -42,6 +42,10 @@ const Contents *frozen_find(const FrozenTensors *frozen, const char *name) {
     return names_get(&frozen->places, name, &place) ? &frozen->items[place] : NULL;
 }
 
+void frozen_visit(const FrozenTensors *frozen, ContentsVisitor *visit, void *context) {
+    for (size_t i = 0; frozen && i < frozen->count; i++) visit(context, &frozen->items[i]);
+}
+
 FrozenTensors *frozen_retain(FrozenTensors *frozen) {
     if (frozen) frozen->references++;
     return frozen;

@@ -25,6 +25,9 @@ Status frozen_add_resident(FrozenTensors *frozen, const char *name, const Reside
 // NULL if there is none.
 const Contents *frozen_find(const FrozenTensors *frozen, const char *name);
 
-// Both take NULL.
+typedef void ContentsVisitor(void *context, const Contents *contents);
+
+// All three take NULL.
+void frozen_visit(const FrozenTensors *frozen, ContentsVisitor *visit, void *context);
 FrozenTensors *frozen_retain(FrozenTensors *frozen);
 void frozen_release(FrozenTensors *frozen);

@@ -1,5 +1,6 @@
 #include "daemon/store/model.h"
 
+#include "daemon/store/adapter.h"
 #include "protocol/array.h"
 
 #include <inttypes.h>
@@ -13,6 +14,7 @@ Status model_copy(const Model *original, Model **copy) {
     *model = (Model){.keep = USUAL_KEEP};
     if (!original) return STATUS_OK;
     model_set_program(model, original->program);
+    model->adapter = adapter_retain(original->adapter);
     if (original->file) TRY(model_set_file(model, original->file, original->weights));
     for (size_t i = 0; i < original->version_count; i++) {
         TRY(ARRAY_APPEND(model->versions, model->version_count, original->versions[i]));
@@ -31,6 +33,7 @@ void model_destroy(Model *model) {
     for (size_t i = 0; i < model->version_count; i++) version_release(model->versions[i]);
     stored_program_discard(model->program);
     model_file_release(model->file);
+    adapter_release(model->adapter);
     free((void *)model->versions);
     free((void *)model->weights);
     free(model);
@@ -74,6 +77,24 @@ void model_remove_version(Model *model, size_t place) {
     model->version_count--;
     for (size_t i = place; i < model->version_count; i++)
         model->versions[i] = model->versions[i + 1];
+}
+
+ModelHold model_hold_begin(ModelSlot *slot, ModelVersion *pinned) {
+    slot->holds++;
+    if (pinned) version_retain(pinned)->pins++;
+    return (ModelHold){slot, pinned};
+}
+
+void model_hold_end(const ModelHold *hold) {
+    if (hold->pinned) hold->pinned->pins--;
+    version_release(hold->pinned);
+    hold->slot->holds--;
+}
+
+const char *model_kind_text(ModelKind kind) {
+    static const char *const texts[MODEL_KIND_COUNT] = {"an ONNX model", "an adapter",
+                                                        "a stored program"};
+    return texts[kind];
 }
 
 Status model_check_is_onnx(const Model *model, const char *name) {

@@ -1,5 +1,6 @@
 #include "daemon/store/model_file.h"
 
+#include "daemon/onnx/adaptation.h"
 #include "daemon/store/transfer.h"
 
 #include <stdlib.h>
@@ -35,8 +36,8 @@ static Status upload_constants(ModelFile *file) {
     return STATUS_OK;
 }
 
-Status model_file_create(Tenant *tenant, const FileTerms *terms, const Contents *skeleton,
-                         Network *network, ModelFile **file) {
+static Status create(Tenant *tenant, const FileTerms *terms, const Contents *skeleton,
+                     Network *network, ModelFile **file) {
     ModelFile *created = *file = malloc(sizeof *created);
     if (!created) return fail_out_of_host_memory();
     *created = (ModelFile){1, tenant, 0, *terms, *skeleton, network_retain(network)};
@@ -45,7 +46,26 @@ Status model_file_create(Tenant *tenant, const FileTerms *terms, const Contents 
     const size_t bytes = sizeof *created + network->bytes + function_bytes(created->function);
     TRY(tenant_charge_host(tenant, bytes));
     created->charged = bytes;
-    return upload_constants(created);
+    return STATUS_OK;
+}
+
+Status model_file_create(Tenant *tenant, const FileTerms *terms, const Contents *skeleton,
+                         Network *network, ModelFile **file) {
+    TRY(create(tenant, terms, skeleton, network, file));
+    return upload_constants(*file);
+}
+
+Status model_file_adapt(ModelFile *base, FrozenTensors *weights, const Adaptation *adaptation,
+                        ModelFile **file) {
+    Network *network = NULL;
+    TRY(network_adapt(adaptation, &network));
+    const Status status = create(base->tenant, &base->terms, &base->skeleton, network, file);
+    network_release(network);
+    TRY(status);
+    (*file)->constants = frozen_retain(base->constants);
+    (*file)->base = model_file_retain(base);
+    (*file)->base_weights = frozen_retain(weights);
+    return STATUS_OK;
 }
 
 static Status download(const Buffer *buffer, Text *text) {
@@ -85,16 +105,24 @@ ModelFile *model_file_retain(ModelFile *file) {
     return file;
 }
 
-void model_file_release(ModelFile *file) {
-    if (!file || --file->references > 0) return;
+static void destroy(ModelFile *file) {
     // They would keep its network, which nobody pays for any more.
     cache_forget(&file->tenant->cache, MODEL_CALLERS_GROUP);
     stored_function_release(file->tenant, file->function);
     frozen_release(file->constants);
+    frozen_release(file->base_weights);
     network_release(file->network);
     buffer_release(file->skeleton.buffer);
     tenant_refund_host(file->tenant, file->charged);
     free(file);
+}
+
+void model_file_release(ModelFile *file) {
+    while (file && --file->references == 0) {
+        ModelFile *base = file->base;
+        destroy(file);
+        file = base;
+    }
 }
 
 Function *stored_function_retain(Function *function) {

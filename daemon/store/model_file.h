@@ -1,5 +1,7 @@
 // An ONNX file as it was loaded, without its weights: all that its versions have in common. It is
 // counted, and never changes once its function has been examined.
+//
+// An adapter's has a network of its own, and shares all else with one version of its base.
 #pragma once
 
 #include "daemon/command/function.h"
@@ -16,7 +18,9 @@ typedef struct {
     bool runs_alone; // its calls are never joined
 } FileTerms;
 
-typedef struct {
+typedef struct ModelFile ModelFile;
+
+struct ModelFile {
     atomic_size_t references;
     Tenant *tenant;
     size_t charged;
@@ -25,14 +29,20 @@ typedef struct {
     Network *network;
     Function *function;
     FrozenTensors *constants;
-} ModelFile;
 
-// Both take references of their own. Release the file whatever the result.
+    // Of an adapter's.
+    ModelFile *base;
+    FrozenTensors *base_weights;
+};
+
+// All three take references of their own. Release the file whatever the result.
 Status model_file_create(Tenant *tenant, const FileTerms *terms, const Contents *skeleton,
                          Network *network, ModelFile **file);
 // The same, with the network that the skeleton describes.
 Status model_file_read(Tenant *tenant, const FileTerms *terms, const Contents *skeleton,
                        ModelFile **file);
+Status model_file_adapt(ModelFile *base, FrozenTensors *weights, const Adaptation *adaptation,
+                        ModelFile **file);
 
 // Appends its bytes.
 Status model_file_read_skeleton(const ModelFile *file, Text *text);

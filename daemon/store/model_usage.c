@@ -21,14 +21,10 @@ static void count_model(Count *count, const Model *model) {
         version_visit_contents(model->versions[i], count_once, count);
 }
 
-// ONNX models come first, and so have what they share with the programs that run them.
-static Status measure_kind(const Tenant *tenant, bool of_programs, Count *count,
-                           AddressMap *bytes) {
+static Status measure_kind(const Tenant *tenant, ModelKind kind, Count *count, AddressMap *bytes) {
     for (const Slot *slot = tenant->models.slots; slot; slot = slot->hh.next) {
         const Model *model = ((const ModelSlot *)slot)->model;
-        if (!model || (model->program != NULL) != of_programs ||
-            version_is_live(model_newest(model)))
-            continue;
+        if (!model || model_kind(model) != kind || version_is_live(model_newest(model))) continue;
         const Slot *tensor = bytes->table ? NULL : tenant->tensors.slots;
         for (; tensor; tensor = tensor->hh.next)
             if (tensor->exists) count_once(count, &((const Resident *)tensor)->contents);
@@ -39,10 +35,12 @@ static Status measure_kind(const Tenant *tenant, bool of_programs, Count *count,
     return STATUS_OK;
 }
 
+// ONNX models come first, and so have what they share with their adapters and with programs.
 Status models_measure(const Tenant *tenant, AddressMap *bytes) {
     Count count = {0};
-    Status status = measure_kind(tenant, false, &count, bytes);
-    if (status == STATUS_OK) status = measure_kind(tenant, true, &count, bytes);
+    Status status = STATUS_OK;
+    for (ModelKind kind = 0; status == STATUS_OK && kind < MODEL_KIND_COUNT; kind++)
+        status = measure_kind(tenant, kind, &count, bytes);
     address_map_free(&count.counted);
     return status;
 }

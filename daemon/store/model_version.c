@@ -64,20 +64,17 @@ void version_release(ModelVersion *version) {
     free(version);
 }
 
-static void visit_frozen(const FrozenTensors *frozen, ContentsVisitor *visit, void *context) {
-    for (size_t i = 0; frozen && i < frozen->count; i++) visit(context, &frozen->items[i]);
-}
-
 void model_file_visit_contents(const ModelFile *file, ContentsVisitor *visit, void *context) {
     visit(context, &file->skeleton);
-    visit_frozen(file->constants, visit, context);
+    frozen_visit(file->base_weights, visit, context);
+    frozen_visit(file->constants, visit, context);
 }
 
 void version_visit_contents(const ModelVersion *version, ContentsVisitor *visit, void *context) {
     const Linkage *linkage = &version->linkage;
-    visit_frozen(linkage->tensors, visit, context);
+    frozen_visit(linkage->tensors, visit, context);
     for (size_t i = 0; i < linkage->link_count; i++) {
-        visit_frozen(linkage->links[i].weights, visit, context);
+        frozen_visit(linkage->links[i].weights, visit, context);
         model_file_visit_contents(linkage->links[i].file, visit, context);
     }
 }

@@ -16,7 +16,7 @@ struct ModelVersion {
     Tenant *tenant;
     size_t charged;
     uint64_t number;
-    atomic_size_t pins;     // by stored programs; it rises under its model's lock
+    atomic_size_t pins;     // by stored programs and adapters; it rises under its model's lock
     StoredProgram *program; // NULL for an ONNX file's
     Function *function;     // NULL if it is live
     Linkage linkage;
@@ -39,7 +39,6 @@ ModelVersion *version_retain(ModelVersion *version);
 void version_release(ModelVersion *version);
 
 // A buffer that it shares with others is visited for each.
-typedef void ContentsVisitor(void *context, const Contents *contents);
 void version_visit_contents(const ModelVersion *version, ContentsVisitor *visit, void *context);
 void model_file_visit_contents(const ModelFile *file, ContentsVisitor *visit, void *context);
 

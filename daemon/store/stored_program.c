@@ -41,8 +41,7 @@ static Status hold_locked(StoredProgram *program, ModelSlot *slot, uint64_t numb
     if (number != NEWEST_VERSION && number != WORKING_WEIGHTS)
         TRY(model_find_version(slot->model, slot->slot.name, number, &hold.pinned));
     TRY(ARRAY_APPEND(program->held_models, program->held_model_count, hold));
-    slot->program_holds++;
-    if (hold.pinned) version_retain(hold.pinned)->pins++;
+    model_hold_begin(slot, hold.pinned);
     return STATUS_OK;
 }
 
@@ -79,12 +78,7 @@ static void end_holds(StoredProgram *program) {
     for (size_t i = 0; i < program->held.count; i++)
         program->held.items[i].resident->program_holds--;
     claims_free(&program->held);
-    for (size_t i = 0; i < program->held_model_count; i++) {
-        const ModelHold *hold = &program->held_models[i];
-        if (hold->pinned) hold->pinned->pins--;
-        version_release(hold->pinned);
-        hold->slot->program_holds--;
-    }
+    for (size_t i = 0; i < program->held_model_count; i++) model_hold_end(&program->held_models[i]);
 }
 
 void stored_program_discard(StoredProgram *program) {

@@ -10,9 +10,10 @@ enum { MAX_DEFINITION_BYTES = 1 << 20 };
 typedef struct ModelSlot ModelSlot;
 typedef struct ModelVersion ModelVersion;
 
+// It keeps a model from being deleted.
 typedef struct {
     ModelSlot *slot;
-    ModelVersion *pinned; // if the step gives a number
+    ModelVersion *pinned; // NULL, or the version that it keeps too
 } ModelHold;
 
 typedef struct {

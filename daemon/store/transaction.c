@@ -163,7 +163,8 @@ static Slot *slot_given_anew(const Change *change, EntryKind kind) {
     const bool defines = kind == ENTRY_CREATE_OPTIMIZER || kind == ENTRY_CHANGE_OPTIMIZER;
     if (change->kind == CHANGE_TENSOR && gives_tensors) return &change->tensor.tensor->slot;
     if (change->kind == CHANGE_DEFINITION && defines) return &change->definition.optimizer->slot;
-    const bool gives_model = kind == ENTRY_PUT_PROGRAM || kind == ENTRY_LOAD_MODEL;
+    const bool gives_model =
+        kind == ENTRY_PUT_PROGRAM || kind == ENTRY_LOAD_MODEL || kind == ENTRY_PUT_ADAPTER;
     return change->kind == CHANGE_MODEL && gives_model ? &change->model.slot->slot : NULL;
 }
 

@@ -93,12 +93,19 @@ static void delete_all(const char *kind) {
     json_decref(list);
 }
 
-// Stored programs go first, since they may hold the others.
-static void delete_models(bool only_programs) {
+// In the order in which they go, since each may hold those after it.
+typedef enum { STORED_PROGRAM, ADAPTER, LOADED_FILE } ModelKind;
+
+static ModelKind kind_of(const json_t *metadata) {
+    if (!json_object_get(metadata, "weights")) return STORED_PROGRAM;
+    return json_object_get(metadata, "adapter") ? ADAPTER : LOADED_FILE;
+}
+
+static void delete_models(ModelKind kind) {
     json_t *list = json_incref(json_object_get(expect("GET /v2/usage")->json, "models"));
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *path = format("/v2/models/%s", escaped_name(json_array_get(list, i)));
-        if (!only_programs || !json_object_get(expect(format("GET %s", path))->json, "weights"))
+        if (kind_of(expect(format("GET %s", path))->json) == kind)
             expect(format("DELETE %s", path));
     }
     json_decref(list);
@@ -108,9 +115,10 @@ int api_set_up(void **options) {
     const char *wanted = *options ? *options : "";
     if (!daemon_is_running(&tensord) || !running_options || strcmp(wanted, running_options) != 0)
         api_start(wanted);
-    delete_models(true);
+    delete_models(STORED_PROGRAM);
     delete_all("optimizers");
-    delete_models(false);
+    delete_models(ADAPTER);
+    delete_models(LOADED_FILE);
     delete_all("tensors");
     return 0;
 }

@@ -348,6 +348,16 @@ TEST(model) {
     expect_call("m/versions/2", 2, "[-1,-2]");
 }
 
+TEST(adapter) {
+    start("");
+    load_file("m", scaling_file(-1), NULL);
+    expect("PUT " MODEL("a"), "{'base':'m','rank':1025}", "400 bad_parameter: 1 to 1024");
+    expect("PUT " MODEL("a"), "{'base':'m','alpha':1048577}", "400 bad_parameter: at most 1048576");
+    expect("PUT " MODEL("a"), "{'base':'m','rank':1024,'alpha':1048576}");
+    start("");
+    expect_call("a", 1, "[-1,-2]");
+}
+
 static void fill_regions(void) {
     const char *key = format("/tensord-limits-%d", getpid());
     char registration[100];
@@ -559,6 +569,8 @@ static const struct {
      api_test_alone(program)},
     {"a [model](models.md) | 1,024 versions kept; 256 steps of a program may run one",
      api_test_alone(model)},
+    {"an [adapter](models.md#adapters) | a `rank` of 1,024, and an `alpha` of 2²⁰",
+     api_test_alone(adapter)},
     {"a tenant's stored programs and models; shared regions | 4,096; 1,024",
      api_test_alone(programs_and_regions)},
     {"a tenant's idempotency keys | 16,384, for 24 hours; replies up to 64 KiB, and 16 MiB in all",

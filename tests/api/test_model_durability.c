@@ -1,5 +1,5 @@
-// Models and their versions across a crash, a checkpoint and a salvage.
-#include "tests/api/sample_models.h"
+// Models, their versions and their adapters across a crash, a checkpoint and a salvage.
+#include "tests/api/sample_adapters.h"
 
 #include <signal.h>
 #include <unistd.h>
@@ -214,6 +214,113 @@ TEST(a_salvage_copies_the_versions_that_are_whole) {
     expect_tensor_bytes("m%2Fb", "version2", 8);
 }
 
+static void check_adapters(void) {
+    expect("GET " MODEL("a"), NULL,
+           "{'versions':['2','3'],'precision':'tf32','adapter':"
+           "{'base':'m','version':'1','rank':1,'alpha':0.5,'seed':9007199254740993}}");
+    expect_call("a", 3, "[4,8]");
+    expect_call("a/versions/2", 2, "[2.5,5]");
+    expect(RUN, CALLING("'name':'a','version':'working'"), "{'outputs':[{'data':[5.5,11]}]}");
+    expect_call("b", 1, "[2,4]");
+    expect_call("p/versions/2", 2, "[10,20]");
+    expect_versions("m", "['1','2','3']");
+    expect("DELETE " MODEL("m/versions/1"), NULL, "409 conflict: pinned by adapters");
+    expect("DELETE " MODEL("m"), NULL, "409 conflict: the base of adapters");
+    expect("DELETE /v2/tensors/a%2Fw%2FA", NULL, "409 conflict: its model");
+    expect("PUT " MODEL("b"), OF_M(""), "{'adapter':{'version':'2'}}");
+}
+
+TEST(adapters_and_their_pins_are_kept) {
+    start();
+    load_file("m&keep=1&precision=tf32", scaling_file(1), NULL);
+    expect("PUT " MODEL("a"), OF_M(",'alpha':0.5,'seed':9007199254740993,'keep':2"));
+    for (int i = 1; i <= 3; i++) {
+        set_gain("a", i);
+        if (i < 3) expect(PUBLISH("a"));
+    }
+    set_factor("m", 2);
+    expect(PUBLISH("m"));
+    expect("PUT " MODEL("b"), OF_M(""));
+    load_file("m", summing_file(), NULL);
+
+    // A published program outlasts an adapter and its base.
+    load_file("gone", scaling_file(7), NULL);
+    expect("PUT " MODEL("c"), "{'base':'gone','rank':1}");
+    set_gain("c", 1);
+    expect(PUBLISH("c"));
+    expect("PUT " MODEL("p"), STORING("'name':'c'"));
+    expect(PUBLISH("p"));
+    expect("PUT " MODEL("p"), STORING("'name':'b'"));
+    expect("DELETE " MODEL("c"));
+    expect("DELETE " MODEL("gone"));
+    expect_after_restarts(check_adapters);
+}
+
+TEST(an_adapters_training_is_replayed_from_its_seed_with_the_same_bits) {
+    start();
+    load_file("m", scaling_file(1), NULL);
+    const Request keyed = {"PUT " MODEL("a"), "{'base':'m','seed':3}",
+                           "{'versions':['1'],'adapter':{'seed':3}}",
+                           .headers = {"Idempotency-Key: adapter"}};
+    expect_reply(&keyed);
+    expect("PUT /v2/optimizers/opt", TRAINING_A);
+    for (int i = 0; i < 3; i++) expect(RUN, TRAINING("'name':'a'"));
+    expect(PUBLISH("a"));
+    char *before = strdup(expect(INFER("a"), ONE_ROW)->body.data);
+    crash();
+    assert_string_equal(expect(INFER("a"), ONE_ROW)->body.data, before);
+    expect_reply(&keyed);
+    free(before);
+}
+
+TEST(a_synced_change_saves_the_deferred_base_or_adapter_that_it_depends_on) {
+    start();
+    load_file("m", scaling_file(1), NULL);
+    set_factor("m", 2);
+    expect(PUBLISH("m"), .headers = {DEFERRED});
+    expect("PUT " MODEL("a"), OF_M(""));
+    crash();
+    expect_call("a", 1, "[2,4]");
+    expect("DELETE " MODEL("a"), .headers = {DEFERRED});
+    expect("DELETE " MODEL("m/versions/2"));
+    crash();
+    expect("GET " MODEL("a"), NULL, "404");
+    expect_versions("m", "['1']");
+}
+
+TEST(restored_adapters_share_their_base_on_disk_and_in_memory) {
+    start();
+    load_file("m", large_file(), NULL);
+    expect("PUT " MODEL("a"), "{'base':'m'}");
+    expect("PUT " MODEL("b"), "{'base':'m','rank':4}");
+    start();
+    assert_int_equal(data_copies(), 1);
+    assert_int_equal(used() / WEIGHT_BYTES, 1);
+    expect("PUT " MODEL("c"), "{'base':'m'}");
+    expect(CHECKPOINT);
+    assert_true(metric("checkpoint_written_bytes_total") < WEIGHT_BYTES);
+}
+
+TEST(a_salvage_copies_the_adapters_that_are_whole) {
+    start();
+    load_file("m", scaling_file(1), NULL);
+    expect("PUT " MODEL("a"), OF_M(""));
+    expect("PATCH /v2/tensors/m%2Fb?offset=0", .bytes = "the base", .size = 8);
+    expect(PUBLISH("m"));
+    expect("PUT " MODEL("b"), OF_M(""));
+    expect("PATCH /v2/tensors/a%2Fw%2FB?offset=0", .bytes = "unlisted", .size = 8);
+    expect(CHECKPOINT);
+    expect("PUT " MODEL("logged"), OF_M(",'version':1"));
+    api_end(SIGKILL);
+    expect_exit(format("--check-state %s/state", scratch_folder), 0, "is whole");
+    spoil_and_salvage("the.base", "model \"b\"");
+    expect("GET " MODEL("b"), NULL, "404");
+    expect_call("a", 1, "[1,2]");
+    spoil_and_salvage("unlisted", "\"a/w/B\" starts again from version 1");
+    expect_tensor("a%2Fw%2FB", "[0,0]");
+    expect("GET " MODEL("b"), NULL, "{'adapter':{'version':'2'}}");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test_alone(versions_pins_and_working_weights_are_kept),
@@ -222,6 +329,11 @@ int main(void) {
         api_test_alone(a_synced_call_saves_the_deferred_version_that_it_runs),
         api_test_alone(a_buffer_that_versions_share_is_written_once),
         api_test_alone(a_salvage_copies_the_versions_that_are_whole),
+        api_test_alone(adapters_and_their_pins_are_kept),
+        api_test_alone(an_adapters_training_is_replayed_from_its_seed_with_the_same_bits),
+        api_test_alone(a_synced_change_saves_the_deferred_base_or_adapter_that_it_depends_on),
+        api_test_alone(restored_adapters_share_their_base_on_disk_and_in_memory),
+        api_test_alone(a_salvage_copies_the_adapters_that_are_whole),
     };
     return run_api_tests(tests);
 }

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ from ._checking import ValueType
 from ._signatures import Signature, names_in
 from ._transport import path_of, with_query
 from .errors import TensordError
-from .tensor import Tensor
+from .tensor import Tensor, name_of, one_or_many
 
 
 def _route_of(version: int | None) -> str:
@@ -17,7 +17,7 @@ def _route_of(version: int | None) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Model:
-    """An ONNX model or a stored program, which is called as an op is."""
+    """An ONNX model, an adapter or a stored program, which is called as an op is."""
 
     client: BaseClient
     _signature: Signature
@@ -100,6 +100,36 @@ class Model:
         return int(
             self.client.request("POST", path_of("models", self.name, "/versions"))["version"]
         )
+
+    def adapter(
+        self,
+        name: str,
+        *,
+        rank: int = 8,
+        alpha: float | None = None,
+        targets: Tensor | str | Iterable[Tensor | str] | None = None,
+        seed: int = 0,
+        version: int | None = None,
+        keep: int | None = None,
+    ) -> "Model":
+        """Makes a model in which each target matrix gains alpha / rank * B @ A.
+
+        Those are its only weights: it shares the rest with one version of this model, by default
+        the newest. `alpha` defaults to the rank, and `targets` to all matrices that are multiplied
+        by activations. Making the same adapter again changes nothing.
+        """
+        definition: dict[str, object] = {
+            "base": self.name,
+            "version": self._version if version is None else version,
+            "rank": rank,
+            "alpha": alpha,
+            "seed": seed,
+            "keep": keep,
+        }
+        if targets is not None:
+            definition["targets"] = [name_of(each, self.client) for each in one_or_many(targets)]
+        metadata = self.client.request("PUT", path_of("models", name), definition)
+        return Model._described_by(self.client, metadata)
 
     def export(self) -> bytes:
         """The newest version, or after `version` that one, as the bytes of an ONNX file."""
