@@ -35,8 +35,8 @@ def test_links_lead_somewhere():
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"
             if heading:
-                text = target.read_text().lower().replace("`", "")
-                assert f"# {heading.replace('-', ' ')}\n" in text, heading
+                text = target.read_text().lower().replace("`", "").replace(" ", "-")
+                assert f"#-{heading}\n" in text, heading
 
 
 def test_every_op_and_error_code_is_documented(daemon):

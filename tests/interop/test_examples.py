@@ -1,3 +1,4 @@
+import importlib
 import json
 import re
 import sys
@@ -45,6 +46,25 @@ def test_the_search_finds_what_is_meant_without_pytorch(daemon, td):
     np.testing.assert_allclose(td.model("embed")(ids, mask), wanted, atol=1e-5)
     parameters = daemon.call("GET", "/v2/models/embed/config")["parameters"]
     assert parameters["batching"]["string_value"] == "unequal_lengths"
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU's host may not reach Hugging Face")
+@pytest.mark.parametrize(("name", "least"), [("fortunes", 40), ("fashion", 70)])
+def test_a_model_learns_without_pytorch_while_tritonclient_calls_it(daemon, name, least):
+    calling = pytest.importorskip("steady_caller", reason="there is no tritonclient").calling
+    example = importlib.import_module(name)
+    if not example.FOLDER.exists():
+        pytest.skip(f"there is no {example.FOLDER}")
+    held_out = example.load_data()[1]
+    feeds = {key: array[:1] for key, array in held_out.items() if key != "labels"}
+    without_torch = f"import sys; sys.modules['torch'] = None; import {name}; {name}.main()"
+    options = ["--steps", "20", "--held-out", "200"]
+    with calling(daemon, name, feeds, pause=0.05) as replies:
+        printed = daemon.run(sys.executable, "-c", without_torch, *options, cwd=EXAMPLES)
+    assert "20/20" in printed
+    assert float(re.search(r"held-out accuracy (\S+)%", printed)[1]) > least
+    assert len({version for version, _ in replies}) >= 3
+    assert not np.array_equal(replies[0][1], replies[-1][1])
 
 
 def soft_exponential(x, alpha):
