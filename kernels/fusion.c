@@ -18,16 +18,3 @@ size_t fusion_parts_offset(const Fusion *fusion, size_t output, SumParts parts) 
     }
     return bytes;
 }
-
-void fusion_finish_sums(Lane *lane, const FusionCall *call, SumParts parts) {
-    const Fusion *fusion = call->fusion;
-    for (size_t i = 0; i < fusion->output_count; i++) {
-        const FusionOutput *output = &fusion->outputs[i];
-        if (!output->is_sum) continue;
-        const Tensor from = {(char *)call->scratch + fusion_parts_offset(fusion, i, parts),
-                             DATATYPE_FP64};
-        const Tensor to = {call->outputs[i], output->datatype};
-        lane->backend->sum_axis(lane, &from, fusion_parts_axis(fusion, i, parts), &to,
-                                output->divisor);
-    }
-}

@@ -131,4 +131,3 @@ typedef struct {
 Axis fusion_parts_axis(const Fusion *fusion, size_t output, SumParts parts);
 // Where they begin. For the number of outputs, it is the room that all of them take.
 size_t fusion_parts_offset(const Fusion *fusion, size_t output, SumParts parts);
-void fusion_finish_sums(Lane *lane, const FusionCall *call, SumParts parts);

@@ -63,9 +63,22 @@ size_t cpu_fusion_scratch(const Backend *backend, const Fusion *fusion) {
     return tiling.first_workspace + tiling.workspace_count * tiling.workspace_bytes;
 }
 
+static void finish_sums(Lane *lane, const FusionCall *call, SumParts parts) {
+    const Fusion *fusion = call->fusion;
+    for (size_t i = 0; i < fusion->output_count; i++) {
+        const FusionOutput *output = &fusion->outputs[i];
+        if (!output->is_sum) continue;
+        const Tensor from = {(char *)call->scratch + fusion_parts_offset(fusion, i, parts),
+                             DATATYPE_FP64};
+        const Tensor to = {call->outputs[i], output->datatype};
+        lane->backend->sum_axis(lane, &from, fusion_parts_axis(fusion, i, parts), &to,
+                                output->divisor);
+    }
+}
+
 void cpu_fusion(Lane *lane, const FusionCall *call) {
     Tiling tiling;
     lay_out(&tiling, lane->backend, call->fusion);
     CPU_PASS(FusionLoop, cpu_fusion_loop, lane, call->fusion->precision)(lane, call, &tiling);
-    fusion_finish_sums(lane, call, tiling.parts);
+    finish_sums(lane, call, tiling.parts);
 }

@@ -1,6 +1,6 @@
 // Loads and launches the kernels that kernels/jit compiles. That takes the driver's own functions
 // before CUDA 12.8.
-#include "kernels/cuda/cuda.cuh"
+#include "kernels/cuda/sum_axis.cuh"
 
 extern "C" {
 #include "kernels/jit/compiler.h"
@@ -48,6 +48,21 @@ size_t cuda_fusion_scratch(const Backend *backend, const Fusion *fusion) {
                                fusion_geometry(fusion, multiprocessors).parts);
 }
 
+static void finish_sums(Lane *lane, const FusionCall *call, SumParts parts) {
+    static_assert(MAX_FUSION_SUMS <= MOST_SUMS_AT_ONCE);
+    const Fusion *fusion = call->fusion;
+    SumOfDoubles sums[MAX_FUSION_SUMS];
+    size_t count = 0;
+    for (size_t i = 0; i < fusion->output_count; i++) {
+        const FusionOutput *output = &fusion->outputs[i];
+        if (!output->is_sum) continue;
+        sums[count++] = {static_cast<char *>(call->scratch) + fusion_parts_offset(fusion, i, parts),
+                         fusion_parts_axis(fusion, i, parts), call->outputs[i], output->datatype,
+                         output->divisor};
+    }
+    cuda_sum_doubles(lane, sums, count);
+}
+
 void cuda_fusion(Lane *lane, const FusionCall *call) {
     const CudaBackend *cuda = cuda_of(lane->backend);
     const Geometry geometry = fusion_geometry(call->fusion, cuda->multiprocessors);
@@ -69,5 +84,5 @@ void cuda_fusion(Lane *lane, const FusionCall *call) {
     void *list[] = {&arguments};
     auto *const kernel = static_cast<CUfunction>(kernel_function(call->fusion->kernel));
     cuda_note(lane, DRIVER(cuLaunchKernelEx, &config, kernel, list, nullptr));
-    fusion_finish_sums(lane, call, geometry.parts);
+    finish_sums(lane, call, geometry.parts);
 }

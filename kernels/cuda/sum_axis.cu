@@ -1,3 +1,5 @@
+#include "kernels/cuda/sum_axis.cuh"
+
 #include "kernels/cuda/pack.cuh"
 
 namespace {
@@ -17,15 +19,14 @@ struct AxisSum {
 };
 
 template <Datatype TYPE>
-__global__ __launch_bounds__(BLOCK) void sum_parts(const AxisSum job) {
-    await_earlier_kernels();
+DEVICE void sum_block(const AxisSum &job, unsigned block) {
     __shared__ double sums[BLOCK];
     const Axis &axis = job.axis;
     const unsigned team = job.across * job.along;
     const unsigned member = threadIdx.x % team / job.across;
-    const size_t inner = blockIdx.x % job.strips * job.across + threadIdx.x % job.across;
-    const size_t part = blockIdx.x / job.strips % job.parts;
-    const size_t outer = blockIdx.x / job.strips / job.parts * (BLOCK / team) + threadIdx.x / team;
+    const size_t inner = block % job.strips * job.across + threadIdx.x % job.across;
+    const size_t part = block / job.strips % job.parts;
+    const size_t outer = block / job.strips / job.parts * (BLOCK / team) + threadIdx.x / team;
     const bool exists = inner < axis.inner && outer < axis.outer;
 
     double sum = 0;
@@ -43,11 +44,30 @@ __global__ __launch_bounds__(BLOCK) void sum_parts(const AxisSum job) {
                      sum / job.divisor);
 }
 
+template <Datatype TYPE>
+__global__ __launch_bounds__(BLOCK) void sum_parts(const AxisSum job) {
+    await_earlier_kernels();
+    sum_block<TYPE>(job, blockIdx.x);
+}
+
+struct SeveralSums {
+    AxisSum jobs[MOST_SUMS_AT_ONCE];
+    unsigned first_blocks[MOST_SUMS_AT_ONCE + 1];
+};
+
+__global__ __launch_bounds__(BLOCK) void sum_several(const __grid_constant__ SeveralSums all) {
+    await_earlier_kernels();
+    unsigned own = 0;
+    while (blockIdx.x >= all.first_blocks[own + 1]) own++;
+    sum_block<DATATYPE_FP64>(all.jobs[own], blockIdx.x - all.first_blocks[own]);
+}
+
 constexpr size_t LOADS_PER_THREAD = 8;
 
-AxisSum lay_out(const Tensor *from, Axis axis, const Tensor *to, double divisor) {
+AxisSum lay_out(const Tensor *from, Axis axis, const Tensor *to, double divisor,
+                size_t most_across = WARP) {
     AxisSum job = {from->data, to->data, to->datatype, divisor, axis, 1};
-    job.across = static_cast<unsigned>(power_of_two_from(min_size(axis.inner, WARP)));
+    job.across = static_cast<unsigned>(power_of_two_from(min_size(axis.inner, most_across)));
     job.along = static_cast<unsigned>(
         power_of_two_from(min_size(divide_up(axis.length, LOADS_PER_THREAD), BLOCK / job.across)));
     job.strips = divide_up(axis.inner, job.across);
@@ -84,4 +104,27 @@ void cuda_sum_axis(Lane *lane, const Tensor *from, Axis axis, const Tensor *to, 
     launch(lane, job, from->datatype);
     launch(lane, lay_out(&partial_sums, {axis.outer, parts, axis.inner}, to, divisor),
            DATATYPE_FP64);
+}
+
+// These are short and lie in the cache, so what counts is how long each thread waits. A strip is
+// only as wide as the least that the cache gives.
+void cuda_sum_doubles(Lane *lane, const SumOfDoubles *sums, size_t count) {
+    constexpr size_t STRIP = 32 / sizeof(double);
+    constexpr size_t MOST_LOADS = 8 * LOADS_PER_THREAD;
+    SeveralSums all = {};
+    size_t taken = 0;
+    for (const SumOfDoubles *sum = sums; sum < sums + count; sum++) {
+        const Tensor from = {sum->from, DATATYPE_FP64};
+        const Tensor to = {sum->to, sum->to_datatype};
+        const AxisSum job = lay_out(&from, sum->axis, &to, sum->divisor, STRIP);
+        if (sum->axis.length > MOST_LOADS * job.along) {
+            cuda_sum_axis(lane, &from, sum->axis, &to, sum->divisor);
+            continue;
+        }
+        all.jobs[taken] = job;
+        all.first_blocks[taken + 1] =
+            all.first_blocks[taken] + static_cast<unsigned>(block_count(job));
+        taken++;
+    }
+    cuda_launch(lane, sum_several, {all.first_blocks[taken]}, all);
 }
