@@ -154,13 +154,21 @@ static Status add_source(KernelSet *set, const Text *source, Kernel **kernel) {
     return status;
 }
 
-Status kernel_set_add(KernelSet *set, Compiler *compiler, Fusion *fusion) {
-    set->compiler = compiler;
+static Status add_form(KernelSet *set, const Fusion *fusion, Form form, Kernel **kernel) {
     Text source = {0};
-    Status status = fusion_source(fusion, &source);
-    if (status == STATUS_OK) status = add_source(set, &source, &fusion->kernel);
+    Status status = fusion_source(fusion, form, &source);
+    if (status == STATUS_OK) status = add_source(set, &source, kernel);
     text_free(&source);
     return status;
+}
+
+// Short rows have two kernels. They are made together, so that a new length compiles nothing.
+Status kernel_set_add(KernelSet *set, Compiler *compiler, Fusion *fusion) {
+    set->compiler = compiler;
+    const Form form = fusion_form(fusion);
+    Kernel *twin = NULL;
+    if (form.has_short_rows) TRY(add_form(set, fusion, fusion_twin_form(fusion), &twin));
+    return add_form(set, fusion, form, &fusion->kernel);
 }
 
 bool kernel_set_is_ready(const KernelSet *set) {

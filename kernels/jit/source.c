@@ -1,70 +1,7 @@
-// Instruction i is the variable vI, and output i's sum is sI. A tile is worked on in phases,
-// between which a team waits for its rows' reductions.
+// The source of a kernel, around its instructions: its loops, loads, reductions and stores.
 #include "kernels/jit/source.h"
 
-#include "kernels/jit/launch.h"
-
-enum { BEFORE_ROWS = -1 }; // a phase
-
-typedef struct {
-    Text *text;
-    const Fusion *fusion;
-    Form form;
-    size_t output_words[MAX_FUSION_OUTPUTS];
-    size_t number_words[MAX_INSTRUCTIONS];
-    size_t word_count;
-    int ready[MAX_INSTRUCTIONS]; // the first phase that can use it
-    int phase[MAX_INSTRUCTIONS]; // in which it is computed; a reduction ends with it
-    int last_phase;
-} Writer;
-
-#define put(...) text_printf(w->text, __VA_ARGS__)
-#define FOR_INSTRUCTIONS(i) for (size_t i = 0; i < w->fusion->instruction_count; i++)
-#define FOR_OUTPUTS(i) for (size_t i = 0; i < w->fusion->output_count; i++)
-
-static const Instruction *instruction_at(const Writer *w, size_t index) {
-    return &w->fusion->instructions[index];
-}
-
-static OperationKind kind_of(const Writer *w, size_t index) {
-    return instruction_at(w, index)->operation.kind;
-}
-
-static Extent extent_of(const Writer *w, size_t index) {
-    return instruction_at(w, index)->extent;
-}
-
-static const FusionInput *input_of(const Writer *w, size_t load) {
-    return &w->fusion->inputs[instruction_at(w, load)->operation.variant];
-}
-
-static size_t input_word(const Writer *w, size_t load) {
-    return (size_t)WORDS_PER_INPUT * instruction_at(w, load)->operation.variant;
-}
-
-static const char *type_name(Datatype datatype) {
-    switch (datatype) {
-    case DATATYPE_BOOL: return "Bool";
-    case DATATYPE_FP16: return "Fp16";
-    case DATATYPE_BF16: return "Bf16";
-    case DATATYPE_FP32: return "Fp32";
-    default: return "Fp64";
-    }
-}
-
-static bool is_packed_load(const Writer *w, size_t index) {
-    return kind_of(w, index) == OPERATION_LOAD && extent_of(w, index) == EXTENT_ELEMENT;
-}
-
-// All rows share one of these, so it is in the cache, and is loaded only when it is needed.
-static bool is_column_load(const Writer *w, size_t index) {
-    return is_packed_load(w, index) && !w->form.is_flat &&
-           input_of(w, index)->access.length == w->fusion->columns;
-}
-
-static bool is_stream(const Writer *w, size_t index) {
-    return is_packed_load(w, index) && input_of(w, index)->access.length == w->fusion->count;
-}
+#include "kernels/jit/writer.h"
 
 static void number_the_words(Writer *w) {
     w->word_count = WORDS_PER_INPUT * w->fusion->input_count;
@@ -78,129 +15,10 @@ static void number_the_words(Writer *w) {
     }
 }
 
-// What has a value for each element takes many registers, so it is computed as late as can be.
-static void schedule(Writer *w) {
-    FOR_INSTRUCTIONS(i) {
-        const Instruction *instruction = instruction_at(w, i);
-        for (int k = 0; k < instruction->argument_count; k++)
-            if (w->ready[instruction->arguments[k]] > w->ready[i])
-                w->ready[i] = w->ready[instruction->arguments[k]];
-        w->phase[i] = instruction->extent == EXTENT_ELEMENT ? MAX_INSTRUCTIONS : w->ready[i];
-        w->ready[i] += operation_reduces(kind_of(w, i));
-        if (w->ready[i] > w->last_phase) w->last_phase = w->ready[i];
-    }
-    FOR_OUTPUTS(i) {
-        const size_t source = w->fusion->outputs[i].source;
-        if (extent_of(w, source) == EXTENT_ELEMENT) w->phase[source] = w->ready[source];
-    }
-    for (size_t i = w->fusion->instruction_count; i-- > 0;) {
-        const Instruction *instruction = instruction_at(w, i);
-        for (int k = 0; k < instruction->argument_count; k++)
-            if (w->phase[i] < w->phase[instruction->arguments[k]])
-                w->phase[instruction->arguments[k]] = w->phase[i];
-    }
-}
-
-static void hoist_what_rows_share(Writer *w) {
-    FOR_INSTRUCTIONS(i) {
-        const Instruction *instruction = instruction_at(w, i);
-        bool is_shared = instruction->extent == EXTENT_ELEMENT &&
-                         (kind_of(w, i) != OPERATION_LOAD || is_column_load(w, i));
-        for (int k = 0; k < instruction->argument_count; k++)
-            is_shared &= extent_of(w, instruction->arguments[k]) == EXTENT_SCALAR ||
-                         w->phase[instruction->arguments[k]] == BEFORE_ROWS;
-        if (is_shared) w->phase[i] = BEFORE_ROWS;
-    }
-}
-
-static void put_value(const Writer *w, size_t index) {
-    put(extent_of(w, index) == EXTENT_ELEMENT ? "v%zu[k][i]" : "v%zu", index);
-}
-
-static void put_arguments(const Writer *w, const Instruction *instruction) {
-    for (int k = 0; k < instruction->argument_count; k++) {
-        if (k > 0) put(", ");
-        put_value(w, instruction->arguments[k]);
-    }
-}
-
-// Where the last place does not count. A divisor that elements share is inverted once.
-static void put_quick_quotient(const Writer *w, const Instruction *division) {
-    const size_t divisor = division->arguments[1];
-    const bool is_shared = extent_of(w, divisor) == EXTENT_SCALAR ||
-                           kind_of(w, divisor) == OPERATION_COPY ||
-                           w->phase[divisor] == BEFORE_ROWS;
-    put(is_shared ? "real_quotient(" : "quick_quotient(");
-    put_arguments(w, division);
-    put(")");
-}
-
-static void put_formula(const Writer *w, size_t index) {
-    const Operation *operation = &instruction_at(w, index)->operation;
-    if (strcmp(operation->formula->name, "div_forward") == 0 &&
-        (w->fusion->is_coarse || operation->is_implied)) {
-        put_quick_quotient(w, instruction_at(w, index));
-        return;
-    }
-    const char *file = strrchr(operation->formula->file, '/') + 1;
-    put("apply<op_%.*s::%s, %u>({", (int)strcspn(file, "."), file, operation->formula->name,
-        operation->variant);
-    put_arguments(w, instruction_at(w, index));
-    put("}, p%zu)", index);
-}
-
-static bool has_own_rows(const Writer *w, AccessPattern access) {
-    return access.inner == w->fusion->columns && access.length == fusion_rows(w->fusion);
-}
-
-static void put_scalar_load(const Writer *w, size_t index) {
-    const FusionInput *input = input_of(w, index);
-    put("load_one<%s>(w[%zu], ", type_name(input->datatype), input_word(w, index));
-    if (extent_of(w, index) == EXTENT_SCALAR)
-        put("0)");
-    else if (has_own_rows(w, input->access))
-        put("tile.own_row())");
-    else
-        put("tile.shared_row(w + %zu))", input_word(w, index));
-}
-
-static void put_expression(const Writer *w, size_t index) {
-    const Instruction *instruction = instruction_at(w, index);
-    const unsigned variant = instruction->operation.variant;
-    switch (kind_of(w, index)) {
-    case OPERATION_LOAD: put_scalar_load(w, index); return;
-    case OPERATION_FORMULA: put_formula(w, index); return;
-    case OPERATION_CONSTANT: put("number(w[%zu]", w->number_words[index]); break;
-    case OPERATION_ROUND: put("rounded<%s>(", type_name((Datatype)variant)); break;
-    case OPERATION_COMPARE: put("compare<%u>(", variant); break;
-    case OPERATION_LOGIC: put("combine<%u>(", variant); break;
-    case OPERATION_SELECT: put("choose("); break;
-    default: put("(");
-    }
-    put_arguments(w, instruction);
-    put(")");
-}
-
 static void put_definition(const Writer *w, size_t index) {
-    put("const real v%zu = ", index);
+    put(extent_of(w, index) == EXTENT_ROW ? "v%zu = " : "const real v%zu = ", index);
     put_expression(w, index);
     put(";\n");
-}
-
-// A parameter that is not given is its op's default, which the compiler can then fold.
-static void put_parameters(const Writer *w, size_t index) {
-    const Operation *operation = &instruction_at(w, index)->operation;
-    size_t word = w->number_words[index];
-    put("const real p%zu[%d] = {", index, MAX_MAP_PARAMETERS);
-    for (int k = 0; k < MAX_MAP_PARAMETERS; k++) {
-        if (operation->given >> k & 1)
-            put("number(w[%zu]), ", word++);
-        else if (operation->parameters[k] != 0)
-            put("REAL(%a), ", operation->parameters[k]);
-        else
-            put("0, ");
-    }
-    put("};\n");
 }
 
 static bool is_first_of_its_file(const Writer *w, size_t index) {
@@ -218,41 +36,66 @@ static void put_declarations(const Writer *w, bool before_rows) {
         if (extent_of(w, i) != EXTENT_ELEMENT || (w->phase[i] == BEFORE_ROWS) != before_rows)
             continue;
         if (is_packed_load(w, i))
-            put("Pack<%s> v%zu[PACKS] = {};\n", type_name(input_of(w, i)->datatype), i);
+            put("Pack<%s> v%zu[PACKS] = {};\n", pack_type_name(input_of(w, i)->datatype), i);
         else
             put("Lanes v%zu[PACKS] = {};\n", i);
     }
 }
 
+// Joined rows add up such columns as they would a total of the rows.
+static bool has_equal_columns(const Writer *w, const FusionOutput *output) {
+    return w->form.joins_rows && output->is_sum &&
+           access_extent(output->access) == EXTENT_ELEMENT &&
+           extent_of(w, output->source) == EXTENT_ROW;
+}
+
+static bool is_total(const Writer *w, const FusionOutput *output) {
+    return (output->is_sum && output->access.length == 1) || has_equal_columns(w, output);
+}
+
+// Of the work that makes it.
+static Extent output_extent(const Writer *w, const FusionOutput *output) {
+    return has_equal_columns(w, output) ? EXTENT_ROW : output->extent;
+}
+
 static void put_head(const Writer *w) {
     put("#define REAL_BITS %zu\n#define LANES %d\n#define PACKS %d\n#define IS_FLAT %d\n"
-        "#define HOLDS_ROWS %d\n%s",
+        "#define HOLDS_ROWS %d\n#define JOINS_ROWS %d\n%s",
         8 * datatype_size(w->fusion->precision), w->form.lanes, w->form.packs, w->form.is_flat,
-        w->fusion->holds_rows, w->fusion->is_coarse ? "#define IS_COARSE\n" : "");
-    put("#include \"kernels/jit/reductions.cuh\"\n");
+        w->fusion->holds_rows, w->form.joins_rows,
+        w->fusion->is_coarse ? "#define IS_COARSE\n" : "");
+    put("#include \"kernels/jit/%s_reductions.cuh\"\n", w->form.joins_rows ? "joined" : "team");
     FOR_INSTRUCTIONS(i) {
         if (kind_of(w, i) == OPERATION_FORMULA && is_first_of_its_file(w, i))
             put("#include \"%s\"\n", instruction_at(w, i)->operation.formula->file);
     }
     put("struct Arguments { Walk walk; Word words[%zu]; };\n"
-        "extern \"C\" __global__ __launch_bounds__(%u)\n"
+        "extern \"C\" __global__ __launch_bounds__(%u, %u)\n"
         "void " KERNEL_NAME "(const __grid_constant__ Arguments arguments) {\n"
         "const Word *w = arguments.words;\nTile tile(arguments.walk);\nawait_earlier_kernels();\n",
-        w->word_count, w->form.most_threads);
+        w->word_count, w->form.most_threads, w->form.least_blocks);
     FOR_INSTRUCTIONS(i) {
         if (kind_of(w, i) == OPERATION_FORMULA) put_parameters(w, i);
         if (extent_of(w, i) == EXTENT_SCALAR) put_definition(w, i);
-        if (operation_reduces(kind_of(w, i))) put("__shared__ RowExchange e%zu;\n", i);
+        if (operation_reduces(kind_of(w, i)) && !w->form.joins_rows)
+            put("__shared__ RowExchange e%zu;\n", i);
     }
     FOR_OUTPUTS(i) {
         const FusionOutput *output = &w->fusion->outputs[i];
-        if (output->is_sum && !output_sums_rows(output))
+        if (has_equal_columns(w, output))
+            put("EqualColumnSums s%zu;\n", i);
+        else if (output->is_sum && !output_sums_rows(output))
             put("%s s%zu;\n", output->access.length == 1 ? "Total" : "ColumnSums", i);
     }
 }
 
 static void put_load(const Writer *w, size_t index, bool is_whole) {
     const size_t word = input_word(w, index);
+    if (w->form.joins_rows && !is_stream(w, index)) {
+        put("v%zu[k].load_repeating(tile, k, w + %zu, tile.%s);\n", index, word,
+            is_column_load(w, index) ? "column" : "first");
+        return;
+    }
     put("v%zu[k].load<%d, %d>(tile, k, w[%zu], ", index, is_stream(w, index), is_whole, word);
     if (is_stream(w, index))
         put("tile.first);\n");
@@ -274,17 +117,20 @@ static void put_early_loads(const Writer *w, bool is_whole) {
 static void put_prefetches(const Writer *w) {
     FOR_INSTRUCTIONS(i) {
         if (kind_of(w, i) != OPERATION_LOAD) continue;
-        const bool is_by_row =
-            extent_of(w, i) == EXTENT_ROW && has_own_rows(w, input_of(w, i)->access);
-        if (is_stream(w, i) || is_by_row)
-            put("prefetch_%s<%s>(tile, w[%zu]);\n", is_by_row ? "row" : "elements",
-                type_name(input_of(w, i)->datatype), input_word(w, i));
+        const char *type = pack_type_name(input_of(w, i)->datatype);
+        if (is_stream(w, i))
+            put("prefetch_elements<%s>(tile, w[%zu], tile.%s);\n", type, input_word(w, i),
+                w->form.goes_along ? "width()" : "walk.stride");
+        else if (extent_of(w, i) == EXTENT_ROW && has_own_rows(w, input_of(w, i)->access) &&
+                 !w->form.goes_along)
+            put("prefetch_row<%s>(tile, w[%zu]);\n", type, input_word(w, i));
     }
 }
 
 static void put_row_start(const Writer *w) {
     FOR_INSTRUCTIONS(i) {
         const OperationKind kind = kind_of(w, i);
+        if (extent_of(w, i) == EXTENT_ROW) put("real v%zu = 0;\n", i);
         if (kind == OPERATION_SUM)
             put("RowSum r%zu{w[%zu]};\n", i, w->number_words[i]);
         else if (operation_reduces(kind))
@@ -308,7 +154,7 @@ static void put_tile_start(const Writer *w) {
 // Begins a block in which `lanes` has the pack's values of an instruction of any extent.
 static void put_lanes(const Writer *w, size_t index) {
     put("{ Lanes lanes; FOR_LANES(i) lanes[i] = ");
-    put_value(w, index);
+    put_value(w, index, EXTENT_ELEMENT);
     put("; ");
 }
 
@@ -317,6 +163,7 @@ static int output_phase(const Writer *w, size_t output) {
 }
 
 static void put_row_work(const Writer *w, int phase) {
+    put(w->form.joins_rows ? "if (tile.has_row()) {\n" : "{\n");
     FOR_INSTRUCTIONS(i) {
         if (extent_of(w, i) == EXTENT_ROW && w->phase[i] == phase &&
             kind_of(w, i) != OPERATION_LOAD && !operation_reduces(kind_of(w, i)))
@@ -324,13 +171,41 @@ static void put_row_work(const Writer *w, int phase) {
     }
     FOR_OUTPUTS(i) {
         const FusionOutput *output = &w->fusion->outputs[i];
-        if (output->extent != EXTENT_ROW || output_phase(w, i) != phase) continue;
+        if (output_extent(w, output) != EXTENT_ROW || output_phase(w, i) != phase) continue;
         if (output->is_sum)
             put("s%zu.add_row(tile, v%d);\n", i, output->source);
         else
             put("if (tile.leads_row()) store_one<%s>(w[%zu], tile.row, v%d);\n",
-                type_name(output->datatype), w->output_words[i], output->source);
+                pack_type_name(output->datatype), w->output_words[i], output->source);
     }
+    put("}\n");
+}
+
+// The first phase in which elements need a row's value, or one past the last.
+static int spreading_phase(const Writer *w, size_t index) {
+    int phase = w->last_phase + 1;
+    FOR_INSTRUCTIONS(i) {
+        if (kind_of(w, i) == OPERATION_COPY && instruction_at(w, i)->arguments[0] == index &&
+            w->phase[i] < phase)
+            phase = w->phase[i];
+    }
+    FOR_OUTPUTS(i) {
+        const FusionOutput *output = &w->fusion->outputs[i];
+        if (output->source == index && output_extent(w, output) == EXTENT_ELEMENT)
+            phase = output_phase(w, i);
+    }
+    return phase;
+}
+
+static void put_spreads(const Writer *w, int phase) {
+    FOR_INSTRUCTIONS(i) {
+        if (extent_of(w, i) == EXTENT_ROW && spreading_phase(w, i) == phase)
+            put("Lanes b%zu[PACKS];\nspread(tile, v%zu, b%zu);\n", i, i, i);
+    }
+}
+
+static bool reduces_in(const Writer *w, size_t index, int phase) {
+    return operation_reduces(kind_of(w, index)) && w->phase[index] == phase;
 }
 
 static void put_element_work(const Writer *w, int phase) {
@@ -352,30 +227,105 @@ static void put_element_work(const Writer *w, int phase) {
     }
     put("}\n");
     FOR_INSTRUCTIONS(i) {
-        if (!operation_reduces(kind_of(w, i)) || w->phase[i] != phase) continue;
+        if (!reduces_in(w, i, phase)) continue;
         put_lanes(w, instruction_at(w, i)->arguments[0]);
         put("r%zu.add(tile, k, lanes); }\n", i);
     }
     FOR_OUTPUTS(i) {
         const FusionOutput *output = &w->fusion->outputs[i];
-        if (output->extent != EXTENT_ELEMENT || output_phase(w, i) != phase) continue;
+        if (output_extent(w, output) != EXTENT_ELEMENT || output_phase(w, i) != phase) continue;
         put_lanes(w, output->source);
         if (output->is_sum)
             put("s%zu.add(tile, k, lanes); }\n", i);
         else
-            put("Pack<%s>::store(tile, k, w[%zu], lanes); }\n", type_name(output->datatype),
+            put("Pack<%s>::store(tile, k, w[%zu], lanes); }\n", pack_type_name(output->datatype),
                 w->output_words[i]);
     }
     put("}\n");
 }
 
+static void put_before_rows(const Writer *w) {
+    put_declarations(w, true);
+    if (w->fusion->holds_rows) put_element_work(w, BEFORE_ROWS);
+    FOR_INSTRUCTIONS(i) {
+        if (!has_hoisted_divisor(w, i)) continue;
+        put("Divisor d%zu[PACKS][LANES];\nFOR_PACKS(k) FOR_LANES(i) d%zu[k][i] = v%d[k][i];\n", i,
+            i, instruction_at(w, i)->arguments[1]);
+    }
+}
+
+// The row's own value, or the scalar, that an instruction's argument stands for.
+static size_t shared_argument(const Writer *w, size_t index, int argument) {
+    const size_t source = instruction_at(w, index)->arguments[argument];
+    return kind_of(w, source) == OPERATION_COPY ? instruction_at(w, source)->arguments[0] : source;
+}
+
+static bool is_element_formula(const Writer *w, size_t index) {
+    return kind_of(w, index) == OPERATION_FORMULA && extent_of(w, index) == EXTENT_ELEMENT;
+}
+
+// Where a whole row chooses between two formulas, each side of a branch computes only one.
+static bool put_branch_on_choice(const Writer *w) {
+    FOR_INSTRUCTIONS(i) {
+        const uint8_t *arguments = instruction_at(w, i)->arguments;
+        if (kind_of(w, i) != OPERATION_SELECT || !is_shared(w, arguments[0]) ||
+            !is_element_formula(w, arguments[1]) || !is_element_formula(w, arguments[2]))
+            continue;
+        put("if (v%zu != 0) {\n", shared_argument(w, i, 0));
+        put_element_work(w, 0);
+        put("continue;\n}\n");
+        return true;
+    }
+    return false;
+}
+
+static bool divides_elements_alike(const Writer *w, size_t index) {
+    return is_element_formula(w, index) && is_quick_quotient(w, index) &&
+           is_shared(w, instruction_at(w, index)->arguments[1]);
+}
+
+// A shared divisor costs one multiplication less unless it is tiny or huge. That counts for half
+// types, which wait on arithmetic.
+static void put_branch_on_divisors(Writer *w) {
+    enum { LEAST_QUOTIENTS = 3 };
+    size_t quotients = 0;
+    FOR_INSTRUCTIONS(i) quotients += divides_elements_alike(w, i);
+    if (!w->fusion->is_coarse || quotients < LEAST_QUOTIENTS) return;
+    put("if (true");
+    FOR_INSTRUCTIONS(i) {
+        if (divides_elements_alike(w, i)) put(" & is_plain(v%zu)", shared_argument(w, i, 1));
+    }
+    put(") {\n");
+    w->has_plain_divisors = true;
+    put_element_work(w, 0);
+    w->has_plain_divisors = false;
+    put("continue;\n}\n");
+}
+
+static void put_tiles_along(Writer *w) {
+    put_row_work(w, 0);
+    put("#pragma unroll 1\nfor (unsigned n = 0; n < tile.walk.tiles; n++, tile.go_along()) {\n");
+    put_tile_start(w);
+    if (w->form.may_branch && !put_branch_on_choice(w)) put_branch_on_divisors(w);
+    put_element_work(w, 0);
+    put("}\n");
+}
+
+static void put_team_exchange(const Writer *w, int phase) {
+    FOR_INSTRUCTIONS(i) if (reduces_in(w, i, phase)) put("r%zu.join_warp(tile);\n", i);
+    put("if (tile.team > WARP) {\n");
+    FOR_INSTRUCTIONS(i) if (reduces_in(w, i, phase)) put("r%zu.offer(tile, e%zu);\n", i, i);
+    put(w->form.has_column_sums ? "await_team(tile);\n" : "__syncthreads();\n");
+    FOR_INSTRUCTIONS(i) if (reduces_in(w, i, phase)) put("r%zu.join_team(tile, e%zu);\n", i, i);
+    put("}\n");
+}
+
 static void put_phase(const Writer *w, int phase) {
     put_row_work(w, phase);
+    if (w->form.joins_rows) put_spreads(w, phase);
     put_element_work(w, phase);
-    FOR_INSTRUCTIONS(i) {
-        if (!operation_reduces(kind_of(w, i)) || w->phase[i] != phase) continue;
-        put("const real v%zu = r%zu.finish(tile, e%zu);\n", i, i, i);
-    }
+    if (!w->form.joins_rows && phase < w->last_phase) put_team_exchange(w, phase);
+    FOR_INSTRUCTIONS(i) if (reduces_in(w, i, phase)) put("v%zu = r%zu.finish(tile);\n", i, i);
 }
 
 // Outputs with equally many sums work out their place once.
@@ -386,8 +336,8 @@ static void put_row_sum_end(const Writer *w, size_t index) {
            outputs[first].access.length != outputs[index].access.length)
         first++;
     if (first == index)
-        put("const size_t line%zu = PieceSum::line_of(w[%zu].size, tile.row, tile.walk.rows);\n",
-            index, w->output_words[index] + 1);
+        put("const size_t line%zu = line_of(w[%zu].size, tile.row, tile.walk.rows);\n", index,
+            w->output_words[index] + 1);
     put("s%zu.leave(tile, w[%zu], line%zu);\n", index, w->output_words[index], first);
 }
 
@@ -395,36 +345,28 @@ static void put_ends(const Writer *w) {
     FOR_OUTPUTS(i) {
         const FusionOutput *output = &w->fusion->outputs[i];
         if (output_sums_rows(output)) put_row_sum_end(w, i);
-        if (output->is_sum && output->access.length == 1) put("s%zu.end_piece();\n", i);
+        if (is_total(w, output)) put("s%zu.end_piece();\n", i);
     }
     put(w->form.goes_along ? "break;\n}\n" : "}\n");
     FOR_OUTPUTS(i) {
         const FusionOutput *output = &w->fusion->outputs[i];
         if (output->is_sum && !output_sums_rows(output))
-            put("s%zu.leave(%sw[%zu]);\n", i, output->access.length == 1 ? "" : "tile, ",
-                w->output_words[i]);
+            put("s%zu.leave(tile, w[%zu]);\n", i, w->output_words[i]);
     }
     put("}\n");
 }
 
-Status fusion_source(const Fusion *fusion, Text *source) {
-    Writer writer = {source, fusion, fusion_form(fusion)};
+Status fusion_source(const Fusion *fusion, Form form, Text *source) {
+    Writer writer = {source, fusion, form};
     Writer *w = &writer;
     number_the_words(w);
-    schedule(w);
-    if (w->form.has_short_rows) hoist_what_rows_share(w);
+    writer_schedule(w);
     put_head(w);
-    put_declarations(w, true);
-    if (w->form.has_short_rows) put_element_work(w, BEFORE_ROWS);
+    put_before_rows(w);
     put("for (; tile.goes_on(); tile.advance()) {\n");
     put_row_start(w);
     if (w->form.goes_along) {
-        put_row_work(w, 0);
-        put("#pragma unroll 1\n"
-            "for (unsigned n = 0; n < tile.walk.tiles; n++, tile.go_along()) {\n");
-        put_tile_start(w);
-        put_element_work(w, 0);
-        put("}\n");
+        put_tiles_along(w);
     } else {
         put_tile_start(w);
         for (int phase = 0; phase <= w->last_phase; phase++) put_phase(w, phase);

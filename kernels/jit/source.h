@@ -2,9 +2,9 @@
 // numbers, such as an instruction's place, and holds nothing that a client wrote.
 #pragma once
 
-#include "kernels/fusion.h"
+#include "kernels/jit/launch.h"
 #include "protocol/text.h"
 
 #define KERNEL_NAME "fusion"
 
-Status fusion_source(const Fusion *fusion, Text *source);
+Status fusion_source(const Fusion *fusion, Form form, Text *source);

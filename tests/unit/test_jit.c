@@ -101,10 +101,11 @@ TEST(every_elementwise_op_compiles_beside_all_others) {
     for (size_t each = 0; each < COUNT_OF(precisions); each++) {
         Text source = {0};
         Text binary = {0};
-        text_printf(&source,
-                    "#define REAL_BITS %s\n#define LANES 4\n#define PACKS 1\n#define IS_FLAT 1\n"
-                    "#define HOLDS_ROWS 0\n#include \"kernels/jit/reductions.cuh\"\n",
-                    precisions[each]);
+        text_printf(
+            &source,
+            "#define REAL_BITS %s\n#define LANES 4\n#define PACKS 1\n#define IS_FLAT 1\n"
+            "#define HOLDS_ROWS 0\n#define JOINS_ROWS 0\n#include \"kernels/jit/reductions.cuh\"\n",
+            precisions[each]);
         for (size_t i = 0; i < op_count(); i++)
             if (op_at(i)->is_elementwise && op_at(i)->forward_formula)
                 text_printf(&source, "#include \"%s\"\n", op_at(i)->forward_formula->file);
@@ -130,7 +131,8 @@ TEST(the_source_has_nothing_of_a_clients) {
     Plan *plan = plan_formula(&graph, 7177, 8191, 31337, 4242);
     Text source = {0};
     assert_int_equal(plan->launch_count, 1);
-    assert_ok(fusion_source(plan->graph.nodes[0].fusion, &source));
+    const Fusion *fusion = plan->graph.nodes[0].fusion;
+    assert_ok(fusion_source(fusion, fusion_form(fusion), &source));
     const char *const given[] = {"client", "7177",     "8191",     "31337",
                                  "4242",   "0x1.092p", "0x1.e9a4p"};
     for (size_t i = 0; i < COUNT_OF(given); i++) assert_null(strstr(source.data, given[i]));
@@ -146,6 +148,23 @@ TEST(new_lengths_and_numbers_compile_nothing) {
     plan_and_drop(100001, 64, 3, 2);
     plan_and_drop(5, 12345, -0.7, 9);
     assert_int_equal(compiler_counts(compiler).compiled, 1);
+}
+
+TEST(a_new_length_of_short_rows_compiles_nothing) {
+    need_nvrtc();
+    Compiler *compiler = use_compiler(toolkit_major, 90);
+    for (size_t columns = 2; columns <= 32; columns++) {
+        Graph graph = {0};
+        InputSpec input = {"x", FLOATS(1000, columns)};
+        const ValueId x = add_input(&graph, "x");
+        graph.values[x].type = input.type;
+        Builder b = {&graph};
+        const Output centered = {binary(&b, "sub", x, reduce(&b, "mean", x, 2))};
+        assert_ok(b.status);
+        plan_destroy(make_plan(&graph, &input, &centered, 1, NULL));
+        graph_free(&graph);
+        assert_int_equal(compiler_counts(compiler).compiled, 2);
+    }
 }
 
 static void expect_start(const char *folder, uint64_t compiled, uint64_t read_from_disk) {
@@ -253,6 +272,7 @@ int main(void) {
         cmocka_unit_test(every_elementwise_op_compiles_beside_all_others),
         cmocka_unit_test(the_source_has_nothing_of_a_clients),
         cmocka_unit_test(new_lengths_and_numbers_compile_nothing),
+        cmocka_unit_test(a_new_length_of_short_rows_compiles_nothing),
         cmocka_unit_test(a_later_start_reads_whole_kernels_from_disk_and_compiles_damaged_ones),
         cmocka_unit_test(the_disk_keeps_a_bounded_number),
         cmocka_unit_test(without_nvrtc_a_plan_is_unfused),

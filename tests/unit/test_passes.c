@@ -56,6 +56,42 @@ TEST(layer_norm_and_its_gradients_are_one_kernel) {
     clear();
 }
 
+// It has values for each column, each row and each position, and sums of every kind.
+static void check_rows(Datatype datatype, size_t groups, size_t columns, double tolerance) {
+    enum { POSITIONS = 7, COLUMN = 4 };
+    describe_case("%zu groups of rows of %zu, %s", groups, columns, datatype_name(datatype));
+    const ValueId x = trained(random_input(datatype, (Shape){3, {groups, POSITIONS, columns}}));
+    const ValueId shift = random_input(datatype, (Shape){2, {POSITIONS, columns}});
+    const ValueId width = trained(random_input(datatype, shape_vector(columns)));
+    const ValueId gain = trained(random_input(datatype, (Shape){3, {groups, 1, 1}}));
+    const ValueId z = binary(b, "div", binary(b, "add", x, shift), unary(b, "exp", width));
+    const ValueId centered = binary(b, "sub", z, reduce(b, "mean", z, COLUMN));
+    const ValueId peak = reduce(b, "amax", unary(b, "detach", x), COLUMN);
+    const ValueId terms = binary(b, "mul", binary(b, "mul", centered, peak), gain);
+    check(unary(b, "sum", unary(b, "square", terms)), 0, tolerance);
+    clear();
+    end_case();
+}
+
+TEST(short_rows_of_every_length_give_the_same_fused) {
+    for (size_t columns = 2; columns <= 33; columns++) {
+        check_rows(DATATYPE_FP32, 83, columns, 1e-4);
+        check_rows(DATATYPE_FP64, 83, columns, 1e-12);
+    }
+    // A GPU's blocks then take several tiles each.
+    if (!small_run()) check_rows(DATATYPE_FP32, 30011, 17, 1e-4);
+}
+
+TEST(a_row_of_equal_numbers_less_its_mean_is_zero) {
+    for (size_t columns = 2; columns <= 1024; columns *= 2) {
+        const ValueId levels = random_input(DATATYPE_FP32, (Shape){2, {1024, 1}});
+        const ValueId x = expand(b, levels, (Shape){2, {1024, columns}});
+        const double *got = run_with(FUSE_LARGE, binary(b, "sub", x, reduce(b, "mean", x, 2)))[0];
+        for (size_t i = 0; i < 1024 * columns; i++) assert_true(got[i] == 0);
+        clear();
+    }
+}
+
 TEST(what_is_cheap_is_computed_again_and_not_stored) {
     const ValueId p = unary(b, "sigmoid", random_input(DATATYPE_FP32, shape_vector(1 << 20)));
     check(binary(b, "div", p, unary(b, "sum", p)), 2, 1e-6);
@@ -125,6 +161,42 @@ TEST(infinities_and_nan_stay_in_their_rows) {
 }
 
 // Equal terms round the same way each time, so their errors do not cancel.
+TEST(a_row_takes_nothing_from_the_formula_that_it_does_not_choose) {
+    const ValueId x = matrix();
+    const ValueId side = random_input(DATATYPE_FP32, (Shape){2, {ROWS, 1}});
+    const ValueId is_low = binary(b, "lt", side, number(0));
+    const ValueId logarithm = unary(b, "log", binary(b, "mul", unary(b, "exp", x), side));
+    const double *got = check(where(b, is_low, unary(b, "tanh", x), logarithm), 0, 1e-5);
+    for (size_t i = 0; i < ELEMENTS; i++) assert_true(isfinite(got[i]));
+    clear();
+}
+
+// Three quotients of equal numbers, whose divisor is a row's or a column's.
+static void expect_three(size_t columns, bool by_row) {
+    const double sizes[] = {1.5, -0x1p-131, 0x1p-126, 0x1p126, -0x1.8p127, 0x1p-133, 0.001};
+    const size_t rows = ELEMENTS / columns;
+    double *divisors = host_array(ELEMENTS, sizeof *divisors);
+    double *values = host_array(ELEMENTS, sizeof *values);
+    for (size_t i = 0; i < ELEMENTS; i++) divisors[i] = sizes[i % COUNT_OF(sizes)];
+    for (size_t i = 0; i < ELEMENTS; i++) values[i] = divisors[by_row ? i / columns : i % columns];
+    const Shape shared = by_row ? (Shape){2, {rows, 1}} : shape_vector(columns);
+    const ValueId divisor = given(DATATYPE_BF16, shared, divisors);
+    ValueId sum = constant(b, 0, DATATYPE_BF16);
+    for (int term = 0; term < 3; term++) {
+        const ValueId x = given(DATATYPE_BF16, (Shape){2, {rows, columns}}, values);
+        sum = binary(b, "add", sum, binary(b, "div", x, divisor));
+    }
+    const double *got = check(by_row ? sum : reduce(b, "mean", sum, 2), 0, 0);
+    for (size_t i = 0; i < (by_row ? ELEMENTS : rows); i++) assert_true(got[i] == 3);
+    clear();
+}
+
+TEST(a_shared_divisor_may_be_tiny_or_huge) {
+    expect_three(COLUMNS, true);
+    expect_three(12, false);
+    expect_three(16, false);
+}
+
 TEST(a_long_fp64_sum_keeps_its_accuracy_fused_or_not) {
     enum { LENGTH = 1 << 17, COUNT = 2 * LENGTH };
     double *values = random_values(COUNT, 0, 1);
@@ -177,12 +249,16 @@ int main(void) {
         cmocka_unit_test(a_gradient_is_never_a_view_of_a_parameter),
         cmocka_unit_test(a_formula_and_its_gradients_are_one_kernel),
         cmocka_unit_test(layer_norm_and_its_gradients_are_one_kernel),
+        cmocka_unit_test(short_rows_of_every_length_give_the_same_fused),
+        cmocka_unit_test(a_row_of_equal_numbers_less_its_mean_is_zero),
         cmocka_unit_test(what_is_cheap_is_computed_again_and_not_stored),
         cmocka_unit_test(the_cpu_computes_a_function_of_each_column_once),
         cmocka_unit_test(the_cpu_stores_what_is_slow_to_compute),
         cmocka_unit_test(a_product_less_itself_is_zero),
         cmocka_unit_test(half_types_are_rounded_where_that_decides_something),
         cmocka_unit_test(infinities_and_nan_stay_in_their_rows),
+        cmocka_unit_test(a_row_takes_nothing_from_the_formula_that_it_does_not_choose),
+        cmocka_unit_test(a_shared_divisor_may_be_tiny_or_huge),
         cmocka_unit_test(a_long_fp64_sum_keeps_its_accuracy_fused_or_not),
         cmocka_unit_test(a_long_chain_and_a_wide_sum_are_cut_into_kernels),
         cmocka_unit_test(a_product_takes_its_bias_and_its_relu),
