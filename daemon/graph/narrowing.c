@@ -88,6 +88,14 @@ static bool inputs_are_exact(const Pass *pass, const Node *node) {
     return true;
 }
 
+// As an adapter's two terms are. Attention then reads their sum where it lies, as it would a
+// product.
+static bool sums_products_to_move(const Pass *pass, const Node *node) {
+    if (!node_is(node, "add") || !inputs_are_exact(pass, node)) return false;
+    const Node *reader = only_reader(&pass->uses, node->outputs[0], NULL);
+    return reader && node_is(reader, "permute");
+}
+
 static ValueId narrowed(const Pass *pass, Builder *b, ValueId id, Datatype datatype) {
     if (!is_single(pass->graph, id)) return id;
     if (!has_twin(pass, id, datatype)) {
@@ -158,7 +166,7 @@ static Status add_node(const Pass *pass, const Node *node) {
         return graph_add_node(pass->graph, node);
     const Twin *twin = &pass->twins[node->outputs[0]];
     const bool moves = only_moves(source, node);
-    if (is_product(source, node) || adds_bias(pass, node) ||
+    if (is_product(source, node) || adds_bias(pass, node) || sums_products_to_move(pass, node) ||
         (moves && inputs_are_exact(pass, node))) {
         TRY(emit_in_halves(pass, node));
         return emit_widening(pass, node);

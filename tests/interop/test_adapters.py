@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 import real_models
 import torch
-from real_model_checks import assert_aligned, assert_exact
+from real_model_checks import assert_aligned, assert_exact, cosines
 from torch import nn
 
 import tensord
@@ -132,6 +132,22 @@ def test_calls_are_batched_and_share_the_prepared_weights(td, exporter, precisio
     assert statistics["execution_count"] < statistics["inference_count"]
     parameters = td.request("GET", "/v2/models/a/config")["parameters"]
     assert parameters == td.request("GET", "/v2/models/base/config")["parameters"]
+
+
+def test_gradients_in_bf16_point_where_those_in_fp32_do(td):
+    feeds = real_models.feeds("minilm", 3, 9, padded=True)
+
+    def gradient(precision):
+        base = td.load(precision, real_models.onnx_file("minilm"), precision=precision)
+        adapter = disturbed(td, base.adapter(f"of {precision}"), 0.05)
+        cotangent = np.random.default_rng(1).standard_normal(base(**feeds).shape, np.float32)
+        p = td.program()
+        slopes = p.gradients((p.model(adapter, **feeds) * cotangent).sum(), adapter.weights)
+        p.output(**{f"g{i}": each for i, each in enumerate(slopes)})
+        results = p.run()
+        return np.concatenate([results[f"g{i}"].ravel() for i in range(len(slopes))])
+
+    assert cosines(gradient("bf16"), gradient("fp32")) > 0.995
 
 
 # For x [4, 6] and the matrix w: its shape, and the nodes.
