@@ -1,4 +1,4 @@
-// Attention in one kernel, which never stores the scores:
+// Attention or its gradients, by kernels that never store the scores:
 //
 //     result = softmax((visible ? scale * query @ key' : fill) + bias) @ value
 //
@@ -23,6 +23,16 @@ typedef enum {
     ZERO_ANY_NAN,
 } Zeroing;
 
+// A query's weights are exp(score - shift) * factor.
+enum { SOFTMAX_SHIFT, SOFTMAX_FACTOR, SOFTMAX_SIZE };
+
+// Each lies as the stack does that it is the gradient by. A hidden key's score gets none.
+typedef struct {
+    void *result; // given
+    void *query, *key, *value;
+    void *scratch; // a float for each query
+} AttentionGradients;
+
 struct Attention {
     Datatype datatype;
     size_t lengths[STACK_RANK];
@@ -36,6 +46,10 @@ struct Attention {
     double scale;
     double fill;
     Zeroing zeroing;
+    // Optional: [matrices, queries, SOFTMAX_SIZE], of the type that is computed in.
+    void *softmaxes;
+    bool backward; // the result and the softmaxes are given, and the gradients are wanted
+    AttentionGradients gradients;
 };
 
 HOST_DEVICE size_t attention_matrices(const Attention *attention) {
@@ -50,13 +64,25 @@ HOST_DEVICE bool attention_gives_zeros(Zeroing zeroing, float total) {
 // A matrix's position in its stack.
 typedef struct {
     unsigned at[STACK_RANK];
+    unsigned matrix;
 } StackIndex;
 
 HOST_DEVICE StackIndex stack_index(const Attention *attention, unsigned matrix) {
     const unsigned inner = (unsigned)attention->lengths[2];
     const unsigned middle = (unsigned)attention->lengths[1];
-    const StackIndex index = {{matrix / inner / middle, matrix / inner % middle, matrix % inner}};
+    const StackIndex index = {{matrix / inner / middle, matrix / inner % middle, matrix % inner},
+                              matrix};
     return index;
+}
+
+// A query's place among those of all matrices.
+HOST_DEVICE size_t query_number(const Attention *attention, StackIndex index, size_t query) {
+    return index.matrix * attention->queries + query;
+}
+
+HOST_DEVICE Stack stack_like(Stack stack, void *data) {
+    stack.data = data;
+    return stack;
 }
 
 // The element at which a row begins.

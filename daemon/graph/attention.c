@@ -3,6 +3,7 @@
 #include "daemon/graph/attention_node.h"
 #include "daemon/graph/attention_pattern.h"
 #include "daemon/graph/builder.h"
+#include "daemon/graph/gradients.h"
 #include "daemon/graph/primitives.h"
 #include "daemon/graph/row_rules.h"
 
@@ -21,7 +22,8 @@ typedef struct {
     Graph *graph;
     Uses uses;
     const Backend *backend;
-    const Node **ends; // by value: the last product of the match whose result it is
+    const Node **ends;      // by value: the last product of the match whose result it is
+    const bool *is_trained; // by value; NULL unless the gradients are still to come
 } Pass;
 
 static const ValueType *type_of(const Pass *pass, ValueId id) {
@@ -50,14 +52,21 @@ static void extend(const Pass *pass, Match *match) {
     }
 }
 
+// A gradient is written as its operand lies, and must leave no element out.
+static StrideNeeds operand_needs(const Pass *pass, Datatype datatype, int dense,
+                                 bool may_be_scaled) {
+    return (StrideNeeds){datatype, dense, may_be_scaled, pass->is_trained != NULL};
+}
+
 static bool are_stored_as(const Pass *pass, const AttentionPattern *pattern, Datatype datatype) {
-    const StrideNeeds scaled = {datatype, .may_be_scaled = true};
-    const StrideNeeds transposed = {datatype, pattern->is_key_transposed, true};
+    const StrideNeeds scaled = operand_needs(pass, datatype, 0, true);
+    const StrideNeeds transposed = operand_needs(pass, datatype, pattern->is_key_transposed, true);
     Strided found;
     return strided_find(&pass->uses, pattern->query, scaled, &found) &&
            (strided_find(&pass->uses, pattern->key, transposed, &found) ||
             strided_find(&pass->uses, pattern->key, scaled, &found)) &&
-           strided_find(&pass->uses, pattern->value, (StrideNeeds){datatype}, &found);
+           strided_find(&pass->uses, pattern->value, operand_needs(pass, datatype, 0, false),
+                        &found);
 }
 
 // A half kernel rounds the weights, so it needs half data, and a result that is rounded anyway.
@@ -78,6 +87,20 @@ static bool masks_have_keys(const Pass *pass, const AttentionPattern *pattern, s
     return pattern->bias == NO_VALUE || length_from_end(pass->graph, pattern->bias, 0) == keys;
 }
 
+// The kernels give a bias no gradient, and do not add up those of an operand that is broadcast.
+static bool suits_gradients(const Pass *pass, const Match *match) {
+    const AttentionPattern *pattern = &match->pattern;
+    const Attention *sizes = &match->sizes;
+    const ValueId operands[OPERAND_COUNT] = {pattern->query, pattern->key, pattern->value};
+    const size_t areas[OPERAND_COUNT] = {sizes->queries * sizes->width, sizes->keys * sizes->width,
+                                         sizes->keys * sizes->value_width};
+    for (int i = 0; i < OPERAND_COUNT; i++)
+        if (shape_count(&type_of(pass, operands[i])->shape) != attention_matrices(sizes) * areas[i])
+            return false;
+    return pass->is_trained[pattern->result] &&
+           (pattern->bias == NO_VALUE || !pass->is_trained[pattern->bias]);
+}
+
 static bool find_match(const Pass *pass, const Node *node, Match *match) {
     *match = (Match){0};
     const AttentionPattern *pattern = &match->pattern;
@@ -91,14 +114,16 @@ static bool find_match(const Pass *pass, const Node *node, Match *match) {
                          .value_width = length_from_end(pass->graph, result, 0),
                          .scale = pattern->scale,
                          .fill = pattern->fill,
-                         .zeroing = pattern->zeroing};
+                         .zeroing = pattern->zeroing,
+                         .backward = pass->is_trained != NULL};
     for (int i = 0; i < STACK_RANK; i++)
         sizes->lengths[i] = length_from_end(pass->graph, result, STACK_RANK + 1 - i);
     if (shape->rank > STACK_RANK + 2 || shape_count(shape) == 0 || sizes->keys == 0 ||
         datatype_computed(type_of(pass, pattern->query)->datatype) !=
             datatype_computed(type_of(pass, pattern->value)->datatype) ||
         sizes->width == 0 || max_size(shape_count(shape), sizes->keys) > INT32_MAX ||
-        !masks_have_keys(pass, pattern, sizes->keys))
+        !masks_have_keys(pass, pattern, sizes->keys) ||
+        (sizes->backward && !suits_gradients(pass, match)))
         return false;
     extend(pass, match);
     choose_types(pass, match);
@@ -110,18 +135,18 @@ static Strided in_type(Builder *b, Strided strided, Datatype datatype) {
     return strided;
 }
 
-static Strided find_rows(const Pass *pass, ValueId id, Datatype datatype, bool may_be_scaled) {
+static Strided find_rows(const Pass *pass, ValueId id, StrideNeeds needs) {
     Strided found;
-    return strided_find(&pass->uses, id, (StrideNeeds){datatype, 0, may_be_scaled}, &found)
-               ? found
-               : strided_whole(pass->graph, id);
+    return strided_find(&pass->uses, id, needs, &found) ? found : strided_whole(pass->graph, id);
 }
 
 static Strided find_keys(const Pass *pass, Builder *b, const Match *match) {
     const ValueId key = match->pattern.key;
     Strided found;
-    if (!match->pattern.is_key_transposed) return find_rows(pass, key, match->stored, true);
-    if (strided_find(&pass->uses, key, (StrideNeeds){match->stored, 1, true}, &found)) {
+    const StrideNeeds needs =
+        operand_needs(pass, match->stored, match->pattern.is_key_transposed, true);
+    if (!match->pattern.is_key_transposed) return find_rows(pass, key, needs);
+    if (strided_find(&pass->uses, key, needs, &found)) {
         strided_transpose(&found);
         return found;
     }
@@ -135,7 +160,7 @@ static Strided find_keys(const Pass *pass, Builder *b, const Match *match) {
 static Strided find_visible(const Pass *pass, Builder *b, const AttentionPattern *pattern) {
     if (pattern->mask_count == 0) return (Strided){NO_VALUE};
     if (pattern->mask_count == 1 && !pattern->masks->is_inverted)
-        return find_rows(pass, pattern->masks->flags, DATATYPE_BOOL, false);
+        return find_rows(pass, pattern->masks->flags, (StrideNeeds){DATATYPE_BOOL});
     ValueId all = NO_VALUE;
     for (const KeyMask *each = pattern->masks; each < pattern->masks + pattern->mask_count;
          each++) {
@@ -165,21 +190,23 @@ static Status emit_match(const Pass *pass, Match *match) {
     const Datatype computed = datatype_computed(datatype);
     Builder b = {pass->graph, pattern->last->origin};
     Strided stacks[STACK_COUNT] = {[BIAS_STACK] = {NO_VALUE}};
-    stacks[QUERY_STACK] =
-        in_type(&b, find_rows(pass, pattern->query, match->stored, true), datatype);
+    stacks[QUERY_STACK] = in_type(
+        &b, find_rows(pass, pattern->query, operand_needs(pass, match->stored, 0, true)), datatype);
     stacks[KEY_STACK] = in_type(&b, find_keys(pass, &b, match), datatype);
     stacks[VALUE_STACK] =
-        in_type(&b, find_rows(pass, pattern->value, match->stored, false), datatype);
+        in_type(&b, find_rows(pass, pattern->value, operand_needs(pass, match->stored, 0, false)),
+                datatype);
     stacks[VISIBLE_STACK] = find_visible(pass, &b, pattern);
     if (pattern->bias != NO_VALUE)
-        stacks[BIAS_STACK] = in_type(&b, find_rows(pass, pattern->bias, computed, false), computed);
+        stacks[BIAS_STACK] =
+            in_type(&b, find_rows(pass, pattern->bias, (StrideNeeds){computed}), computed);
     TRY(b.status);
     match->sizes.scale *= stacks[QUERY_STACK].factor * stacks[KEY_STACK].factor;
 
     const ValueType *wanted = type_of(pass, match->result);
     ValueId written = NO_VALUE;
-    TRY(graph_add_value(b.graph, "attention", &written));
-    b.graph->values[written].type = (ValueType){datatype, wanted->shape};
+    TRY(graph_add_typed_value(b.graph, "attention", (ValueType){datatype, wanted->shape},
+                              &written));
     stacks[RESULT_STACK] = place_result(pass, match, written);
     const char *const origins[] = {pattern->first->origin, pattern->last->origin};
     TRY(emit_attention(b.graph, &(Node){.origin = b.origin, .origins = origins, .origin_count = 2},
@@ -197,14 +224,28 @@ static Status add_node(const Pass *pass, const Node *node) {
                                                 : graph_add_node(pass->graph, node);
 }
 
-Status graph_fuse_attention(Graph *graph, const Graph *source, Kept kept, const Backend *backend) {
+static Status fuse(Graph *graph, const Graph *source, Kept kept, const Backend *backend,
+                   const bool *is_trained) {
     TRY(graph_copy_values(graph, source));
-    Pass pass = {graph, .backend = backend,
+    Pass pass = {graph, .backend = backend, .is_trained = is_trained,
                  .ends = (const Node **)calloc(source->value_count + 1, sizeof(Node *))};
     Status status = pass.ends ? uses_create(&pass.uses, source, kept) : fail_out_of_host_memory();
     for (size_t i = 0; status == STATUS_OK && i < source->node_count; i++)
         status = add_node(&pass, &source->nodes[i]);
     uses_free(&pass.uses);
     free((void *)pass.ends);
+    return status;
+}
+
+Status graph_fuse_attention(Graph *graph, const Graph *source, Kept kept, const Backend *backend) {
+    return fuse(graph, source, kept, backend, NULL);
+}
+
+Status graph_fuse_trained_attention(Graph *graph, const Graph *source, Kept kept,
+                                    const Backend *backend) {
+    bool *is_trained = graph_find_trained(source);
+    const Status status =
+        is_trained ? fuse(graph, source, kept, backend, is_trained) : fail_out_of_host_memory();
+    free(is_trained);
     return status;
 }

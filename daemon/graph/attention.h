@@ -6,3 +6,6 @@
 
 // The nodes that it replaces stay, for graph_prune(). Free the graph whatever the result.
 Status graph_fuse_attention(Graph *graph, const Graph *source, Kept kept, const Backend *backend);
+// The same before the gradients, for attention that they will go through.
+Status graph_fuse_trained_attention(Graph *graph, const Graph *source, Kept kept,
+                                    const Backend *backend);

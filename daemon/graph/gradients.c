@@ -80,6 +80,19 @@ static void spread_training(const Pass *pass) {
     }
 }
 
+bool *graph_find_trained(const Graph *graph) {
+    Pass pass;
+    const Status status = pass_open(&pass, NULL, graph, (Mark){0});
+    bool *is_trained = status == STATUS_OK ? calloc(graph->value_count + 1, sizeof(bool)) : NULL;
+    for (ValueId id = 0; is_trained && id < graph->value_count; id++)
+        flow_of(&pass, id)->is_trained = graph->values[id].is_trained;
+    if (is_trained) spread_training(&pass);
+    for (ValueId id = 0; is_trained && id < graph->value_count; id++)
+        is_trained[id] = flow_of(&pass, id)->is_trained;
+    pass_close(&pass);
+    return is_trained;
+}
+
 static Status find_wanted(const Pass *pass, const Node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
         pass->wanted[i] = carries_training(pass, node, i);

@@ -18,6 +18,9 @@ typedef struct {
 Status graph_differentiate(Graph *graph, const Graph *source, const Objective *objectives,
                            size_t objective_count, ValueId *gradients);
 
+// By value: whether it is computed from a trained input. NULL if memory is short.
+bool *graph_find_trained(const Graph *graph);
+
 // How far a graph has been built.
 typedef struct {
     size_t nodes;

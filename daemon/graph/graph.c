@@ -31,6 +31,12 @@ Status graph_add_value(Graph *graph, const char *name, ValueId *id) {
     return add_value(graph, (Value){name, NULL, VALUE_COMPUTED}, id);
 }
 
+Status graph_add_typed_value(Graph *graph, const char *name, ValueType type, ValueId *id) {
+    TRY(graph_add_value(graph, name, id));
+    graph->values[*id].type = type;
+    return STATUS_OK;
+}
+
 Status graph_add_node(Graph *graph, const Node *node) {
     if (graph->node_count == MAX_NODES)
         return fail(STATUS_TOO_LARGE, "a graph has at most %d nodes", MAX_NODES);

@@ -91,6 +91,7 @@ Status graph_add_literal(Graph *graph, const char *name, const char *origin, con
                          const Numbers *numbers, ValueId *id);
 // A value that a node will write.
 Status graph_add_value(Graph *graph, const char *name, ValueId *id);
+Status graph_add_typed_value(Graph *graph, const char *name, ValueType type, ValueId *id);
 // Copies the node and its lists.
 Status graph_add_node(Graph *graph, const Node *node);
 // The same for a graph whose values have types, and gives the node's outputs theirs. Casts come

@@ -2,12 +2,6 @@
 
 #include "protocol/element.h"
 
-static Status add_typed_value(Graph *graph, const char *name, ValueType type, ValueId *id) {
-    TRY(graph_add_value(graph, name, id));
-    graph->values[*id].type = type;
-    return STATUS_OK;
-}
-
 static void launch_ones(const Launch *launch, const Node *node) {
     const Tensor output = launch_tensor(launch, node->outputs[0]);
     uint64_t one = 0;
@@ -17,7 +11,7 @@ static void launch_ones(const Launch *launch, const Node *node) {
 
 Status emit_ones(Graph *graph, const char *origin, const ValueType *type, ValueId *ones) {
     static const Operator op = {"ones", .launch = launch_ones};
-    TRY(add_typed_value(graph, op.name, *type, ones));
+    TRY(graph_add_typed_value(graph, op.name, *type, ones));
     return graph_add_node(graph, &(Node){&op, origin, NULL, 0, ones, 1});
 }
 
@@ -43,7 +37,7 @@ Status emit_alias(Graph *graph, const char *origin, ValueId x, ValueId alias) {
 
 Status emit_view(Graph *graph, const char *origin, ValueId x, const Shape *shape, ValueId *view) {
     const ValueType type = {graph_type(graph, x)->datatype, *shape};
-    TRY(add_typed_value(graph, graph->values[x].name, type, view));
+    TRY(graph_add_typed_value(graph, graph->values[x].name, type, view));
     return emit_alias(graph, origin, x, *view);
 }
 

@@ -132,11 +132,15 @@ static bool find_from(const Graph *graph, const Node *const *steps, int step_cou
     return true;
 }
 
-static ValueId earlier_value(const Graph *graph, const Node *node, bool may_be_scaled) {
+static ValueId earlier_value(const Graph *graph, const Node *node, StrideNeeds needs) {
     double factor = 1;
-    if (rearranges(node) || node_is_view(graph, node) || node_converts_floats(graph, node))
+    if (rearranges(node) && needs.is_whole &&
+        shape_count(&graph_type(graph, node->inputs[0])->shape) !=
+            shape_count(&graph_type(graph, node->outputs[0])->shape))
+        return NO_VALUE;
+    if (rearranges(node) || node_is_plain_view(graph, node) || node_converts_floats(graph, node))
         return node->inputs[0];
-    return may_be_scaled ? scaled_input(graph, node, &factor) : NO_VALUE;
+    return needs.may_be_scaled ? scaled_input(graph, node, &factor) : NO_VALUE;
 }
 
 bool strided_find(const Uses *uses, ValueId id, StrideNeeds needs, Strided *found) {
@@ -150,7 +154,7 @@ bool strided_find(const Uses *uses, ValueId id, StrideNeeds needs, Strided *foun
     while (count < MOST_STEPS) {
         steps[count] = writer_of(uses, bases[count], NULL);
         if (!steps[count]) break;
-        bases[count + 1] = earlier_value(graph, steps[count], needs.may_be_scaled);
+        bases[count + 1] = earlier_value(graph, steps[count], needs);
         if (bases[count + 1] == NO_VALUE) break;
         count++;
     }

@@ -18,6 +18,7 @@ typedef struct {
     Datatype datatype;  // of the base
     int dense;          // the dimension whose stride must be 1, counted back from the last
     bool may_be_scaled; // otherwise the factor is 1
+    bool is_whole;      // it has each of the base's elements once
 } StrideNeeds;
 
 // The earliest base that meets them, if any does. It looks through casts between float types.

@@ -50,10 +50,21 @@ bool node_converts_floats(const Graph *graph, const Node *node) {
            datatype_is_float(graph_type(graph, node->outputs[0])->datatype);
 }
 
+bool node_widens_halves(const Graph *graph, const Node *node) {
+    return (node_is(node, "cast") || node_is(node, "cast_grad")) &&
+           datatype_is_half(graph_type(graph, node->inputs[node->input_count - 1])->datatype) &&
+           graph_type(graph, node->outputs[0])->datatype == DATATYPE_FP32;
+}
+
+bool node_is_plain_view(const Graph *graph, const Node *node) {
+    return node_is_view(graph, node) && !node_is(node, "detach");
+}
+
 bool node_keeps_values(const Graph *graph, const Node *node) {
     return node_converts_floats(graph, node) ||
-           (node_is_view(graph, node) && shape_equal(&graph_type(graph, node->inputs[0])->shape,
-                                                     &graph_type(graph, node->outputs[0])->shape));
+           (node_is_plain_view(graph, node) &&
+            shape_equal(&graph_type(graph, node->inputs[0])->shape,
+                        &graph_type(graph, node->outputs[0])->shape));
 }
 
 ValueId before_conversions(const Uses *uses, ValueId id) {

@@ -29,7 +29,11 @@ static inline size_t reader_count(const Uses *uses, ValueId id) {
 
 // Whether a node only changes one float type for another.
 bool node_converts_floats(const Graph *graph, const Node *node);
-// That, or a view of the same shape.
+// Whether it casts a half type to FP32, or gives the gradient of the opposite cast.
+bool node_widens_halves(const Graph *graph, const Node *node);
+// Whether it is a view through which gradients pass.
+bool node_is_plain_view(const Graph *graph, const Node *node);
+// Whether it converts floats, or is a plain view of the same shape.
 bool node_keeps_values(const Graph *graph, const Node *node);
 // What a value was before any such nodes.
 ValueId before_conversions(const Uses *uses, ValueId id);

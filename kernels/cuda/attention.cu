@@ -139,8 +139,8 @@ __global__ void __launch_bounds__(BLOCK) attend(const Attention attention) {
     }
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
-        softmaxes[i].normalize(sums[i], attention.zeroing);
         const size_t query = first_query + own_row(i);
+        softmaxes[i].normalize(sums[i], attention, index, query);
 #pragma unroll
         for (int j = 0; j < COLUMNS; j++)
             if (query < attention.queries && own_column(j) < attention.value_width)
@@ -149,22 +149,22 @@ __global__ void __launch_bounds__(BLOCK) attend(const Attention attention) {
     }
 }
 
-unsigned padded_width(const Attention &attention) {
-    return static_cast<unsigned>(
-        power_of_two_from(max_size(max_size(attention.width, attention.value_width), 32)));
-}
-
 } // namespace
 
 bool cuda_can_attend(const Backend *backend, const Attention *attention) {
+    const CudaBackend *cuda = cuda_of(const_cast<Backend *>(backend));
     return attention->datatype != DATATYPE_FP64 &&
            max_size(attention->width, attention->value_width) <= WIDEST_HEAD &&
            attention_blocks(*attention, TILE) <= MAX_GRID &&
-           shared_bytes_for(padded_width(*attention)) <=
-               cuda_of(const_cast<Backend *>(backend))->shared_bytes;
+           shared_bytes_for(padded_width(*attention)) <= cuda->shared_bytes &&
+           (!attention->backward || cuda_can_pull_back_attention(cuda, *attention));
 }
 
 void cuda_attention(Lane *lane, const Attention *attention) {
+    if (attention->backward) {
+        cuda_pull_back_attention(lane, *attention);
+        return;
+    }
     if (cuda_attend_by_tensor_cores(lane, *attention)) return;
     const unsigned width = padded_width(*attention);
     const auto wider = width == 64 ? attend<64> : attend<WIDEST_HEAD>;

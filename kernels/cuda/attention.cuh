@@ -1,4 +1,4 @@
-// What the two attention kernels share. A block takes some queries of one matrix, and goes through
+// What the attention kernels share. A block takes some queries of one matrix, and goes through
 // its keys TILE at a time, rescaling what it has summed whenever a larger score comes.
 #pragma once
 
@@ -24,6 +24,11 @@ DEVICE Share share_of_block(const Attention &attention, unsigned queries) {
 // If each takes so many queries.
 static inline size_t attention_blocks(const Attention &attention, unsigned queries) {
     return attention_matrices(&attention) * divide_up(attention.queries, queries);
+}
+
+static inline unsigned padded_width(const Attention &attention) {
+    return static_cast<unsigned>(
+        power_of_two_from(max_size(max_size(attention.width, attention.value_width), 32)));
 }
 
 // exp(x) for x <= 0.
@@ -61,16 +66,24 @@ struct RunningSoftmax {
     }
 
     template <int COUNT>
-    DEVICE_MEMBER void normalize(float (&sums)[COUNT], Zeroing zeroing) {
+    DEVICE_MEMBER void normalize(float (&sums)[COUNT], const Attention &attention, StackIndex index,
+                                 size_t query) {
 #pragma unroll
         for (int step = 1; step < LANES; step *= 2)
             total += __shfl_xor_sync(ALL_LANES, total, step);
-        const bool is_zero = attention_gives_zeros(zeroing, total);
+        const bool is_zero = attention_gives_zeros(attention.zeroing, total);
         const float factor = 1 / total;
 #pragma unroll
         for (float &sum : sums) sum = is_zero ? 0 : sum * factor;
+        if (attention.softmaxes && threadIdx.x % LANES == 0 && query < attention.queries)
+            static_cast<float2 *>(attention.softmaxes)[query_number(&attention, index, query)] = {
+                peak == -INFINITY ? 0 : peak, is_zero ? 0 : factor};
     }
 };
 
 // False unless the data is of a half type, in rows that tensor cores can take.
 bool cuda_attend_by_tensor_cores(Lane *lane, const Attention &attention);
+
+// The gradients have kernels only for half types, on tensor cores.
+bool cuda_can_pull_back_attention(const CudaBackend *cuda, const Attention &attention);
+void cuda_pull_back_attention(Lane *lane, const Attention &attention);

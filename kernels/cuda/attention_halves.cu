@@ -1,24 +1,15 @@
 // Attention of half types on tensor cores, from sm_80 on. Each warp has 16 queries, and the next
 // keys and values arrive in shared memory while it works on these.
 //
-// A product leaves each thread the columns 8j + 2t and 8j + 2t + 1 of two rows, where t is its
-// place among four. Keys are stored in such an order that those are the 16 keys from 16t on, so a
-// thread reads its part of a mask in one piece.
-#include "kernels/cuda/attention.cuh"
-#include "kernels/cuda/pack.cuh"
+// Keys are stored in such an order that a thread's columns are the 16 keys from 16t on, so it reads
+// its part of a mask in one piece.
+#include "kernels/cuda/attention_tiles.cuh"
 
 namespace {
 
-constexpr unsigned WARP_QUERIES = 16;
-constexpr unsigned PACK = 8; // halves
-
-// A pack between the rows puts them in different banks.
-template <unsigned WIDTH>
-using Tile = uint16_t[TILE][WIDTH + PACK];
-
 template <unsigned WIDTH, unsigned WARPS>
 struct Tiles {
-    uint16_t queries[WARPS * WARP_QUERIES][WIDTH + PACK]; // and at last the results
+    uint16_t queries[WARPS * WARP_ROWS][WIDTH + PACK]; // and at last the results
     Tile<WIDTH> keys[2];
     Tile<WIDTH> values[2];
 };
@@ -26,33 +17,22 @@ struct Tiles {
 #if __CUDA_ARCH__ >= 800
 constexpr int OWN_KEYS = TILE / 4;
 
-DEVICE unsigned shared_address(const void *pointer) {
-    return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
-}
-
 DEVICE unsigned row_of_key(unsigned key) {
     return key % 16 / 2 * 8 + key / 16 * 2 + key % 2;
 }
 
-// Begins to copy. What lies outside the matrix is zero, and is not read.
 template <unsigned WARPS, bool ARE_KEYS, unsigned ROWS, unsigned PITCH>
 DEVICE void fetch(uint16_t (&tile)[ROWS][PITCH], const Stack &stack, StackIndex index,
                   unsigned first_row, size_t row_count, size_t width) {
-    constexpr unsigned PACKS = PITCH / PACK - 1;
-    constexpr unsigned ROWS_AT_ONCE = WARPS * WARP / PACKS;
-    const unsigned column = threadIdx.x % PACKS * PACK;
-    const unsigned rows = column < width ? static_cast<unsigned>(row_count) - first_row : 0;
     const auto stride = static_cast<unsigned>(stack.row_stride);
     const auto *start =
         static_cast<const uint16_t *>(stack.data) + stack_row(&stack, index, first_row);
-#pragma unroll
-    for (unsigned pass = 0; pass < ROWS / ROWS_AT_ONCE; pass++) {
-        const unsigned row = threadIdx.x / PACKS % ROWS_AT_ONCE + pass * ROWS_AT_ONCE;
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                         shared_address(&tile[ARE_KEYS ? row_of_key(row) : row][column])),
-                     "l"(start + (row * stride + column)), "r"(row < rows ? 16 : 0)
-                     : "memory");
-    }
+    visit_packs<WARPS, ROWS, PITCH - PACK>(static_cast<unsigned>(row_count) - first_row, width,
+                                           [&](unsigned row, unsigned column, bool exists) {
+                                               fetch_pack(
+                                                   &tile[ARE_KEYS ? row_of_key(row) : row][column],
+                                                   start + (row * stride + column), exists);
+                                           });
 }
 
 template <unsigned WIDTH, unsigned WARPS>
@@ -68,54 +48,11 @@ DEVICE void fetch_keys(Tiles<WIDTH, WARPS> &tiles, const Attention &attention, S
     asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-// Four matrices of 8 by 8, each of whose rows a lane points to.
-template <bool TRANSPOSES>
-DEVICE void load_fragments(uint32_t (&to)[4], const uint16_t *row) {
-    if constexpr (TRANSPOSES)
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                     : "r"(shared_address(row))
-                     : "memory");
-    else
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                     : "r"(shared_address(row))
-                     : "memory");
-}
-
-#define MULTIPLY_ADD(type)                                                                         \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
-        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                    \
-        : "+f"(sums[0][at]), "+f"(sums[0][at + 1]), "+f"(sums[1][at]), "+f"(sums[1][at + 1])       \
-        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[2 * half]),            \
-          "r"(right[2 * half + 1]))
-
-// Adds a product of two matrices of 16 by 16 to the thread's four columns from `first` on.
-template <Datatype TYPE, int COUNT>
-DEVICE void multiply_add(float (&sums)[2][COUNT], int first, const uint32_t (&left)[4],
-                         const uint32_t (&right)[4]) {
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const int at = first + 2 * half;
-        if constexpr (TYPE == DATATYPE_FP16)
-            MULTIPLY_ADD("f16");
-        else
-            MULTIPLY_ADD("bf16");
-    }
-}
-
 // The thread's part of one row of each mask, for a tile.
 struct Masks {
     const uint8_t *visible;
     const float *bias;
 };
-
-// A byte for each key. One that does not exist is hidden.
-DEVICE uint4 load_visible(const uint8_t *flags, int count) {
-    return count >= OWN_KEYS && is_pack_aligned(flags)
-               ? __ldg(reinterpret_cast<const uint4 *>(flags))
-               : load_elements<uint8_t>(flags, 0, count, 0);
-}
 
 DEVICE void hide(float (&scores)[OWN_KEYS], uint4 visible, float fill) {
     if ((visible.x & visible.y & visible.z & visible.w) == 0x01010101) return;
@@ -166,31 +103,16 @@ struct Warp {
 #pragma unroll
         for (int step = 0; step < STEPS; step++) {
 #pragma unroll
-            for (int group = 0; group < 4; group++) {
-                uint32_t right[4];
-                load_fragments<false>(
-                    right,
-                    &keys[group * 16 + lane / 16 * 8 + lane % 8][step * 16 + lane / 8 % 2 * 8]);
-                multiply_add<TYPE>(scores, 4 * group, queries[step], right);
-            }
+            for (int group = 0; group < 4; group++)
+                add_products<TYPE>(scores, 4 * group, queries[step], &keys[group * 16], step);
         }
     }
 
     DEVICE_MEMBER void add_values(const Tile<WIDTH> &values, const float (&weights)[2][OWN_KEYS]) {
 #pragma unroll
-        for (int group = 0; group < 4; group++) {
-            const float *upper = &weights[0][4 * group];
-            const float *lower = &weights[1][4 * group];
-            const Pack<TYPE> left = Pack<TYPE>::of(
-                {upper[0], upper[1], lower[0], lower[1], upper[2], upper[3], lower[2], lower[3]});
-#pragma unroll
-            for (int step = 0; step < STEPS; step++) {
-                uint32_t right[4];
-                load_fragments<true>(right,
-                                     &values[group * 16 + lane % 16][step * 16 + lane / 16 * 8]);
-                multiply_add<TYPE>(sums, 4 * step, left.words, right);
-            }
-        }
+        for (int group = 0; group < 4; group++)
+            add_weighted<TYPE>(sums, &weights[0][4 * group], &weights[1][4 * group],
+                               &values[group * 16]);
     }
 
     // Whether every weight of the tile is certain to be 0, as beyond a causal mask's edge.
@@ -239,35 +161,14 @@ struct Warp {
         add_values(values, scores);
     }
 
-    // Through the warp's own rows of the tile, so that whole packs are stored.
     DEVICE_MEMBER void store(uint16_t (*rows)[WIDTH + PACK], StackIndex index,
                              unsigned first_query) {
 #pragma unroll
-        for (unsigned row = 0; row < 2; row++) {
-            softmaxes[row].normalize(sums[row], attention.zeroing);
-#pragma unroll
-            for (unsigned at = 0; at < WIDTH / 4; at += PACK) {
-                const float *own = &sums[row][at];
-                const Pack<TYPE> pack = Pack<TYPE>::of(
-                    {own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]});
-#pragma unroll
-                for (unsigned i = 0; i < 4; i++)
-                    *reinterpret_cast<uint32_t *>(
-                        &rows[lane / 4 + 8 * row][4 * at + 8 * i + lane % 4 * 2]) = pack.words[i];
-            }
-        }
-        __syncwarp();
-        constexpr unsigned PACKS = WIDTH / PACK;
-        auto *result = static_cast<uint16_t *>(attention.result.data);
-        const unsigned column = lane % PACKS * PACK;
-#pragma unroll
-        for (unsigned pass = 0; pass < 16 * PACKS / WARP; pass++) {
-            const unsigned row = lane / PACKS + pass * (WARP / PACKS);
-            if (first_query + row < attention.queries && column < attention.value_width)
-                *reinterpret_cast<uint4 *>(
-                    result + stack_row(&attention.result, index, first_query + row) + column) =
-                    *reinterpret_cast<const uint4 *>(&rows[row][column]);
-        }
+        for (unsigned row = 0; row < 2; row++)
+            softmaxes[row].normalize(sums[row], attention, index, first_query + lane / 4 + 8 * row);
+        store_rows<TYPE>(
+            {attention.result, index, first_query, attention.queries, attention.value_width}, sums,
+            rows);
     }
 };
 #endif
@@ -279,8 +180,8 @@ __global__ void __launch_bounds__(WARPS *WARP, (WIDTH <= 64 ? 16 : 8) / WARPS)
 #if __CUDA_ARCH__ >= 800
     extern __shared__ float4 shared[];
     auto &tiles = *reinterpret_cast<Tiles<WIDTH, WARPS> *>(shared);
-    const auto [index, first_query] = share_of_block(attention, WARPS * WARP_QUERIES);
-    const unsigned first_row = threadIdx.x / WARP * WARP_QUERIES;
+    const auto [index, first_query] = share_of_block(attention, WARPS * WARP_ROWS);
+    const unsigned first_row = threadIdx.x / WARP * WARP_ROWS;
     const bool has_queries = first_query + first_row < attention.queries;
     Warp<TYPE, WIDTH> warp = {attention, threadIdx.x % WARP};
     warp.find_masks(index, first_query + first_row);
@@ -291,13 +192,7 @@ __global__ void __launch_bounds__(WARPS *WARP, (WIDTH <= 64 ? 16 : 8) / WARPS)
         fetch_keys(tiles, attention, index, first + TILE);
         asm volatile("cp.async.wait_group 1;" ::: "memory");
         __syncthreads();
-        if (first == 0) {
-#pragma unroll
-            for (int step = 0; step < warp.STEPS; step++)
-                load_fragments<false>(
-                    warp.queries[step],
-                    &tiles.queries[first_row + warp.lane % 16][step * 16 + warp.lane / 16 * 8]);
-        }
+        if (first == 0) load_rows(warp.queries, &tiles.queries[first_row]);
         const unsigned turn = first / TILE % 2;
         if (has_queries) warp.take(tiles.keys[turn], tiles.values[turn], first);
         if (first + 2 * TILE < attention.keys) __syncthreads();
@@ -316,12 +211,12 @@ bool has_whole_packs(const Stack &stack, size_t width) {
 
 template <unsigned WIDTH, unsigned WARPS>
 void launch_warps(Lane *lane, const Attention &attention) {
-    cuda_launch(lane,
-                attention.datatype == DATATYPE_FP16 ? attend<DATATYPE_FP16, WIDTH, WARPS>
-                                                    : attend<DATATYPE_BF16, WIDTH, WARPS>,
-                {attention_blocks(attention, WARPS * WARP_QUERIES), WARPS * WARP,
-                 sizeof(Tiles<WIDTH, WARPS>)},
-                attention);
+    cuda_launch(
+        lane,
+        attention.datatype == DATATYPE_FP16 ? attend<DATATYPE_FP16, WIDTH, WARPS>
+                                            : attend<DATATYPE_BF16, WIDTH, WARPS>,
+        {attention_blocks(attention, WARPS * WARP_ROWS), WARPS * WARP, sizeof(Tiles<WIDTH, WARPS>)},
+        attention);
 }
 
 // Larger blocks read the keys less often, and smaller ones spread a little work further.

@@ -6,6 +6,7 @@
 typedef struct {
     Datatype datatype;
     size_t batch, heads, queries, keys, width, value_width;
+    bool trains; // the queries, keys and values
 } Sizes;
 
 static size_t below(size_t count) {
@@ -21,13 +22,17 @@ static ValueId flags(Shape shape, double share) {
     return given(DATATYPE_BOOL, shape, values);
 }
 
+static ValueId operand(const Sizes *s, Shape shape) {
+    const ValueId id = random_input(s->datatype, shape);
+    return s->trains ? trained(id) : id;
+}
+
 // [batch, heads, rows, width], cut from a product's result or given as it is.
 static ValueId heads_of(const Sizes *s, size_t rows, size_t width) {
-    if (below(3) == 0)
-        return random_input(s->datatype, (Shape){4, {s->batch, s->heads, rows, width}});
+    if (below(3) == 0) return operand(s, (Shape){4, {s->batch, s->heads, rows, width}});
     const size_t columns = s->heads * width;
     const size_t before = ONE_OF(0, 3, 8, columns);
-    const ValueId whole = random_input(s->datatype, (Shape){3, {s->batch, rows, before + columns}});
+    const ValueId whole = operand(s, (Shape){3, {s->batch, rows, before + columns}});
     const ValueId part = build(b, "slice", ON(whole), WITH({"dim", 2}, {"start", (double)before}));
     return build(b, "permute", ON(view(b, part, (Shape){4, {s->batch, rows, s->heads, width}})),
                  ORDER(0, 2, 1, 3));
@@ -59,7 +64,8 @@ static ValueId masked(const Sizes *s, ValueId scores) {
     const Shape shape = {
         4, {ONE_OF(1, s->batch), ONE_OF(1, s->heads), ONE_OF(1, s->queries), s->keys}};
     const ValueId fill = constant(b, below(2) ? -(double)INFINITY : -FLT_MAX, type);
-    const ValueId mask = flags(shape, (double)ONE_OF(0, 1, 5, 9) / 10);
+    // For a query that sees nothing, separate ops give NaN, or a slope that the result has not.
+    const ValueId mask = flags(shape, s->trains ? 0.5 : (double)ONE_OF(0, 1, 5, 9) / 10);
     const ValueId bias = random_input(type, shape);
     switch (below(7)) {
     case 0: return scores;
@@ -120,6 +126,62 @@ TEST(any_spelling_is_one_kernel) {
     }
 }
 
+// The offset keeps the sum of many rounding errors within the tolerance.
+static ValueId loss_of(ValueId y) {
+    const Shape shape = shape_of(b, y);
+    const ValueId weights = random_input(datatype_computed(datatype_of(b, y)), shape);
+    const ValueId total = build(b, "sum", ON(binary(b, "mul", widen(b, y), weights)), NULL);
+    const double offset = (double)shape_count(&shape);
+    return binary(b, "add", total, constant(b, offset, datatype_of(b, total)));
+}
+
+TEST(its_gradients_are_one_node) {
+    const bool is_host = device.backend->is_host;
+    for (uint64_t seed = 0; seed < (small_run() ? 16U : 120U); seed++) {
+        seed_values(seed);
+        const Datatype half = seed % 2 ? DATATYPE_FP16 : DATATYPE_BF16;
+        Sizes s = {is_host ? float_types[seed % FLOAT_TYPE_COUNT] : half,
+                   ONE_OF(1, 2),
+                   ONE_OF(2, 3),
+                   ONE_OF(17, 64, 65, 150),
+                   ONE_OF(32, 48, 64, 67, 200, 256),
+                   ONE_OF(is_host ? 5 : 16, 8, 32, 40, 64, 128),
+                   .trains = true};
+        s.value_width = ONE_OF(s.width, s.width, 24);
+        ValueId y = s.datatype == DATATYPE_FP64 || below(4) == 0 ? as_one_op(&s) : spelled_out(&s);
+        if (below(2) == 0) y = build(b, "permute", ON(y), ORDER(0, 2, 1, 3));
+        check(loss_of(y), 0, 4 * tolerance_of(s.datatype));
+        if (nodes("fused_attention") != 1 || nodes("fused_attention_grad") != 1 ||
+            nodes("softmax") > 0)
+            fail_test("seed %d is not fused", (int)seed);
+        clear();
+        end_case();
+    }
+}
+
+// The kernels would give a bias no gradient, one batch's alone to shared keys, and one to what is
+// detached.
+TEST(gradients_that_the_kernels_lack_are_still_right) {
+    const Shape rows = {3, {2, 40, 40}};
+    for (int kind = 0; kind < 4; kind++) {
+        const ValueId query = trained(random_input(DATATYPE_FP32, rows));
+        const ValueId key =
+            trained(random_input(DATATYPE_FP32, kind == 0 ? (Shape){2, {40, 40}} : rows));
+        ValueId scores = build(b, "matmul", ON(kind == 1 ? unary(b, "detach", query) : query, key),
+                               WITH({"transpose_b", true}));
+        if (kind == 2)
+            scores = binary(b, "add", scores, trained(random_input(DATATYPE_FP32, rows)));
+        ValueId weights = unary(b, "softmax", scores);
+        if (kind == 3) weights = unary(b, "detach", weights);
+        const ValueId y = binary(b, "matmul", weights, trained(random_input(DATATYPE_FP32, rows)));
+        run_with(FUSE_NEVER, loss_of(y));
+        const size_t trained_count = made.plan->trained_count;
+        check(made.plan->outputs->value, 0, 1e-5);
+        assert_int_equal(made.plan->trained_count, trained_count);
+        clear();
+    }
+}
+
 TEST(keys_that_are_stored_transposed_are_copied_first) {
     const Shape shape = {2, {48, 48}};
     const ValueId scores =
@@ -147,6 +209,8 @@ TEST(what_only_resembles_attention_is_left_alone) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_spelling_is_one_kernel),
+        cmocka_unit_test(its_gradients_are_one_node),
+        cmocka_unit_test(gradients_that_the_kernels_lack_are_still_right),
         cmocka_unit_test(keys_that_are_stored_transposed_are_copied_first),
         cmocka_unit_test(what_only_resembles_attention_is_left_alone),
     };
