@@ -43,7 +43,7 @@ def call_arguments(
 
 
 def calls(daemon: Server | None, clients: int, seconds: float, path: str, body: object) -> dict:
-    """The `rate` of all clients together, and the `median` and `p99` latency in seconds.
+    """The `rate` of all clients together, and the `median`, `p99` and `longest` latency in seconds.
 
     A `body` that is a path has one on each line, and each call takes one at random.
     """

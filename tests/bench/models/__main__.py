@@ -2,6 +2,7 @@
 
 import sys
 
+import training_rows
 from adapter_rows import many_adapters
 from daemon_rows import run_rows
 from model_rows import beside_a_peer, first_answers
@@ -9,4 +10,4 @@ from model_rows import beside_a_peer, first_answers
 ROWS = {"speed": beside_a_peer, "first": first_answers, "adapters": many_adapters}
 
 if __name__ == "__main__":
-    sys.exit(run_rows(__doc__, ROWS, durability="none"))
+    sys.exit(run_rows(__doc__, ROWS | training_rows.ROWS, durability="none"))

@@ -5,7 +5,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -147,20 +147,20 @@ def beside_a_peer(daemon: Daemon, options: Namespace) -> Iterator[Line]:
     return (beside_onnx_runtime if options.device == "cpu" else beside_pytorch)(daemon, options)
 
 
-def options_in(folder: str, device: str) -> list[str]:
-    places = ["--state-dir", f"{folder}/state", "--kernel-cache", f"{folder}/kernels"]
-    return ["--device", device, *places]
+@contextmanager
+def synced_daemon(options: Namespace) -> Iterator[Daemon]:
+    """It has compiled nothing, and has loaded no library."""
+    with tempfile.TemporaryDirectory() as folder:
+        places = ["--state-dir", f"{folder}/state", "--kernel-cache", f"{folder}/kernels"]
+        with Daemon("--device", options.device, *places) as daemon:
+            yield daemon
 
 
 def first_answers(_: Daemon, options: Namespace) -> Iterator[Line]:
-    """On a daemon that syncs, has compiled nothing, and has loaded no library."""
     path = random_file("minilm")
     precision = "fp32" if options.device == "cpu" else "fp16"
     os.environ["CUDA_CACHE_DISABLE"] = "1"
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Daemon(*options_in(folder, options.device)) as daemon,
-    ):
+    with synced_daemon(options) as daemon:
         td = tensord.connect(daemon.url)
         feeds = real_models.feeds("minilm", 1, LENGTH)
         first = seconds_of(lambda: td.load("minilm", path, precision=precision)(**feeds))

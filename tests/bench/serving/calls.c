@@ -123,8 +123,9 @@ static double seconds(Nanoseconds time) {
 static void report(Nanoseconds *latencies, size_t calls, Nanoseconds elapsed) {
     require(calls > 0, "no call was made");
     qsort(latencies, calls, sizeof *latencies, compare_times);
-    printf("{\"rate\":%g,\"median\":%g,\"p99\":%g}\n", (double)calls / seconds(elapsed),
-           seconds(latencies[calls / 2]), seconds(latencies[calls * 99 / 100]));
+    printf("{\"rate\":%g,\"median\":%g,\"p99\":%g,\"longest\":%g}\n",
+           (double)calls / seconds(elapsed), seconds(latencies[calls / 2]),
+           seconds(latencies[calls * 99 / 100]), seconds(latencies[calls - 1]));
 }
 
 int main(int argc, char **argv) {
