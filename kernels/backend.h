@@ -11,7 +11,9 @@
 #include "kernels/fault.h"
 #include "kernels/lines.h"
 #include "kernels/map.h"
+#include "kernels/narrowings.h"
 #include "kernels/product.h"
+#include "kernels/row_sums.h"
 #include "kernels/rows.h"
 #include "kernels/sharing.h"
 #include "kernels/tasks.h"
@@ -124,6 +126,10 @@ struct Backend {
     size_t (*quantiles_scratch)(size_t count, Datatype datatype);
     void (*quantiles)(Lane *lane, const Quantiles *quantiles);
     void (*tasks)(Lane *lane, const Tasks *tasks);
+    // These three are NULL if is_host, where tasks do the same work as well.
+    void (*narrow)(Lane *lane, const Narrowings *narrowings);
+    size_t (*row_sums_scratch)(size_t rows, size_t width);
+    void (*row_sums)(Lane *lane, const RowSums *sums);
     void (*elementwise)(Lane *lane, const Elementwise *work);
     void (*lines)(Lane *lane, const Lines *lines);
     void (*draws)(Lane *lane, const Draws *draws);

@@ -9,7 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-// A convolution, a cast, a bias, a residual, a clamp and a cast.
+// A convolution, a cast, a bias, a residual, and a clamp and a cast in either order.
 enum { LONGEST_CHAIN = 6 };
 
 // A convolution and what follows it so far.
@@ -118,7 +118,9 @@ static Chain chain_from(const Pass *pass, const Node *node) {
     const bool widens = datatype_is_half(datatype) && take_cast(pass, &chain, DATATYPE_FP32);
     while (take_add(pass, &chain)) continue;
     take_clamp(pass, &chain);
-    return !widens || take_cast(pass, &chain, datatype) ? chain : alone;
+    if (widens && !take_cast(pass, &chain, datatype)) return alone;
+    if (!chain.convolution.clamps) take_clamp(pass, &chain);
+    return chain;
 }
 
 // NOLINTBEGIN(clang-analyzer-security.ArrayBound): every node has a fate

@@ -120,6 +120,18 @@ Status graph_list_recipes(const Graph *graph, Kept kept, Recipe **recipes, size_
     return status;
 }
 
+Status graph_keep_recipes(Graph *graph, const Graph *source, const Recipe *recipes, size_t count,
+                          const bool *is_wanted) {
+    ValueId *values = calloc(count + 1, sizeof *values);
+    if (!values) return fail_out_of_host_memory();
+    Kept kept = {values};
+    for (size_t i = 0; i < count; i++)
+        if (!is_wanted || is_wanted[i]) values[kept.count++] = recipes[i].value;
+    const Status status = graph_prune(graph, source, kept);
+    free(values);
+    return status;
+}
+
 Status graph_take_as_inputs(Graph *graph, const Graph *source, const Recipe *recipes,
                             size_t count) {
     TRY(graph_copy_values(graph, source));

@@ -23,6 +23,10 @@ Status graph_put_frozen_first(Graph *graph, const Graph *source);
 // Lists what the rest of the graph reads of those, and no more of them than it has inputs. Free the
 // list whatever the result.
 Status graph_list_recipes(const Graph *graph, Kept kept, Recipe **recipes, size_t *count);
+// Leaves only the nodes that prepare the wanted ones: all, if that is NULL. Free the graph whatever
+// the result.
+Status graph_keep_recipes(Graph *graph, const Graph *source, const Recipe *recipes, size_t count,
+                          const bool *is_wanted);
 // Makes their values the last inputs, and leaves nodes for graph_prune(). Free the graph whatever
 // the result.
 Status graph_take_as_inputs(Graph *graph, const Graph *source, const Recipe *recipes, size_t count);

@@ -96,11 +96,12 @@ static Status try_new_group(Pass *pass, TermId id, size_t domain, bool *joined) 
     return STATUS_OK;
 }
 
-// Among the groups since the last node that does not fuse.
-static size_t recent_of_size(const Pass *pass, size_t count) {
+// Among the groups since the last node that does not fuse. A reduction may pass such nodes, since
+// its result takes little memory meanwhile.
+static size_t recent_of_size(const Pass *pass, size_t count, bool reduces) {
     for (size_t back = 0; back < min_size(pass->unit_count, RECENT_GROUPS); back++) {
         const Group *group = pass->units[pass->unit_count - 1 - back].group;
-        if (!group || group->count == count) return group ? group->position : 0;
+        if (group ? group->count == count : !reduces) return group ? group->position : 0;
     }
     return 0;
 }
@@ -110,7 +111,9 @@ static Status try_placing(Pass *pass, TermId id, bool *joined) {
     pass->surveys++;
     survey(pass, id, &found);
     TRY(try_unit(pass, found.last_needed, id, joined));
-    if (found.last_sibling == 0) found.last_sibling = recent_of_size(pass, found.domain);
+    if (found.last_sibling == 0)
+        found.last_sibling = recent_of_size(pass, found.domain,
+                                            operation_reduces(term_of(pass, id)->operation.kind));
     if (!*joined && found.last_sibling > found.last_needed)
         TRY(try_unit(pass, found.last_sibling, id, joined));
     return *joined ? STATUS_OK : try_new_group(pass, id, found.domain, joined);

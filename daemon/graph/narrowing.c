@@ -40,10 +40,12 @@ static bool is_product(const Graph *graph, const Node *node) {
            graph->values[node->inputs[1]].kind != VALUE_LITERAL;
 }
 
-static bool only_moves(const Graph *graph, const Node *node) {
+// Its result is the same whether its inputs are rounded or it is.
+static bool only_selects(const Graph *graph, const Node *node) {
     return is_single(graph, node->outputs[0]) &&
            (node_is_view(graph, node) || node_is(node, "permute") || node_is(node, "slice") ||
-            node_is(node, "expand") || node_is(node, "concat") || node_is(node, "max_pool2d"));
+            node_is(node, "expand") || node_is(node, "concat") || node_is(node, "max_pool2d") ||
+            node_is(node, "relu"));
 }
 
 // The bias then goes into the product's kernel.
@@ -66,7 +68,7 @@ static void find_wants(const Pass *pass) {
         const Node *node = &source->nodes[position];
         if (half_type(node) == DATATYPE_NONE ||
             !(is_product(source, node) ||
-              (only_moves(source, node) && pass->twins[node->outputs[0]].is_wanted)))
+              (only_selects(source, node) && pass->twins[node->outputs[0]].is_wanted)))
             continue;
         for (size_t i = 0; i < node->input_count; i++) {
             const Node *writer = writer_of(&pass->uses, node->inputs[i], NULL);
@@ -108,8 +110,8 @@ static ValueId narrowed(const Pass *pass, Builder *b, ValueId id, Datatype datat
 // The node again, with a new value of that type for its output.
 static Status emit_as(const Pass *pass, Node node, Datatype datatype, ValueId *output) {
     const Value old = pass->graph->values[node.outputs[0]];
-    TRY(graph_add_value(pass->graph, old.name, output));
-    pass->graph->values[*output].type = (ValueType){datatype, old.type.shape};
+    TRY(graph_add_typed_value(pass->graph, old.name, (ValueType){datatype, old.type.shape},
+                              output));
     node.outputs = output;
     return graph_add_node(pass->graph, &node);
 }
@@ -167,13 +169,13 @@ static Status add_node(const Pass *pass, const Node *node) {
     const Twin *twin = &pass->twins[node->outputs[0]];
     const bool moves = only_moves(source, node);
     if (is_product(source, node) || adds_bias(pass, node) || sums_products_to_move(pass, node) ||
-        (moves && inputs_are_exact(pass, node))) {
+        (selects && inputs_are_exact(pass, node))) {
         TRY(emit_in_halves(pass, node));
         return emit_widening(pass, node);
     }
-    if (twin->is_wanted && moves) TRY(emit_in_halves(pass, node));
-    return twin->is_wanted && !moves && !twin->is_kept ? emit_rounded(pass, node)
-                                                       : graph_add_node(pass->graph, node);
+    if (twin->is_wanted && selects) TRY(emit_in_halves(pass, node));
+    return twin->is_wanted && !selects && !twin->is_kept ? emit_rounded(pass, node)
+                                                         : graph_add_node(pass->graph, node);
 }
 
 bool graph_has_lower_precision(const Graph *graph) {

@@ -3,6 +3,7 @@
 #include "daemon/graph/builder.h"
 #include "daemon/graph/constants.h"
 #include "daemon/graph/primitives.h"
+#include "daemon/graph/uses.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -14,6 +15,7 @@ typedef struct {
     ValueId same; // what later nodes read in its place
     bool is_kept;
     bool is_behind_kept; // it is kept, or a kept value is a view of it
+    ValueId half;        // that it was widened from, or NO_VALUE
 } Fate;
 
 // An open hash table. An item is one more than a node's position or a literal's id.
@@ -104,6 +106,8 @@ static ValueId unchanged_input(const Pass *pass, const Node *node) {
         const double condition = number_of(pass, in[0]);
         return isnan(condition) ? NO_VALUE : in[condition != 0 ? 1 : 2];
     }
+    if (node_is(node, "cast"))
+        return in[0] < pass->source->value_count ? pass->fates[in[0]].half : NO_VALUE;
     if (node_is(node, "scale"))
         return node->attribute_count == 0 || node->attributes->real == 1 ? in[0] : NO_VALUE;
     if (node_is(node, "mul") && number_of(pass, in[0]) == 1) return in[1];
@@ -159,17 +163,28 @@ static Status find_short_cut(const Pass *pass, const Node *node, ValueId *same) 
     return builder.status;
 }
 
+// The gradient of these is the op itself, which does not need x. `datatype` is room for a cast's.
+static void take_forward_op(const Graph *graph, Node *node, Attribute *datatype) {
+    const Datatype result = graph_type(graph, node->outputs[0])->datatype;
+    const bool is_cast = node_is(node, "cast_grad") &&
+                         datatype_is_float(graph_type(graph, node->inputs[1])->datatype);
+    if (!datatype_is_float(result) || !(is_cast || node_is(node, "scale_grad"))) return;
+    node->op = node->op->forward;
+    node->inputs++;
+    node->input_count--;
+    if (!is_cast) return;
+    attribute_set(datatype, 0, PARAMETER_DATATYPE, result);
+    node->attributes = datatype;
+    node->attribute_count = 1;
+}
+
 static Status add_node(const Pass *pass, Node node) {
     Graph *graph = pass->graph;
+    Attribute datatype;
     for (size_t i = 0; i < node.input_count; i++)
         pass->inputs[i] = node.inputs[i] == NO_VALUE ? NO_VALUE : pass->fates[node.inputs[i]].same;
     node.inputs = pass->inputs;
-    // A linear op's gradient does not need x, and this one is the op itself.
-    if (node_is(&node, "scale_grad") && graph_has(graph, node.outputs[0])) {
-        node.op = node.op->forward;
-        node.inputs++;
-        node.input_count--;
-    }
+    take_forward_op(graph, &node, &datatype);
     uint32_t *item = find_node(pass, &node);
     for (size_t i = 0; *item != 0 && i < node.output_count; i++)
         if (graph_has(graph, node.outputs[i]))
@@ -181,6 +196,7 @@ static Status add_node(const Pass *pass, Node node) {
         TRY(find_short_cut(pass, &node, &same));
     if (same != NO_VALUE) return replace(pass, &node, node.outputs[0], same);
     if (node_is(&node, "expand")) pass->fillers[node.outputs[0]] = node.inputs[0];
+    if (node_widens_halves(graph, &node)) pass->fates[node.outputs[0]].half = node.inputs[0];
     TRY(graph_add_node(graph, &node));
     *item = (uint32_t)graph->node_count;
     return STATUS_OK;
@@ -190,7 +206,7 @@ static Status run(const Pass *pass, Kept kept) {
     const Graph *source = pass->source;
     for (ValueId id = 0; id < source->value_count; id++) {
         pass->fates[id].same = first_equal(pass, id);
-        pass->fillers[id] = NO_VALUE;
+        pass->fates[id].half = pass->fillers[id] = NO_VALUE;
     }
     for (size_t i = 0; i < kept.count; i++)
         pass->fates[kept.items[i]].is_kept = pass->fates[kept.items[i]].is_behind_kept = true;

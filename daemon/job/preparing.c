@@ -1,6 +1,5 @@
 #include "daemon/job/preparing.h"
 
-#include "daemon/job/check.h"
 #include "daemon/runtime/execute.h"
 #include "daemon/store/prepared.h"
 
@@ -71,10 +70,7 @@ static Status prepare_missing(Preparation *preparation) {
     if (!preparation->is_missing) return fail_out_of_host_memory();
     for (size_t i = 0; i < plan->recipe_count; i++)
         preparation->is_missing[i] = !job->binding.prepared[i];
-    Objective objectives[MAX_OBJECTIVES];
-    const PlanRequest request = binding_plan_request(&job->binding, &job->trainings, objectives);
-    TRY(plan_create_preparation(&request, plan->backend, preparation->is_missing,
-                                &preparation->plan));
+    TRY(plan_create_preparation(plan, preparation->is_missing, &preparation->plan));
     TRY(give_memory(preparation));
     TRY(compute(preparation));
     Buffer *const *made = preparation->buffers;

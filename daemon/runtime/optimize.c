@@ -9,6 +9,8 @@
 #include "daemon/graph/narrowing.h"
 #include "daemon/graph/panels.h"
 #include "daemon/graph/positions.h"
+#include "daemon/graph/uses.h"
+#include "daemon/graph/weight_casts.h"
 
 #include <stdlib.h>
 
@@ -78,6 +80,25 @@ static Status arrange_convolutions(Graph *graph, Kept kept, bool is_host) {
     return prune(graph, kept);
 }
 
+static Status fuse_trained_attention(Plan *plan, Kept kept) {
+    Graph *graph = &plan->graph;
+    Graph made = {0};
+    return replace(graph, &made, graph_fuse_trained_attention(&made, graph, kept, plan->backend));
+}
+
+// The update widens a gradient as it reads it.
+static Status leave_gradients_narrow(Plan *plan) {
+    Uses uses;
+    const Status status = uses_create(&uses, &plan->graph, (Kept){0});
+    for (size_t i = 1; status == STATUS_OK && i <= plan->trained_count; i++) {
+        ValueId *gradient = &plan->outputs[plan->output_count - i].value;
+        const Node *cast = writer_of(&uses, *gradient, "cast_grad");
+        if (cast && node_widens_halves(&plan->graph, cast)) *gradient = cast->inputs[1];
+    }
+    uses_free(&uses);
+    return status;
+}
+
 // All that comes before fusion.
 static Status rewrite(Plan *plan, Kept kept) {
     Graph *graph = &plan->graph;
@@ -88,6 +109,7 @@ static Status rewrite(Plan *plan, Kept kept) {
     TRY(replace(graph, &made, graph_simplify(&made, graph, kept)));
     TRY(prune(graph, kept));
     if (graph_has_convolution(graph)) TRY(arrange_convolutions(graph, kept, backend->is_host));
+    if (plan->trained_count > 0) TRY(replace(graph, &made, graph_join_weight_casts(&made, graph)));
     if (has_weights) TRY(replace(graph, &made, graph_put_frozen_first(&made, graph)));
     TRY(replace(graph, &made, graph_fold_epilogues(&made, graph, kept, backend->is_host)));
     if (has_weights)
@@ -97,20 +119,23 @@ static Status rewrite(Plan *plan, Kept kept) {
     const bool may_attend = has_node(graph, "softmax");
     if (may_attend) TRY(replace(graph, &made, graph_fuse_attention(&made, graph, kept, backend)));
     if (has_weights || may_attend) TRY(replace(graph, &made, graph_simplify(&made, graph, kept)));
-    if (has_weights || may_attend) TRY(prune(graph, kept));
-    return has_weights ? graph_list_recipes(graph, kept, &plan->recipes, &plan->recipe_count)
-                       : STATUS_OK;
+    return has_weights || may_attend ? prune(graph, kept) : STATUS_OK;
+}
+
+static Status set_preparation_aside(Plan *plan, Kept kept) {
+    Graph *graph = &plan->graph;
+    TRY(graph_list_recipes(graph, kept, &plan->recipes, &plan->recipe_count));
+    if (plan->recipe_count == 0) return STATUS_OK;
+    TRY(graph_keep_recipes(&plan->preparation, graph, plan->recipes, plan->recipe_count, NULL));
+    Graph made = {0};
+    TRY(replace(graph, &made,
+                graph_take_as_inputs(&made, graph, plan->recipes, plan->recipe_count)));
+    return prune(graph, kept);
 }
 
 static Status optimize(Plan *plan, Kept kept) {
-    Graph *graph = &plan->graph;
-    Graph made = {0};
     TRY(rewrite(plan, kept));
-    if (plan->recipe_count > 0) {
-        TRY(replace(graph, &made,
-                    graph_take_as_inputs(&made, graph, plan->recipes, plan->recipe_count)));
-        TRY(prune(graph, kept));
-    }
+    if (has_frozen_input(&plan->graph)) TRY(set_preparation_aside(plan, kept));
     return fuse(plan, kept);
 }
 
@@ -127,21 +152,14 @@ Status plan_narrow(Plan *plan) {
     return graph_has_lower_precision(&plan->graph) ? with_outputs_kept(plan, narrow) : STATUS_OK;
 }
 
+Status plan_optimize_before_gradients(Plan *plan) {
+    return has_node(&plan->graph, "softmax") && is_worthwhile(&plan->graph, plan->backend)
+               ? with_outputs_kept(plan, fuse_trained_attention)
+               : STATUS_OK;
+}
+
 Status plan_optimize(Plan *plan) {
-    return is_worthwhile(&plan->graph, plan->backend) ? with_outputs_kept(plan, optimize)
-                                                      : STATUS_OK;
-}
-
-static Status prune_plan(Plan *plan, Kept kept) {
-    return prune(&plan->graph, kept);
-}
-
-// A plan has room for an output for each input, and no more recipes than that.
-Status plan_keep_preparation(Plan *plan, const bool *is_wanted) {
-    TRY(with_outputs_kept(plan, rewrite));
-    plan->output_count = 0;
-    for (size_t i = 0; i < plan->recipe_count; i++)
-        if (is_wanted[i])
-            plan->outputs[plan->output_count++] = (Output){plan->recipes[i].value, KEPT_AS_TENSOR};
-    return with_outputs_kept(plan, prune_plan);
+    if (!is_worthwhile(&plan->graph, plan->backend)) return STATUS_OK;
+    TRY(leave_gradients_narrow(plan));
+    return with_outputs_kept(plan, optimize);
 }

@@ -8,8 +8,8 @@ enum { LEAST_OPTIMIZED_ELEMENTS = 1024 };
 
 // Gives a model's nodes their precision.
 Status plan_narrow(Plan *plan);
+// Fuses what has gradient kernels of its own.
+Status plan_optimize_before_gradients(Plan *plan);
 
 // Replaces the plan's graph, and lists its recipes and its kernels. It compiles none.
 Status plan_optimize(Plan *plan);
-// In place of that: leaves only what prepares the wanted ones of those recipes, as the outputs.
-Status plan_keep_preparation(Plan *plan, const bool *is_wanted);

@@ -55,21 +55,27 @@ static Status guard(Plan *plan, const JoinProof *proof) {
     return status;
 }
 
-static Status begin(const PlanRequest *request, Backend *backend, Plan **created) {
+static Status allocate(Backend *backend, size_t most_outputs, Plan **created) {
     Plan *plan = *created = calloc(1, sizeof *plan);
     if (!plan) return fail_out_of_host_memory();
     plan->backend = backend;
+    plan->outputs = calloc(most_outputs + 1, sizeof(Output));
+    return plan->outputs ? STATUS_OK : fail_out_of_host_memory();
+}
+
+static Status begin(const PlanRequest *request, Backend *backend, Plan **created) {
     const size_t guards = request->padded ? request->padded->padding.guard_count : 0;
-    plan->outputs =
-        calloc(request->output_count + request->input_count + guards + 1, sizeof(Output));
-    if (!plan->outputs) return fail_out_of_host_memory();
+    TRY(allocate(backend, request->output_count + request->input_count + guards, created));
+    Plan *plan = *created;
     for (; plan->output_count < request->output_count; plan->output_count++)
         plan->outputs[plan->output_count] = request->outputs[plan->output_count];
 
     TRY(specialize(&plan->graph, request));
     if (request->padded) TRY(guard(plan, request->padded));
     if (!request->symbols) TRY(plan_narrow(plan));
-    return request->objective_count > 0 ? differentiate(plan, request) : STATUS_OK;
+    if (request->objective_count == 0) return STATUS_OK;
+    if (!request->symbols) TRY(plan_optimize_before_gradients(plan));
+    return differentiate(plan, request);
 }
 
 static Status lay_out(Plan *plan) {
@@ -86,11 +92,15 @@ Status plan_create(const PlanRequest *request, Backend *backend, Plan **created)
     return lay_out(*created);
 }
 
-Status plan_create_preparation(const PlanRequest *request, Backend *backend, const bool *is_wanted,
-                               Plan **created) {
-    TRY(begin(request, backend, created));
-    TRY(plan_keep_preparation(*created, is_wanted));
-    return lay_out(*created);
+Status plan_create_preparation(const Plan *plan, const bool *is_wanted, Plan **created) {
+    TRY(allocate(plan->backend, plan->recipe_count, created));
+    Plan *made = *created;
+    for (size_t i = 0; i < plan->recipe_count; i++)
+        if (is_wanted[i])
+            made->outputs[made->output_count++] = (Output){plan->recipes[i].value, KEPT_AS_TENSOR};
+    TRY(graph_keep_recipes(&made->graph, &plan->preparation, plan->recipes, plan->recipe_count,
+                           is_wanted));
+    return lay_out(made);
 }
 
 static Status read_literal(const Plan *plan, ValueId id, Sink sink) {
@@ -132,9 +142,10 @@ Status plan_check_literals(const Plan *plan) {
 size_t plan_bytes(const Plan *plan) {
     const Graph *graph = &plan->graph;
     const size_t for_each_port = sizeof(Output) + sizeof(Location) + 2 * sizeof(size_t);
-    return sizeof *plan + graph_bytes(graph) + kernel_set_bytes(&plan->kernels) +
-           plan->layout.literal_bytes + graph->value_count * sizeof(Location) +
-           graph->node_count * sizeof(size_t) + plan->recipe_count * sizeof(Recipe) +
+    return sizeof *plan + graph_bytes(graph) + graph_bytes(&plan->preparation) +
+           kernel_set_bytes(&plan->kernels) + plan->layout.literal_bytes +
+           graph->value_count * sizeof(Location) + graph->node_count * sizeof(size_t) +
+           plan->recipe_count * sizeof(Recipe) +
            (graph->input_count + plan->output_count) * for_each_port;
 }
 
@@ -143,6 +154,7 @@ void plan_destroy(Plan *plan) {
     replays_free(plan);
     kernel_set_free(&plan->kernels);
     graph_free(&plan->graph);
+    graph_free(&plan->preparation);
     layout_free(&plan->layout);
     free(plan->outputs);
     free(plan->trained);

@@ -45,6 +45,7 @@ typedef struct {
     size_t trained_count;
     Recipe *recipes; // of the graph's last inputs, which the request has not
     size_t recipe_count;
+    Graph preparation; // which computes those, so that a new version need not be planned again
     Layout layout;
     char *literals; // as they lie in the arena
     size_t launch_count;
@@ -61,8 +62,7 @@ typedef struct {
 Status plan_create(const PlanRequest *request, Backend *backend, Plan **created);
 // The plan that computes some of that one's prepared tensors, which are its outputs. `is_wanted`
 // goes by recipe.
-Status plan_create_preparation(const PlanRequest *request, Backend *backend, const bool *is_wanted,
-                               Plan **created);
+Status plan_create_preparation(const Plan *plan, const bool *is_wanted, Plan **created);
 // Converts the literals, which completes it.
 Status plan_load_literals(Plan *plan);
 // Fails as that would, for a plan that only tells types.

@@ -81,6 +81,9 @@ static void set_functions(Backend *backend) {
     backend->quantiles_scratch = cuda_quantiles_scratch;
     backend->quantiles = cuda_quantiles;
     backend->tasks = cuda_tasks;
+    backend->narrow = cuda_narrow;
+    backend->row_sums_scratch = cuda_row_sums_scratch;
+    backend->row_sums = cuda_row_sums;
     backend->elementwise = cuda_elementwise;
     backend->lines = cuda_lines;
     backend->draws = cuda_draws;

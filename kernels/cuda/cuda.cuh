@@ -193,6 +193,9 @@ void cuda_quantiles(Lane *lane, const Quantiles *quantiles);
 void cuda_tasks(Lane *lane, const Tasks *tasks);
 // False, with nothing queued, unless they widen or narrow whole packs.
 bool cuda_convert_packs(Lane *lane, const Tasks *tasks);
+void cuda_narrow(Lane *lane, const Narrowings *narrowings);
+size_t cuda_row_sums_scratch(size_t rows, size_t width);
+void cuda_row_sums(Lane *lane, const RowSums *sums);
 void cuda_elementwise(Lane *lane, const Elementwise *work);
 // For ELEMENT_COPY. False if it is too large, and so is not queued.
 bool cuda_copy_strided(Lane *lane, const Elementwise *given);

@@ -112,7 +112,19 @@ static size_t sparse_sums_bytes(const Indexing *indexing) {
     return round_up(shape_bytes(&shape, DATATYPE_FP64), DEVICE_ALIGNMENT);
 }
 
-size_t indexing_add_scratch(const Indexing *indexing) {
+// The width of the table's rows if the back end can add whole ones, and otherwise 0.
+static size_t summed_row_width(const Backend *backend, const Indexing *indexing) {
+    if (!backend->row_sums || !indexing->selects || !is_summed_apart(&indexing->table)) return 0;
+    const Axis axis = axis_of(&indexing->table.shape, indexing->dimension);
+    const size_t count = tensor_count(&indexing->index);
+    const bool fits = axis.outer == 1 && min_size(count, axis.length) > 0 &&
+                      max_size(count, axis.length) < INT32_MAX;
+    return fits ? axis.inner : 0;
+}
+
+size_t indexing_add_scratch(const Backend *backend, const Indexing *indexing) {
+    const size_t width = summed_row_width(backend, indexing);
+    if (width > 0) return backend->row_sums_scratch(tensor_count(&indexing->index), width);
     if (!is_summed_apart(&indexing->table)) return 0;
     if (!is_sparse(indexing)) return tensor_count(&indexing->table) * sizeof(double);
     return sparse_sums_bytes(indexing) + tensor_count(&indexing->index) * sizeof(uint32_t);
@@ -163,16 +175,22 @@ static void add_densely(Lane *lane, const Indexing *indexing, const Tensor *star
 }
 
 void indexing_add(Lane *lane, const Indexing *indexing, const Tensor *start, void *scratch) {
-    if (is_sparse(indexing))
+    const size_t width = summed_row_width(lane->backend, indexing);
+    if (width > 0) {
+        zero_tensor(lane, &indexing->table);
+        lane->backend->row_sums(
+            lane, &(RowSums){indexing->index, indexing->taken, indexing->table, width, scratch});
+    } else if (is_sparse(indexing)) {
         add_sparsely(lane, indexing, scratch);
-    else
+    } else {
         add_densely(lane, indexing, start, scratch);
+    }
 }
 
 Status taking_prepare(Call *call) {
     Indexing indexing = indexing_of(call, call->upstream, call->op->variant);
     indexing.table = call->gradients[TABLE];
-    call->scratch_bytes = indexing_add_scratch(&indexing);
+    call->scratch_bytes = indexing_add_scratch(call->backend, &indexing);
     return STATUS_OK;
 }
 

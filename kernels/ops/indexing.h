@@ -31,7 +31,7 @@ void indexing_place(Lane *lane, const Indexing *indexing);
 // The table becomes `start` plus what was taken. NULL is zero, and the only start if it selects.
 void indexing_add(Lane *lane, const Indexing *indexing, const Tensor *start, void *scratch);
 // It does not look at `taken`.
-size_t indexing_add_scratch(const Indexing *indexing);
+size_t indexing_add_scratch(const Backend *backend, const Indexing *indexing);
 
 // gather and index_select. A row's `variant` is whether it selects.
 #define TAKING(op, text, selects, check)                                                           \

@@ -100,14 +100,14 @@ double **run_plan(Plan *plan, const Tensor *inputs) {
     return values;
 }
 
-void prepare_inputs(const PlanRequest *request, const Plan *plan, Tensor *inputs) {
+void prepare_inputs(const Plan *plan, Tensor *inputs) {
     bool *is_wanted = host_array(plan->recipe_count + 1, sizeof *is_wanted);
     memset(is_wanted, true, plan->recipe_count);
     Plan *preparation = NULL;
-    assert_ok(plan_create_preparation(request, device.backend, is_wanted, &preparation));
+    assert_ok(plan_create_preparation(plan, is_wanted, &preparation));
     char **bases = execute(preparation, inputs);
     for (size_t i = 0; i < plan->recipe_count; i++)
-        inputs[request->input_count + i] = plan_output(preparation, bases, i);
+        inputs[preparation->graph.input_count + i] = plan_output(preparation, bases, i);
     plan_destroy(preparation);
 }
 

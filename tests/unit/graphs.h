@@ -25,7 +25,7 @@ PlanRequest plan_request(const Graph *graph, InputSpec *inputs, const Output *ou
 Plan *make_plan(const Graph *graph, InputSpec *inputs, const Output *outputs, size_t output_count,
                 const Objective *objective);
 // Adds the plan's prepared tensors to the request's inputs.
-void prepare_inputs(const PlanRequest *request, const Plan *plan, Tensor *inputs);
+void prepare_inputs(const Plan *plan, Tensor *inputs);
 // Runs it with fresh memory, and returns each output's values.
 double **run_plan(Plan *plan, const Tensor *inputs);
 

@@ -49,8 +49,7 @@ double **run_with(FusionPolicy policy, ValueId result) {
     device.backend->fusion_policy = policy;
     made.plan = make_plan(&made.graph, made.specs, &output, 1, objective);
     device.backend->fusion_policy = FUSE_LARGE;
-    const PlanRequest request = plan_request(&made.graph, made.specs, &output, 1, objective);
-    if (made.plan->recipe_count > 0) prepare_inputs(&request, made.plan, made.tensors);
+    if (made.plan->recipe_count > 0) prepare_inputs(made.plan, made.tensors);
     return run_plan(made.plan, made.tensors);
 }
 

@@ -17,7 +17,7 @@ static Status infer(Call *call) {
 
 static Status prepare(Call *call) {
     call->scratch_bytes = indexing_add_scratch(
-        &(Indexing){call->gradients[WEIGHT], call->inputs[X], .selects = true});
+        call->backend, &(Indexing){call->gradients[WEIGHT], call->inputs[X], .selects = true});
     return STATUS_OK;
 }
 

@@ -11,7 +11,7 @@ static Status infer(Call *call) {
 
 static Status prepare(Call *call) {
     const Indexing indexing = indexing_of(call, &call->inputs[SRC], false);
-    call->scratch_bytes = indexing_add_scratch(&indexing);
+    call->scratch_bytes = indexing_add_scratch(call->backend, &indexing);
     return STATUS_OK;
 }
 
