@@ -167,7 +167,7 @@ static Status add_node(const Pass *pass, const Node *node) {
         !is_single(source, node->outputs[0]))
         return graph_add_node(pass->graph, node);
     const Twin *twin = &pass->twins[node->outputs[0]];
-    const bool moves = only_moves(source, node);
+    const bool selects = only_selects(source, node);
     if (is_product(source, node) || adds_bias(pass, node) || sums_products_to_move(pass, node) ||
         (selects && inputs_are_exact(pass, node))) {
         TRY(emit_in_halves(pass, node));

@@ -13,7 +13,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-enum { MAX_CLIENTS = 1024, REPLY_ROOM = 4096, PLAIN_REPLY = 128 };
+enum { MAX_CLIENTS = 1024, REPLY_ROOM = 1 << 17, PLAIN_ROOM = 4096, PLAIN_REPLY = 128 };
 
 typedef struct {
     pthread_t thread;
@@ -134,7 +134,7 @@ int main(int argc, char **argv) {
     const Nanoseconds duration = (Nanoseconds)count_argument(argv[3]) * MILLISECOND;
     require(clients > 0 && clients <= MAX_CLIENTS && duration > 0, "an argument is out of range");
     load.port = (int)count_argument(argv[1]);
-    if (!load.port) load.port = wire_start_plain_server(bytes_touched(REPLY_ROOM), PLAIN_REPLY);
+    if (!load.port) load.port = wire_start_plain_server(bytes_touched(PLAIN_ROOM), PLAIN_REPLY);
     snprintf(load.head, sizeof load.head, "POST %s HTTP/1.1%s%s", argv[4],
              argc == 7 ? "\r\nAuthorization: Bearer " : "", argc == 7 ? argv[6] : "");
     load.body = argv[5];
