@@ -30,7 +30,6 @@ enum { SOFTMAX_SHIFT, SOFTMAX_FACTOR, SOFTMAX_SIZE };
 typedef struct {
     void *result; // given
     void *query, *key, *value;
-    void *scratch; // a float for each query
 } AttentionGradients;
 
 struct Attention {

@@ -3,6 +3,7 @@
 #include "daemon/system/log.h"
 #include "protocol/array.h"
 
+#include <fcntl.h>
 #include <sys/random.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -10,6 +11,8 @@
 enum {
     // A sync is quicker when the file has not grown, so it grows seldom.
     ROOM_STEP = 128 << 10,
+    RECORDS_AHEAD = 32,
+    MOST_AHEAD = 4 << 20,
     // Kept for deletions, so that a tenant can free a full disk.
     SPARE_ROOM = 16 << 10,
 };
@@ -115,9 +118,8 @@ void wal_init(Wal *wal) {
 }
 
 // For what frees space it takes no more than it needs, and may take the disk's last bytes.
-static Status make_room(Wal *wal, size_t bytes, bool frees_space) {
+static Status grow_to(Wal *wal, uint64_t wanted, bool frees_space) {
     static const char zeros[ROOM_STEP];
-    const uint64_t wanted = wal->end + wal->reserved + bytes + (frees_space ? 0 : SPARE_ROOM);
     TRY(wal_check_usable(wal));
     if (wal->room_end < wanted && !frees_space)
         TRY(directory_check_room(wal->directory, wanted - wal->room_end));
@@ -128,6 +130,20 @@ static Status make_room(Wal *wal, size_t bytes, bool frees_space) {
         wal->room_end += length;
     }
     return STATUS_OK;
+}
+
+static Status make_room(Wal *wal, size_t bytes, bool frees_space) {
+    return grow_to(wal, wal->end + wal->reserved + bytes + (frees_space ? 0 : SPARE_ROOM),
+                   frees_space);
+}
+
+// Training logs one large record after another, and each would grow the file. The zeros go to the
+// disk while the step runs. Nothing depends on them.
+static void make_room_ahead(Wal *wal, size_t bytes) {
+    const size_t start = segment_offset(last_segment(wal), wal->room_end);
+    const size_t ahead = min_size(RECORDS_AHEAD * bytes, MOST_AHEAD);
+    if (ahead > ROOM_STEP && grow_to(wal, wal->room_end + ahead, false) == STATUS_OK)
+        sync_file_range(wal->file, (off_t)start, 0, SYNC_FILE_RANGE_WRITE);
 }
 
 // After a sync has failed, the cache can hold pages that count as written and are not.
@@ -168,7 +184,9 @@ void wal_close(Wal *wal) {
 
 // Room that was made earlier is tried again: a limit on a file's size may have come since.
 static Status reserve_locked(Wal *wal, size_t bytes) {
+    const uint64_t room_end = wal->room_end;
     TRY(make_room(wal, bytes, false));
+    if (wal->room_end > room_end) make_room_ahead(wal, bytes);
     TRY(write_at(wal, "", 1, wal->end + wal->reserved + bytes - 1));
     wal->reserved += bytes;
     return STATUS_OK;

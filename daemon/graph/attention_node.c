@@ -49,28 +49,19 @@ static void launch(const Launch *launch, const Node *node) {
     launch->lane->backend->attention(launch->lane, &attention);
 }
 
-static Status prepare_backward(const Graph *graph, const Node *node, const Backend *backend,
-                               size_t *bytes) {
-    (void)backend;
-    const Attention sizes = sizes_of(graph, node);
-    *bytes = attention_matrices(&sizes) * sizes.queries * sizeof(float);
-    return STATUS_OK;
-}
-
 static void launch_backward(const Launch *launch, const Node *node) {
     Attention attention = attention_of(launch, node);
     attention.softmaxes = launch_tensor(launch, node->inputs[SOFTMAXES]).data;
     attention.backward = true;
-    attention.gradients = (AttentionGradients){
-        launch_tensor(launch, node->inputs[UPSTREAM]).data,
-        launch_tensor(launch, node->outputs[QUERY_STACK]).data,
-        launch_tensor(launch, node->outputs[KEY_STACK]).data,
-        launch_tensor(launch, node->outputs[VALUE_STACK]).data, launch->scratch};
+    attention.gradients =
+        (AttentionGradients){launch_tensor(launch, node->inputs[UPSTREAM]).data,
+                             launch_tensor(launch, node->outputs[QUERY_STACK]).data,
+                             launch_tensor(launch, node->outputs[KEY_STACK]).data,
+                             launch_tensor(launch, node->outputs[VALUE_STACK]).data};
     launch->lane->backend->attention(launch->lane, &attention);
 }
 
-static const Operator backward = {"fused_attention_grad", .prepare = prepare_backward,
-                                  .launch = launch_backward};
+static const Operator backward = {"fused_attention_grad", .launch = launch_backward};
 
 // The kernels give all three gradients, wanted or not.
 static Status differentiate(Graph *graph, const Pullback *pullback) {

@@ -1,6 +1,6 @@
-// Attention's gradients for half types, with no atomics. One launch gives the queries', and a
-// second those of the keys and values. In each a block owns TILE rows of one side, goes through the
-// other side a tile at a time, and computes the weights again.
+// Attention's gradients for half types, with no atomics. A block owns TILE queries, or TILE keys
+// and their values. It goes through the other side a tile at a time, and computes the weights
+// again.
 #include "kernels/cuda/attention_tiles.cuh"
 
 namespace {
@@ -26,7 +26,7 @@ template <unsigned WIDTH>
 struct Turn {
     Pair<WIDTH> other;
     uint8_t visible[TILE][TILE + 16]; // by query and key
-    QuerySoftmax softmaxes[TILE];     // if the others are queries
+    QuerySoftmax softmaxes[TILE];     // of the others, or in the first turn of a block's own
 };
 
 template <unsigned WIDTH>
@@ -93,16 +93,33 @@ struct Block {
         fetch(pair.valued, {valued, index, first, count, attention.value_width});
     }
 
-    DEVICE_MEMBER float *mean_of(unsigned query) const {
-        return static_cast<float *>(attention.gradients.scratch) +
-               query_number(&attention, index, query);
-    }
-
-    DEVICE_MEMBER QuerySoftmax recall(unsigned query) const {
-        if (query >= attention.queries) return {};
-        const float2 kept = static_cast<const float2 *>(
-            attention.softmaxes)[query_number(&attention, index, query)];
-        return {kept.x, kept.y, OWN == KEYS ? *mean_of(query) : 0};
+    // Two neighbouring threads take each of the tile's queries. The mean is a query's result times
+    // the gradient by that.
+    DEVICE_MEMBER QuerySoftmax recall(unsigned first) const {
+        const unsigned query = first + threadIdx.x / 2;
+        const bool exists = query < attention.queries;
+        const size_t row = stack_row(&attention.result, index, query);
+        const float2 kept = exists
+                                ? static_cast<const float2 *>(
+                                      attention.softmaxes)[query_number(&attention, index, query)]
+                                : float2{};
+        Pack<TYPE> results[STEPS] = {};
+        Pack<TYPE> upstream[STEPS] = {};
+#pragma unroll
+        for (unsigned step = 0; step < STEPS; step++) {
+            const unsigned column = (2 * step + threadIdx.x % 2) * PACK;
+            if (!exists || column >= attention.value_width) continue;
+            results[step].load(attention.result.data, row + column);
+            if (is_pack_aligned(attention.gradients.result))
+                upstream[step].load(attention.gradients.result, row + column);
+            else
+                upstream[step].load_part(attention.gradients.result, row + column, 0, PACK);
+        }
+        float mean = 0;
+#pragma unroll
+        for (unsigned i = 0; i < STEPS * PACK; i++)
+            mean += results[i / PACK][i % PACK] * upstream[i / PACK][i % PACK];
+        return {kept.x, kept.y, mean + __shfl_xor_sync(ALL_LANES, mean, 1)};
     }
 
     // Returns whether the thread found a key that is visible.
@@ -137,36 +154,12 @@ struct Block {
         asm volatile("cp.async.commit_group;" ::: "memory");
         if (!exists) return false;
         if (OWN == QUERIES) return load_mask(turn, first_own, first);
-        const QuerySoftmax softmax = recall(first + threadIdx.x % TILE);
+        const QuerySoftmax softmax = recall(first);
         const bool sees_any = load_mask(turn, first, first_own);
-        if (threadIdx.x < TILE) turn.softmaxes[threadIdx.x] = softmax;
+        if (threadIdx.x % 2 == 0) turn.softmaxes[threadIdx.x / 2] = softmax;
         // A query that sees no key at all may give the hidden ones weight.
         return sees_any || attention.bias.data ||
                !(static_cast<float>(attention.fill) - softmax.shift < -200);
-    }
-
-    // The mean is the result times the gradient by it, whose fragments the thread has.
-    DEVICE_MEMBER void find_means() {
-#pragma unroll
-        for (int row = 0; row < 2; row++) {
-            const unsigned query = first_own + own_row(row);
-            const auto *result = static_cast<const uint16_t *>(attention.result.data) +
-                                 stack_row(&attention.result, index, query);
-            float mean = 0;
-#pragma unroll
-            for (int i = 0; i < 2 * STEPS; i++) {
-                const unsigned column = 8 * i + own_column(0);
-                const bool exists = query < attention.queries && column < attention.value_width;
-                const Pack<TYPE> pairs = {
-                    {exists ? *reinterpret_cast<const uint32_t *>(result + column) : 0,
-                     valued[i / 2][i % 2 * 2 + row]}};
-                mean += pairs[0] * pairs[2] + pairs[1] * pairs[3];
-            }
-            mean += __shfl_xor_sync(ALL_LANES, mean, 1);
-            mean += __shfl_xor_sync(ALL_LANES, mean, 2);
-            softmaxes[row].mean = mean;
-            if (query < attention.queries && threadIdx.x % 4 == 0) *mean_of(query) = mean;
-        }
     }
 
     DEVICE_MEMBER float bias_at(size_t query, size_t key) const {
@@ -236,9 +229,10 @@ struct Block {
 
     DEVICE_MEMBER void run(Tiles<WIDTH> &tiles) {
         fetch_pair(tiles.own, OWN, first_own);
-#pragma unroll
-        for (int row = 0; OWN == QUERIES && row < 2; row++)
-            softmaxes[row] = recall(first_own + own_row(row));
+        if (OWN == QUERIES) {
+            const QuerySoftmax softmax = recall(first_own);
+            if (threadIdx.x % 2 == 0) tiles.turns->softmaxes[threadIdx.x / 2] = softmax;
+        }
         bool counts = fetch_turn(tiles.turns[0], 0);
         for (unsigned first = 0; first < length_of(attention, OTHER); first += TILE) {
             const unsigned turn = first / TILE % 2;
@@ -248,7 +242,9 @@ struct Block {
             if (first == 0) {
                 load_rows(scored, &tiles.own.scored[first_row()]);
                 load_rows(valued, &tiles.own.valued[first_row()]);
-                if (OWN == QUERIES) find_means();
+#pragma unroll
+                for (int row = 0; OWN == QUERIES && row < 2; row++)
+                    softmaxes[row] = tiles.turns->softmaxes[own_row(row)];
             }
             if (has_work) take(tiles.turns[turn], first);
             counts = next_counts;
@@ -260,7 +256,11 @@ struct Block {
 };
 #endif
 
-template <Datatype TYPE, unsigned WIDTH, Side OWN>
+HOST_DEVICE size_t blocks_per_matrix(const Attention &attention) {
+    return divide_up(attention.keys, TILE) + divide_up(attention.queries, TILE);
+}
+
+template <Datatype TYPE, unsigned WIDTH>
 __global__ void __launch_bounds__(WARPS *WARP, WIDTH == 32   ? 5
                                                : WIDTH == 64 ? 3
                                                              : 1)
@@ -268,29 +268,28 @@ __global__ void __launch_bounds__(WARPS *WARP, WIDTH == 32   ? 5
     await_earlier_kernels();
 #if __CUDA_ARCH__ >= 800
     extern __shared__ float4 shared[];
-    using Own = Block<TYPE, WIDTH, OWN>;
-    const auto parts = static_cast<unsigned>(divide_up(Own::length_of(attention, OWN), TILE));
-    Own block = {attention, stack_index(&attention, blockIdx.x / parts), blockIdx.x % parts * TILE};
-    block.run(*reinterpret_cast<Tiles<WIDTH> *>(shared));
+    auto &tiles = *reinterpret_cast<Tiles<WIDTH> *>(shared);
+    const auto parts = static_cast<unsigned>(blocks_per_matrix(attention));
+    const auto key_parts = static_cast<unsigned>(divide_up(attention.keys, TILE));
+    const StackIndex index = stack_index(&attention, blockIdx.x / parts);
+    const unsigned part = blockIdx.x % parts;
+    if (part < key_parts)
+        Block<TYPE, WIDTH, KEYS>{attention, index, part * TILE}.run(tiles);
+    else
+        Block<TYPE, WIDTH, QUERIES>{attention, index, (part - key_parts) * TILE}.run(tiles);
 #endif
 }
 
-size_t blocks_for(const Attention &attention, size_t length) {
-    return attention_matrices(&attention) * divide_up(length, TILE);
-}
-
-template <unsigned WIDTH, Side OWN>
-void launch_side(Lane *lane, const Attention &attention, size_t length) {
-    cuda_launch(lane,
-                attention.datatype == DATATYPE_FP16 ? pull_back<DATATYPE_FP16, WIDTH, OWN>
-                                                    : pull_back<DATATYPE_BF16, WIDTH, OWN>,
-                {blocks_for(attention, length), WARPS * WARP, sizeof(Tiles<WIDTH>)}, attention);
+size_t block_count(const Attention &attention) {
+    return attention_matrices(&attention) * blocks_per_matrix(attention);
 }
 
 template <unsigned WIDTH>
 void launch(Lane *lane, const Attention &attention) {
-    launch_side<WIDTH, QUERIES>(lane, attention, attention.queries);
-    launch_side<WIDTH, KEYS>(lane, attention, attention.keys);
+    cuda_launch(lane,
+                attention.datatype == DATATYPE_FP16 ? pull_back<DATATYPE_FP16, WIDTH>
+                                                    : pull_back<DATATYPE_BF16, WIDTH>,
+                {block_count(attention), WARPS * WARP, sizeof(Tiles<WIDTH>)}, attention);
 }
 
 } // namespace
@@ -300,7 +299,7 @@ bool cuda_can_pull_back_attention(const CudaBackend *cuda, const Attention &atte
         padded_width(attention) <= 64 ? sizeof(Tiles<64>) : sizeof(Tiles<WIDEST_HEAD>);
     return datatype_is_half(attention.datatype) && cuda->has_async_copies &&
            (attention.width | attention.value_width) % PACK == 0 &&
-           blocks_for(attention, attention.keys) <= MAX_GRID && shared_bytes <= cuda->shared_bytes;
+           block_count(attention) <= MAX_GRID && shared_bytes <= cuda->shared_bytes;
 }
 
 void cuda_pull_back_attention(Lane *lane, const Attention &attention) {

@@ -41,6 +41,33 @@ __global__ void list_keys(const __grid_constant__ Job job) {
     }
 }
 
+// Up to so many, comparing every pair is quicker than a sort's passes.
+constexpr size_t MOST_RANKED = 8192;
+
+struct Ranking {
+    const uint32_t *keys;
+    unsigned count;
+    uint32_t *sorted;
+    uint32_t *positions;
+};
+
+// A warp finds each key's place.
+__global__ void rank_keys(const Ranking ranking) {
+    await_earlier_kernels();
+    const unsigned own = (blockIdx.x * BLOCK + threadIdx.x) / WARP;
+    if (own >= ranking.count) return;
+    const uint32_t key = ranking.keys[own];
+    unsigned place = 0;
+#pragma unroll 8
+    for (unsigned other = threadIdx.x % WARP; other < ranking.count; other += WARP)
+        place += ranking.keys[other] < key + (other < own);
+    for (unsigned distance = WARP / 2; distance > 0; distance /= 2)
+        place += __shfl_down_sync(ALL_LANES, place, distance);
+    if (threadIdx.x % WARP != 0) return;
+    ranking.sorted[place] = key;
+    ranking.positions[place] = own;
+}
+
 // No row has it.
 constexpr uint32_t NO_KEY = UINT32_MAX;
 
@@ -134,6 +161,20 @@ size_t sort_bytes(size_t rows) {
     return bytes;
 }
 
+void sort(Lane *lane, const Job &job, Lists &keys, Lists &positions, void *scratch) {
+    if (job.count <= MOST_RANKED) {
+        cuda_launch(lane, rank_keys, {divide_up(size_t{job.count} * WARP, BLOCK)},
+                    Ranking{keys.Current(), job.count, keys.Alternate(), positions.Current()});
+        keys.selector = 1;
+        return;
+    }
+    size_t bytes = sort_bytes(job.count);
+    const int bits = __builtin_ctzl(power_of_two_from(max_size(job.table_rows, 2)));
+    cuda_note(lane, cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, positions,
+                                                    static_cast<int>(job.count), 0, bits,
+                                                    cuda_stream(lane)));
+}
+
 } // namespace
 
 size_t cuda_row_sums_scratch(size_t rows, size_t width) {
@@ -161,11 +202,7 @@ void cuda_row_sums(Lane *lane, const RowSums *sums) {
                parts(1),
                faults_of(lane)};
     cuda_launch(lane, list_keys, grid_over(rows), job);
-    size_t bytes = sort_bytes(rows);
-    const int bits = __builtin_ctzl(power_of_two_from(max_size(job.table_rows, 2)));
-    cuda_note(lane,
-              cub::DeviceRadixSort::SortPairs(parts(2), bytes, keys, positions,
-                                              static_cast<int>(rows), 0, bits, cuda_stream(lane)));
+    sort(lane, job, keys, positions, parts(2));
     job.keys = keys.Current();
     job.positions = positions.Current();
     cuda_launch(lane, FLOAT_KERNEL(add_spans, sums->rows.datatype), grid_over(job.column_spans()),

@@ -96,21 +96,26 @@ struct RowExtreme : RowReduction<Ranking<SIGN>> {
     }
 };
 
-// The sum over a block's teams, for those threads that are in the first.
-__device__ __noinline__ double across_teams(real own, unsigned team) {
-    __shared__ double shared[LARGEST_TEAM];
-    auto sum = static_cast<double>(own);
-    for (unsigned distance = team; distance < WARP; distance *= 2)
-        sum += __shfl_xor_sync(ALL_LANES, sum, static_cast<int>(distance));
-    if (team == blockDim.x) return sum;
+struct alignas(16) PackOfSums {
+    Lanes lanes;
+};
+
+// Adds up the teams' packs, which lie side by side, and stores the first `count` of those sums.
+__device__ __noinline__ void leave_columns(PackOfSums own, unsigned team, double factor, double *to,
+                                           size_t count) {
+    __shared__ PackOfSums shared[LARGEST_TEAM];
     __syncthreads();
-    shared[threadIdx.x] = sum;
+    shared[threadIdx.x] = own;
     __syncthreads();
-    const unsigned stride = max(team, WARP);
-    for (unsigned other = threadIdx.x + stride; threadIdx.x < team && other < blockDim.x;
-         other += stride)
-        sum += shared[other];
-    return sum;
+    const real *terms = shared->lanes;
+    for (unsigned column = threadIdx.x; column < team * LANES && column < count;
+         column += blockDim.x) {
+        double sum = 0;
+#pragma unroll 4
+        for (unsigned i = column; i < blockDim.x * LANES; i += team * LANES)
+            sum += static_cast<double>(terms[i]);
+        to[column] = sum * factor;
+    }
 }
 
 // Each band of blocks leaves a part for each column.
@@ -127,12 +132,11 @@ struct ColumnSums {
         double *parts =
             static_cast<double *>(output.output) + blockIdx.x / tile.walk.pieces * columns;
         FOR_PACKS(k) {
-            if (tile.column - tile.member * LANES + tile.offset(k) >= columns) break;
-            FOR_LANES(i) {
-                const double part = across_teams(sums[k][i], tile.team) / WEIGHT;
-                const size_t column = tile.column + tile.offset(k) + i;
-                if (tile.place == 0 && column < columns) parts[column] = part;
-            }
+            const size_t first = tile.column - tile.member * LANES + tile.offset(k);
+            if (first >= columns) break;
+            PackOfSums own;
+            FOR_LANES(i) own.lanes[i] = sums[k][i];
+            leave_columns(own, tile.team, 1 / WEIGHT, parts + first, columns - first);
         }
     }
 };

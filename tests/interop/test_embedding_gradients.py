@@ -10,7 +10,7 @@ RANDOM = np.random.default_rng(0)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4"])
-@pytest.mark.parametrize("count", [0, 1, 300, 999, 1000])
+@pytest.mark.parametrize("count", [0, 1, 300, 999, 1000, 9001])
 @pytest.mark.parametrize(("shape", "dim"), [((1000,), 0), ((1000, 33), 0), ((3, 1000, 5), 1)])
 def test_each_slice_is_its_terms_summed_in_order_and_rounded_once(td, shape, dim, count, dtype):
     index = (RANDOM.zipf(1.3, count) * 997 % 1000).astype("i4")

@@ -133,16 +133,19 @@ def weights(_: Daemon, options: Namespace) -> Lines:
 
 def connections(daemon: Daemon, options: Namespace) -> Lines:
     prepare_hinge(daemon)
-    rates = {
-        count: probes.calls(daemon, count, options.seconds, HINGE, RESIDENT)["rate"]
+    loads = {
+        count: probes.calls(daemon, count, options.seconds, HINGE, RESIDENT)
         for count in (4, 8, 16, 64, 256, 1000)
     }
+    rates = {count: load["rate"] for count, load in loads.items()}
     yield Line(
         "the small loss from 1,000 connections",
         f"{rates[1000]:,.0f} a second",
         "; ".join(f"{count}: {rate:,.0f}" for count, rate in rates.items() if count < 1000),
         cost=1 / rates[1000],
     ).times(rates[1000] / max(rates.values()), 0.8)
+    crowd = loads[1000]
+    yield Line("their p99", milliseconds(crowd["p99"]), f"longest {milliseconds(crowd['longest'])}")
     plain = {
         count: probes.calls(probes.PLAIN_SOCKET, count, options.seconds, HINGE, RESIDENT)["rate"]
         for count in (16, 64, 1000)
