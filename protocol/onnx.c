@@ -46,7 +46,7 @@ static Status read_initializers(OnnxReader *reader, Bytes graph) {
         TRY(about_item(status, "initializer", i, tensors[i].name));
         i++;
     }
-    return STATUS_OK;
+    return onnx_trace_initializers(reader, tensors);
 }
 
 static Status read_ports(OnnxReader *reader, Bytes graph, uint32_t number, const char *kind,

@@ -24,6 +24,9 @@ typedef struct {
     Shape shape;
     // Little-endian and not aligned, however the file held it. NULL in a skeleton's weight.
     const void *data;
+    // Of an initializer, as far as PyTorch's exporters tell.
+    const char *alias; // the parameter that it stands for, if it was renamed; or else NULL
+    bool is_buffer;    // it follows from none of the module's parameters
 } OnnxTensor;
 
 typedef enum {

@@ -48,6 +48,8 @@ Status onnx_decode(OnnxReader *reader, const ProtobufCMessageDescriptor *type, B
 
 // An initializer's data is borrowed from `bytes`, and an attribute's is copied.
 Status onnx_read_tensor(OnnxReader *reader, Bytes bytes, bool is_initializer, OnnxTensor *tensor);
+// Sets their `alias` and `is_buffer`, once the nodes have been read.
+Status onnx_trace_initializers(OnnxReader *reader, OnnxTensor *tensors);
 Status onnx_index_external(OnnxReader *reader, const OnnxSource *source);
 Status onnx_read_node(OnnxReader *reader, Bytes bytes, OnnxNode *node);
 Status onnx_read_port(OnnxReader *reader, Bytes bytes, OnnxPort *port);

@@ -122,6 +122,11 @@ static void describe_versions(Text *text, const Model *model, const ModelVersion
         text_separate(text);
         text_append_quoted(text, model->weights[i]->slot.name);
     }
+    text_append_string(text, "],\"parameter_names\":[");
+    for (size_t i = 0; i < model_weight_count(model); i++) {
+        text_separate(text);
+        text_append_quoted(text, parameter_name(&model->file->network->tensors[i]));
+    }
     text_append_string(text, "]");
 }
 

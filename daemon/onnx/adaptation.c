@@ -46,13 +46,18 @@ bool adaptation_equal(const Adaptation *a, const Adaptation *b) {
     return is_same;
 }
 
+static const char *suffixed(Pool *pool, const char *name, const char *suffix) {
+    char *joined = pool_allocate(pool, strlen(name) + strlen(suffix) + 1);
+    if (joined) stpcpy(stpcpy(joined, name), suffix);
+    return joined;
+}
+
 static Status describe_factor(Pool *pool, const NetworkTensor *matrix, const char *suffix,
                               Shape shape, NetworkTensor *factor) {
-    char *name = pool_allocate(pool, strlen(matrix->name) + strlen(suffix) + 1);
-    if (!name) return fail_out_of_host_memory();
-    stpcpy(stpcpy(name, matrix->name), suffix);
-    *factor = (NetworkTensor){name, {matrix->type.datatype, shape}};
-    return STATUS_OK;
+    *factor = (NetworkTensor){suffixed(pool, matrix->name, suffix),
+                              {matrix->type.datatype, shape},
+                              .alias = suffixed(pool, parameter_name(matrix), suffix)};
+    return factor->name && factor->alias ? STATUS_OK : fail_out_of_host_memory();
 }
 
 static Status add_tensors(Blueprint *blueprint, const Blueprint *base) {

@@ -2,8 +2,10 @@
 
 #include "daemon/graph/primitives.h"
 #include "daemon/onnx/translate.h"
+#include "protocol/name.h"
 
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 static const Blueprint *blueprint_of(const Node *node) {
@@ -75,12 +77,25 @@ static Status keep_whole(Graph *graph, const Node *node) {
     return graph_add_node(graph, node);
 }
 
+// Whichever node meets the mismatch, the cause is nearly always in the inputs' shapes.
+static void mention_shapes(const Network *network, const ValueType *types) {
+    NameList shapes = {0};
+    for (size_t i = 0; i < network->input_count; i++) {
+        char each[sizeof(ShapeText) + 80];
+        snprintf(each, sizeof each, "\"%.64s\" %s", network->inputs[i].name,
+                 shape_text(&types[i].shape).text);
+        name_list_add(&shapes, each);
+    }
+    if (shapes.text[0]) status_prefix_message("given %.200s: ", shapes.text);
+}
+
 static Status lower(Graph *graph, const Node *node) {
     ValueType *types = calloc(node->input_count + 1, sizeof *types);
     if (!types) return fail_out_of_host_memory();
     const Status status = resolve_types(graph, node, types)
                               ? translate(blueprint_of(node), graph, node, types)
                               : keep_whole(graph, node);
+    if (status == STATUS_SHAPE_MISMATCH) mention_shapes(&blueprint_of(node)->network, types);
     free(types);
     return status;
 }

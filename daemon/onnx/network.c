@@ -3,10 +3,10 @@
 #include "daemon/onnx/adaptation.h"
 #include "daemon/onnx/model_operator.h"
 #include "daemon/onnx/obstacles.h"
+#include "daemon/onnx/origins.h"
 #include "daemon/onnx/tensors.h"
 #include "daemon/onnx/trial.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 void *blueprint_allocate(Blueprint *blueprint, size_t count, size_t size) {
@@ -36,21 +36,17 @@ static Status adopt_attribute(Pool *pool, const OnnxRule *rule, OnnxAttribute *a
 static Status add_node(Blueprint *blueprint, const WiredNode *wired) {
     Pool *pool = &blueprint->pool;
     const OnnxNode *node = wired->node;
-    char origin[256];
-    snprintf(origin, sizeof origin, "node \"%.160s\" (%s)",
-             *node->name ? node->name : node->outputs[0], wired->rule->op_type);
     OnnxAttribute *attributes =
         pool_copy(pool, node->attributes, node->attribute_count * sizeof *attributes);
     const BlueprintNode copy = {wired->rule,
-                                pool_copy_text(pool, origin, strlen(origin)),
+                                NULL,
                                 pool_copy(pool, wired->inputs, node->input_count * sizeof(Wire)),
                                 node->input_count,
                                 pool_copy(pool, wired->outputs, node->output_count * sizeof(Wire)),
                                 node->output_count,
                                 attributes,
                                 node->attribute_count};
-    if (!copy.origin || !copy.inputs || !copy.outputs || !attributes)
-        return fail_out_of_host_memory();
+    if (!copy.inputs || !copy.outputs || !attributes) return fail_out_of_host_memory();
     for (size_t i = 0; i < node->attribute_count; i++)
         TRY(adopt_attribute(pool, wired->rule, &attributes[i]));
     blueprint->nodes[blueprint->node_count++] = copy;
@@ -69,6 +65,7 @@ static Status fill(Blueprint *blueprint, const OnnxFile *file, const Wiring *wir
     if (!blueprint->outputs || !blueprint->nodes) return fail_out_of_host_memory();
     for (size_t i = 0; i < wiring->node_count; i++)
         if (wiring->nodes[i].rule->translate) TRY(add_node(blueprint, &wiring->nodes[i]));
+    TRY(describe_nodes(blueprint, wiring));
     return try_network(blueprint, file, wiring);
 }
 

@@ -20,6 +20,7 @@ typedef struct {
     ValueType type;
     const void *constant; // its data; NULL for a weight
     size_t initializer;   // of a weight: its place in the file
+    const char *alias;    // the parameter that a renamed weight stands for; may be NULL
 } NetworkTensor;
 
 typedef struct Adaptation Adaptation;
@@ -39,6 +40,11 @@ typedef struct {
     size_t bytes;                 // of host memory
     const Adaptation *adaptation; // NULL unless it is an adapter's
 } Network;
+
+// What the module that was exported calls it, as far as that is known.
+static inline const char *parameter_name(const NetworkTensor *weight) {
+    return weight->alias ? weight->alias : weight->name;
+}
 
 // Reads no weight's data, so a skeleton gives the same network. It borrows nothing from the file.
 // STATUS_UNSUPPORTED lists every op, type and attribute that is in the way.

@@ -182,7 +182,7 @@ static const OnnxRule rules[] = {
                     INTEGER("qk_matmul_output_mode", 0, 0, 3), TYPE("softmax_precision", 0),
                     WINDOW("left_window_size"), WINDOW("right_window_size")}},
     {"RotaryEmbedding", 23, {3, 4}, rotary_embedding, .statistics = INPUT(1) | INPUT(2),
-     .widens = true,
+     .indices = 3, .widens = true,
      .attributes = {FLAG("interleaved", 0), COUNT("num_heads"), COUNT("rotary_embedding_dim")}},
 };
 // clang-format on

@@ -154,15 +154,16 @@ static ValueId one_hot(Builder *b, const Step *s) {
 
 // clang-format off
 static const OnnxRule rules[] = {
-    {"Gather", 1, {2, 2}, gather, .attributes = {AXIS(0)}},
-    {"GatherElements", 11, {2, 2}, gather_elements, .attributes = {AXIS(0)}},
-    {"GatherND", 11, {2, 2}, gather_tuples,
+    {"Gather", 1, {2, 2}, gather, .indices = INDICES, .attributes = {AXIS(0)}},
+    {"GatherElements", 11, {2, 2}, gather_elements, .indices = INDICES, .attributes = {AXIS(0)}},
+    {"GatherND", 11, {2, 2}, gather_tuples, .indices = INDICES,
      .attributes = {INTEGER("batch_dims", 0, 0, MAX_RANK - 1)}},
     {"OneHot", 11, {3, 3}, one_hot, .shaping = INPUT(1), .statistics = INPUT(2),
      .attributes = {AXIS(-1)}},
-    {"Scatter", 9, {3, 3}, scatter_elements, .attributes = {AXIS(0)}},
-    {"ScatterElements", 11, {3, 3}, scatter_elements, .attributes = {AXIS(0), REDUCTION}},
-    {"ScatterND", 11, {3, 3}, scatter_tuples, .attributes = {REDUCTION}},
+    {"Scatter", 9, {3, 3}, scatter_elements, .indices = INDICES, .attributes = {AXIS(0)}},
+    {"ScatterElements", 11, {3, 3}, scatter_elements, .indices = INDICES,
+     .attributes = {AXIS(0), REDUCTION}},
+    {"ScatterND", 11, {3, 3}, scatter_tuples, .indices = INDICES, .attributes = {REDUCTION}},
 };
 // clang-format on
 

@@ -137,11 +137,11 @@ static const OnnxRule rules[] = {
     {"LayerNormalization", 17, {2, 3}, layer_norm, .attributes = NORM, .more_outputs = 2},
     {"MeanVarianceNormalization", 9, {1, 1}, standardize, .widens = true,
      .attributes = {AXES("axes"), EPSILON(1e-9)}},
-    {"NegativeLogLikelihoodLoss", 12, {2, 3}, nll_loss, .attributes = LOSS, .statistics = INPUT(2)},
+    {"NegativeLogLikelihoodLoss", 12, {2, 3}, nll_loss, .attributes = LOSS, .indices = 1,
+     .statistics = INPUT(2)},
     {"RMSNormalization", 23, {2, 2}, rms_norm, .attributes = NORM},
     {"SoftmaxCrossEntropyLoss", 12, {2, 3}, cross_entropy, .more_outputs = 1,
-     .statistics = INPUT(2),
-     .attributes = LOSS},
+     .statistics = INPUT(2), .indices = 1, .attributes = LOSS},
 };
 // clang-format on
 

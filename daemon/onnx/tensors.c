@@ -35,7 +35,7 @@ static bool is_weight(const OnnxTensor *tensor, const Use *use) {
     const size_t count = shape_count(&tensor->shape);
     const bool is_scalar = tensor->shape.rank == 0 || (count == 1 && use->is_number);
     return datatype_is_float(tensor->datatype) && count > 0 && !is_scalar && !use->sets_shape &&
-           !use->is_statistic;
+           !use->is_statistic && !tensor->is_buffer;
 }
 
 // With room for as many tensors as there may be.
@@ -48,6 +48,7 @@ typedef struct {
 static Status add_tensor(const Pass *pass, Wire wire, NetworkTensor tensor) {
     Network *network = &pass->blueprint->network;
     TRY(pool_adopt(&pass->blueprint->pool, &tensor.name));
+    if (tensor.alias) TRY(pool_adopt(&pass->blueprint->pool, &tensor.alias));
     pass->blueprint->inputs[network->input_count + network->tensor_count] = wire;
     pass->tensors[network->tensor_count++] = tensor;
     return STATUS_OK;
@@ -84,8 +85,9 @@ static Status add_all(const Pass *pass, const OnnxFile *file, const Wiring *wiri
     for (Wire i = 0; i < file->initializer_count; i++) {
         const OnnxTensor *each = &file->initializers[i];
         if (!is_weight(each, &pass->uses[i])) continue;
-        TRY(add_tensor(pass, i,
-                       (NetworkTensor){each->name, {each->datatype, each->shape}, NULL, i}));
+        TRY(add_tensor(
+            pass, i,
+            (NetworkTensor){each->name, {each->datatype, each->shape}, NULL, i, each->alias}));
         pass->blueprint->network.weight_count++;
     }
     for (Wire i = 0; i < file->initializer_count; i++)

@@ -127,5 +127,9 @@ Status plan_run_segments(const Plan *plan, Lane *lane, char *const *bases, int64
 
 Status plan_explain_fault(const Plan *plan, Fault fault) {
     const Node *node = &plan->graph.nodes[fault.position];
+    // The user never saw the ports of such a node.
+    if (node->is_implied && fault.kind == FAULT_BAD_INDEX)
+        return status_at(fail(STATUS_BAD_DATA, "element %zu is an index out of range", fault.index),
+                         node->origin);
     return status_at(op_explain_fault(node->op->row, fault), node->origin);
 }

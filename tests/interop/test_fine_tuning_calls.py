@@ -98,7 +98,8 @@ def test_of_several_outputs_only_logits_are_picked_unasked(td, model):
         ({"text": [[1]]}, '"text".*The inputs are ids, mask, labels'),
         ({"ids": BATCH["ids"].astype("f4")}, '"input_ids" is FP32, and the model takes INT64'),
         ({"mask": BATCH["mask"][0]}, r'"attention_mask" has shape \[2\]'),
-        ({"ids": BATCH["ids"] + 1}, "Gather.*out of range"),
+        ({"ids": BATCH["ids"] + 1}, r'Gather by "input_ids"\): element 3 is an index out of range'),
+        ({"mask": np.ones((2, 3), int)}, r'given "input_ids" \[2,2\], "attention_mask" \[2,3\]'),
         ({"labels": [0, 3]}, "cross_entropy.*element 1 is an index out of range"),
         (
             {"labels": np.array([[0], [2]])},

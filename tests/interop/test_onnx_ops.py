@@ -265,7 +265,9 @@ def test_its_gradients_at_an_edge_are_pytorchs(daemon, formula, op, inputs, opse
     ],
 )
 def test_an_index_out_of_range_is_an_error(daemon, op, inputs, opset, attributes):
-    with pytest.raises(RefusedError, match=rf"400: .*node \"y\" \({op}\).*out of range"):
+    with pytest.raises(
+        RefusedError, match=rf"400: .*node \"y\" \({op}\b.*: element . is an index out"
+    ):
         run(daemon, *model_of(op, inputs, opset, attributes))
 
 

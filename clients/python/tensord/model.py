@@ -84,6 +84,12 @@ class Model:
         """The working weights. Callers see a change to them only after `publish`."""
         return [Tensor(self.client, name) for name in self.info().get("weights", ())]
 
+    def named_weights(self) -> list[tuple[str, Tensor]]:
+        """Each with its name in the module that was exported, even if the file renames it."""
+        info = self.info()
+        pairs = zip(info.get("parameter_names", ()), info.get("weights", ()), strict=True)
+        return [(parameter, Tensor(self.client, name)) for parameter, name in pairs]
+
     @property
     def versions(self) -> list[int]:
         """Oldest first."""
@@ -116,7 +122,8 @@ class Model:
 
         Those are its only weights: it shares the rest with one version of this model, by default
         the newest. `alpha` defaults to the rank, and `targets` to all matrices that are multiplied
-        by activations. Making the same adapter again changes nothing.
+        by activations. A target is a weight, or a part of the names in `named_weights`, such as
+        "query" or "layer.5". Making the same adapter again changes nothing.
         """
         definition: dict[str, object] = {
             "base": self.name,
