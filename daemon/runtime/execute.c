@@ -60,10 +60,11 @@ bool plan_queue(Plan *plan, Lane *lane, char *const *bases) {
     return recording != NULL;
 }
 
-// Many tiny launches may take a little longer, since they need their recording.
+// Many tiny launches may take a little longer, since they need their recording. The CPU's segments
+// cost next to nothing, so it does not rely on a time that may be a guess.
 bool plan_has_segments(const Plan *plan) {
     const Nanoseconds time = cost_time(&plan->cost);
-    return time > SLICE &&
+    return (time > SLICE || plan->backend->is_host) &&
            (time > 5 * SLICE || time / (8 * MICROSECOND) > (Nanoseconds)plan->launch_count);
 }
 

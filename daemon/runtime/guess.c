@@ -56,11 +56,23 @@ static double multiply_add_time(const Graph *graph, const Node *node, const Back
            (is_half && !backend->is_host ? TENSOR_CORE_GAIN : 1);
 }
 
+// In passes over memory, for the ops on which a core spends far more than one.
+static double effort_of(const Node *node, const Backend *backend) {
+    static const struct {
+        const char *op;
+        double passes;
+    } table[] = {{"categorical", 150}, {"normal", 150}, {"quantile_boundaries", 15},
+                 {"randint", 25},      {"topk", 100},   {"uniform", 25}};
+    for (size_t i = 0; backend->is_host && i < COUNT_OF(table); i++)
+        if (node_is(node, table[i].op)) return table[i].passes;
+    return 1;
+}
+
 Guess guess_node(const Graph *graph, const Node *node, const Backend *backend) {
     const Speeds *speeds = speeds_of(backend);
     const double results = elements_of(graph, node->outputs, node->output_count);
     const double elements = elements_of(graph, node->inputs, node->input_count) + results;
-    double work = elements * speeds->per_element;
+    double work = elements * speeds->per_element * effort_of(node, backend);
     // A core takes about as long for each of a fusion's instructions as for a pass over memory.
     if (node->fusion && backend->is_host)
         work +=

@@ -65,9 +65,16 @@ static inline const CpuBackend *cpu_of(const Lane *lane) {
     return (const CpuBackend *)lane->backend;
 }
 
+// The lane's interrupter is asked between tasks. Once it has stopped the work no task runs until
+// finish(), so only a task may use what other tasks wrote as an index.
+static inline void cpu_run_tasks(Lane *lane, Task *task, void *context, size_t count) {
+    CpuLane *own = (CpuLane *)lane;
+    const TaskSet set = {task, context, count, own->is_urgent, lane->interrupter};
+    if (own->status == STATUS_OK) own->status = workers_run(cpu_of(lane)->workers, &set);
+}
+
 static inline void cpu_run(Lane *lane, Task *task, void *context, const Split *split) {
-    workers_run(cpu_of(lane)->workers,
-                &(TaskSet){task, context, split->tasks, ((CpuLane *)lane)->is_urgent});
+    cpu_run_tasks(lane, task, context, split->tasks);
 }
 
 void cpu_record_fault(Lane *lane, uint64_t word);

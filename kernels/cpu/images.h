@@ -31,12 +31,3 @@ static inline Split split_rounds(const Convolution *convolution) {
 static inline Split split_pixels_by_effort(size_t pixels, size_t effort) {
     return split_work(pixels, divide_up(2 * (size_t)TASK_ELEMENTS, effort), SIZE_MAX / 2);
 }
-
-// For work that may be long: the lane's interrupter is asked between tasks.
-static inline void cpu_run_stoppably(Lane *lane, Task *task, void *context, size_t count) {
-    CpuLane *own = (CpuLane *)lane;
-    if (own->status == STATUS_OK)
-        own->status =
-            workers_run(cpu_of(lane)->workers,
-                        &(TaskSet){task, context, count, own->is_urgent, lane->interrupter});
-}

@@ -149,17 +149,15 @@ static void multiply_task(void *context, size_t task) {
 }
 
 static void multiply(Lane *lane, Product product) {
-    CpuLane *own = (CpuLane *)lane;
+    const CpuLane *own = (CpuLane *)lane;
     // A thin tile takes as long as one of this width, since memory limits it.
     enum { THIN = 16 };
     const size_t at_once = MULTIPLY_ADDS_AT_ONCE / min_size(max_size(product.rows, THIN), TILE) /
                            min_size(max_size(product.columns, THIN), TILE);
     Terms terms = {product};
-    const TaskSet set = {multiply_task, &terms, product.batches * tile_count(&product),
-                         own->is_urgent, lane->interrupter};
     while (own->status == STATUS_OK) {
         terms.depth = min_size(at_once, product.depth - terms.start);
-        own->status = workers_run(cpu_of(lane)->workers, &set);
+        cpu_run_tasks(lane, multiply_task, &terms, product.batches * tile_count(&product));
         terms.start += terms.depth;
         if (terms.start == product.depth) return;
     }

@@ -1,6 +1,8 @@
-// One product on the CPU can be paused and stopped, and its sums are right across its parts.
+// One kernel on the CPU can be paused and stopped, and a product's sums are right across its parts.
 #include "kernels/backend.h"
 #include "tests/testing.h"
+
+#include <string.h>
 
 // Several tiles, and several parts of each sum.
 enum { ROWS = 520, COLUMNS = 515, DEPTH = 4200, UNWRITTEN = -1000000 };
@@ -28,8 +30,14 @@ static Status attend(void *context) {
     return bench.interruptions++ < bench.allowed ? STATUS_OK : fail(STATUS_CANCELLED, "stopped");
 }
 
-static Status multiply(bool left_transposed, bool right_transposed, int allowed) {
+static void allow(int interruptions) {
     static const Interrupter interrupter = {is_due, attend};
+    bench.interruptions = 0;
+    bench.allowed = interruptions;
+    bench.lane->interrupter = &interrupter;
+}
+
+static Status multiply(bool left_transposed, bool right_transposed, int allowed) {
     const Product product = {DATATYPE_FP32,
                              ROWS,
                              COLUMNS,
@@ -44,9 +52,7 @@ static Status multiply(bool left_transposed, bool right_transposed, int allowed)
     size_t scratch_bytes = 0;
     assert_ok(bench.backend->prepare_product(bench.backend, &product, &scratch_bytes));
     for (size_t i = 0; i < COUNT_OF(bench.result); i++) bench.result[i] = UNWRITTEN;
-    bench.interruptions = 0;
-    bench.allowed = allowed;
-    bench.lane->interrupter = &interrupter;
+    allow(allowed);
     bench.backend->product(bench.lane, &product);
     return bench.backend->finish(bench.lane);
 }
@@ -78,10 +84,40 @@ TEST(a_product_that_is_stopped_goes_no_further) {
     assert_ok(bench.backend->finish(bench.lane));
 }
 
+// A sort has many passes, each of which takes its indices from the one before.
+static Status find_median(int allowed, float *median) {
+    const Tensor x = {bench.left, DATATYPE_FP32, {1, {COUNT_OF(bench.left)}}};
+    float quantiles[3];
+    const size_t scratch_bytes = bench.backend->quantiles_scratch(tensor_count(&x), x.datatype);
+    void *scratch = malloc(scratch_bytes);
+    assert_non_null(scratch);
+    memset(scratch, 0x7f, scratch_bytes);
+    allow(allowed);
+    bench.backend->quantiles(
+        bench.lane,
+        &(Quantiles){.x = x, .result = {quantiles, DATATYPE_FP32, {1, {3}}}, .scratch = scratch});
+    free(scratch);
+    *median = quantiles[1];
+    return bench.backend->finish(bench.lane);
+}
+
+TEST(a_sort_can_be_paused_or_stopped_in_any_pass) {
+    float median = 0;
+    assert_ok(find_median(INT32_MAX, &median));
+    assert_true(median == 4);
+    assert_true(bench.interruptions > 0);
+    for (int allowed = bench.interruptions / 2; allowed > 0; allowed /= 2) {
+        const Status status = find_median(allowed, &median);
+        assert_int_equal(status, bench.interruptions > allowed ? STATUS_CANCELLED : STATUS_OK);
+        assert_true(bench.interruptions <= allowed + 1);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_product_that_is_paused_is_whole),
         cmocka_unit_test(a_product_that_is_stopped_goes_no_further),
+        cmocka_unit_test(a_sort_can_be_paused_or_stopped_in_any_pass),
     };
     for (size_t i = 0; i < COUNT_OF(bench.left); i++) bench.left[i] = (float)(i * i % 11);
     for (size_t i = 0; i < COUNT_OF(bench.right); i++) bench.right[i] = (float)(i * i % 13) - 3;

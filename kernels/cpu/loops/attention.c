@@ -287,8 +287,8 @@ static void pull_back(void *context, size_t matrix) {
 void PASS_NAME(cpu_attend)(Lane *lane, const Attention *attention) {
     const size_t matrices = attention_matrices(attention);
     if (attention->backward)
-        cpu_run_stoppably(lane, pull_back, (void *)attention, matrices);
+        cpu_run_tasks(lane, pull_back, (void *)attention, matrices);
     else
-        cpu_run_stoppably(lane, attend, (void *)attention,
-                          matrices * divide_up(attention->queries, QUERIES));
+        cpu_run_tasks(lane, attend, (void *)attention,
+                      matrices * divide_up(attention->queries, QUERIES));
 }

@@ -191,7 +191,7 @@ static void find_weight_gradient(Lane *lane, Job *job) {
         convolution->groups * job->panels * window_area(convolution->slides) * job->split.tasks;
     for (size_t round = 0; round < rounds.tasks; round++) {
         job->lines = (Interval){task_start(&rounds, round), task_end(&rounds, round)};
-        cpu_run_stoppably(lane, add_to_weights, job, tasks);
+        cpu_run_tasks(lane, add_to_weights, job, tasks);
     }
 }
 
@@ -208,6 +208,5 @@ void PASS_NAME(cpu_convolve)(Lane *lane, const Convolution *convolution) {
     }
     const size_t area = (is_for_x ? input_area : output_area)(convolution->slides);
     job.split = split_pixels(lane, &job, convolution->images * area);
-    cpu_run_stoppably(lane, compute_pixels, &job,
-                      convolution->groups * job.panels * job.split.tasks);
+    cpu_run_tasks(lane, compute_pixels, &job, convolution->groups * job.panels * job.split.tasks);
 }

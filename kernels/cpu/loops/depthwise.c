@@ -124,12 +124,12 @@ void PASS_NAME(cpu_convolve_depthwise)(Lane *lane, const Convolution *convolutio
         const Split rounds = split_rounds(convolution);
         for (size_t round = 0; round < rounds.tasks; round++) {
             job.lines = (Interval){task_start(&rounds, round), task_end(&rounds, round)};
-            cpu_run_stoppably(lane, add_to_weights, &job, taps);
+            cpu_run_tasks(lane, add_to_weights, &job, taps);
         }
         return;
     }
     const bool is_for_x = convolution->goal == CONVOLVE_FOR_X;
     const size_t area = (is_for_x ? input_area : output_area)(convolution->slides);
     job.split = split_pixels_by_effort(convolution->images * area, taps * convolution->outputs);
-    cpu_run_stoppably(lane, is_for_x ? compute_x_pixels : compute_y_pixels, &job, job.split.tasks);
+    cpu_run_tasks(lane, is_for_x ? compute_x_pixels : compute_y_pixels, &job, job.split.tasks);
 }

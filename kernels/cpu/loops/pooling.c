@@ -137,7 +137,7 @@ static void run(Lane *lane, const Pooling *pooling, PixelLoop *loop, size_t heig
     const size_t taps = min_size(window_area(pooling->slides), input_area(pooling->slides));
     Job job = {pooling, loop, height, width,
                split_pixels_by_effort(pooling->images * height * width, taps * pooling->channels)};
-    cpu_run_stoppably(lane, run_task, &job, job.split.tasks);
+    cpu_run_tasks(lane, run_task, &job, job.split.tasks);
 }
 
 void PASS_NAME(cpu_pool)(Lane *lane, const Pooling *pooling) {
