@@ -60,6 +60,7 @@ struct Exchange {
     Nanoseconds received;  // when the request was whole
     Nanoseconds last_look; // at whether the client is still there
     Nanoseconds last_seen; // when it last was
+    bool is_abandoned;     // it was stopped because the client had left
     Nanoseconds discard_deadline;
     size_t declared_bytes;
     size_t discarded_bytes;

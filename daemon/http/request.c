@@ -58,9 +58,12 @@ Status request_check_wanted(Exchange *exchange) {
         exchange->last_seen = now;
         return STATUS_OK;
     }
-    if (peer == PEER_GONE || exchange->last_seen > exchange->received + EARLY_CLOSE)
-        return fail(STATUS_TIMEOUT, "the client has left, or closed its sending half");
-    if (now < exchange->received + EARLY_CLOSE_GRACE_SECONDS * SECOND) return STATUS_OK;
+    const bool has_left =
+        peer == PEER_GONE || exchange->last_seen > exchange->received + EARLY_CLOSE;
+    if (!has_left && now < exchange->received + EARLY_CLOSE_GRACE_SECONDS * SECOND)
+        return STATUS_OK;
+    exchange->is_abandoned = true;
+    if (has_left) return fail(STATUS_TIMEOUT, "the client has left, or closed its sending half");
     return fail(STATUS_TIMEOUT,
                 "the client has left, or closed its sending half: keep that open for a call of "
                 "over %d seconds",

@@ -15,6 +15,10 @@ static bool may_log(Traffic *traffic, Nanoseconds now) {
     return traffic->slow_in_second++ < MOST_LINES_A_SECOND;
 }
 
+static const char *outcome_of(const Exchange *exchange) {
+    return exchange->is_abandoned ? "client left" : status_code(exchange->status);
+}
+
 void slow_log_consider(const Exchange *exchange, const Job *job, Nanoseconds received) {
     const Nanoseconds limit = (Nanoseconds)exchange->service->options->slow_request * MILLISECOND;
     const Nanoseconds now = clock_now();
@@ -26,7 +30,7 @@ void slow_log_consider(const Exchange *exchange, const Job *job, Nanoseconds rec
     Text line = {0};
     text_printf(&line,
                 "slow call (%s): %.1f ms, with %.1f receiving, %.1f queued and %.1f on the device",
-                status_code(exchange->status), milliseconds(now - exchange->start),
+                outcome_of(exchange), milliseconds(now - exchange->start),
                 milliseconds(received - exchange->start), milliseconds(ticket->queue_time),
                 milliseconds(ticket->device_time));
     if (job->batch_rows > 0) text_printf(&line, ", in a batch of %zu", job->batch_rows);

@@ -151,6 +151,7 @@ static int status_after_half_close(const char *line) {
 
 static void check_half_closing(void) {
     assert_int_equal(status_after_half_close(INFER("training")), 408);
+    daemon_await_output(&tensord, "slow call (client left)");
     // A repeat looks at its client between any two runs.
     expect("PUT /v2/models/repeated",
            "{'steps':[" UNARY("relu", "w", "y") "],'parameters':{'store.y':'copy','repeat':3}}");
