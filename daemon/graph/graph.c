@@ -54,6 +54,7 @@ Status graph_add_node(Graph *graph, const Node *node) {
 }
 
 Status graph_emit(Graph *graph, const Node *node) {
+    if (scales_fp16_by_integers(graph, node)) return emit_in_fp32(graph, node);
     Node promoted = *node;
     TRY(promote_inputs(graph, &promoted));
     TRY(node->op->infer(graph, &promoted));

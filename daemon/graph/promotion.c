@@ -1,6 +1,7 @@
 #include "daemon/graph/promotion.h"
 
 #include "daemon/graph/builder.h"
+#include "daemon/graph/primitives.h"
 
 #include <math.h>
 
@@ -53,4 +54,22 @@ Status promote_inputs(Graph *graph, Node *node) {
     }
     if (inputs) node->inputs = inputs;
     return builder.status;
+}
+
+bool scales_fp16_by_integers(const Graph *graph, const Node *node) {
+    if (!node_is(node, "mul") && !node_is(node, "div")) return false;
+    const Datatype a = promoted_datatype(graph, node, 0);
+    const Datatype b = promoted_datatype(graph, node, 1);
+    return (a == DATATYPE_FP16 && datatype_is_integer(b)) ||
+           (b == DATATYPE_FP16 && datatype_is_integer(a));
+}
+
+Status emit_in_fp32(Graph *graph, const Node *node) {
+    Builder builder = {graph, node->origin};
+    const ValueId a = widen(&builder, node->inputs[0]);
+    const ValueId b = widen(&builder, node->inputs[1]);
+    const ValueId result = cast(&builder, binary(&builder, node->op->name, a, b), DATATYPE_FP16);
+    TRY(builder.status);
+    graph->values[node->outputs[0]].type = *graph_type(graph, result);
+    return emit_alias(graph, node->origin, result, node->outputs[0]);
 }

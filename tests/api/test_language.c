@@ -22,6 +22,8 @@ TEST(untyped_numbers_and_integers_follow_their_partners) {
         {"div", "'a':" TYPED("INT64", "[7]") ",'b':2", "FP32", "[3.5]"},
         {"div", "'a':" TYPED("INT32", "[7]") ",'b':" TYPED("FP64", "2"), "FP64", "[3.5]"},
         {"mul", "'a':" TYPED("FP16", "[3]") ",'b':0.5", "FP16", "[1.5]"},
+        {"div", "'a':" TYPED("FP16", "[25008]") ",'b':" TYPED("INT64", "100032"), "FP16", "[0.25]"},
+        {"mul", "'a':" TYPED("INT32", "[100032]") ",'b':" TYPED("FP16", "[0,0.0078125]"), "FP16", "[0,781.5]"},
         {"mul", "'a':[true,false],'b':" TYPED("BF16", "3"), "BF16", "[3,0]"},
         {"mul", "'a':[true,false],'b':" TYPED("INT16", "3"), "INT16", "[3,0]"},
         {"sub", "'a':1,'b':[true,false]", "FP32", "[0,1]"},
