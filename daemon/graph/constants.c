@@ -110,3 +110,25 @@ bool node_number(const Graph *graph, const Node *node, double *number) {
     *number = number_in(&output, call.outputs[0].datatype);
     return true;
 }
+
+static Status discard(void *context, const void *bytes, size_t count) {
+    (void)context;
+    (void)bytes;
+    (void)count;
+    return STATUS_OK;
+}
+
+Status graph_read_literal(const Graph *graph, ValueId id, char *to) {
+    const Value *value = &graph->values[id];
+    const Numbers *numbers = &graph->literals[value->index];
+    const Sink sink = to ? sink_to_memory(&to) : (Sink){discard};
+    const Status status =
+        numbers->read(numbers, value->type.datatype, shape_count(&value->type.shape), sink);
+    return status_at(status_about(status, "input", value->name), value->origin);
+}
+
+Status graph_check_literals(const Graph *graph) {
+    for (ValueId id = 0; id < graph->value_count; id++)
+        if (graph->values[id].kind == VALUE_LITERAL) TRY(graph_read_literal(graph, id, NULL));
+    return STATUS_OK;
+}

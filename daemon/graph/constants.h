@@ -7,7 +7,10 @@
 bool literal_number(const Graph *graph, ValueId id, double *number);
 // The same for one of an integer type.
 bool literal_integer(const Graph *graph, ValueId id, int64_t *number);
-// Adds one. The type has one element.
+// Writes any literal's elements to `to`, or for NULL only checks that they fit its type.
+Status graph_read_literal(const Graph *graph, ValueId id, char *to);
+Status graph_check_literals(const Graph *graph);
+// Adds a number. The type has one element.
 Status graph_add_constant(Graph *graph, const char *origin, ValueType type, double number,
                           ValueId *id);
 // Adds a literal of any type and size, with a copy of its bytes.

@@ -1,5 +1,6 @@
 #include "daemon/job/signature.h"
 
+#include "daemon/graph/constants.h"
 #include "daemon/job/batchable.h"
 #include "daemon/job/check.h"
 #include "protocol/array.h"
@@ -122,7 +123,7 @@ static Status examine(Trial *trial) {
     TRY(plan_once(trial));
     if (trial->symbols.count > 0) TRY(plan_once(trial));
     TRY(check_outputs(&trial->binding, trial->plan, false));
-    TRY(plan_check_literals(trial->plan));
+    TRY(graph_check_literals(&trial->plan->graph));
     if (function->is_stored)
         return function->batching.most_rows > 0 ? batchable_survey(&trial->binding) : STATUS_OK;
     TRY(declare_outputs(trial));

@@ -1,5 +1,6 @@
 #include "daemon/runtime/plan.h"
 
+#include "daemon/graph/constants.h"
 #include "daemon/graph/join_proof.h"
 #include "daemon/runtime/optimize.h"
 #include "daemon/runtime/replay.h"
@@ -103,39 +104,17 @@ Status plan_create_preparation(const Plan *plan, const bool *is_wanted, Plan **c
     return lay_out(made);
 }
 
-static Status read_literal(const Plan *plan, ValueId id, Sink sink) {
-    const Value *value = &plan->graph.values[id];
-    const Numbers *numbers = &plan->graph.literals[value->index];
-    const Status status =
-        numbers->read(numbers, value->type.datatype, shape_count(&value->type.shape), sink);
-    return status_at(status_about(status, "input", value->name), value->origin);
-}
-
-static Status discard(void *context, const void *bytes, size_t count) {
-    (void)context;
-    (void)bytes;
-    (void)count;
-    return STATUS_OK;
-}
-
 // One that nothing reads must be valid all the same.
 Status plan_load_literals(Plan *plan) {
-    if (plan->layout.literal_bytes == 0) return plan_check_literals(plan);
+    if (plan->layout.literal_bytes == 0) return graph_check_literals(&plan->graph);
     plan->literals = calloc(plan->layout.literal_bytes, 1);
     if (!plan->literals) return fail_out_of_host_memory();
     for (ValueId id = 0; id < plan->graph.value_count; id++) {
         if (plan->graph.values[id].kind != VALUE_LITERAL) continue;
         const size_t offset = plan->layout.locations[id].offset;
-        char *cursor = offset == NOWHERE ? NULL : plan->literals + offset;
-        TRY(read_literal(plan, id, cursor ? sink_to_memory(&cursor) : (Sink){discard}));
+        char *to = offset == NOWHERE ? NULL : plan->literals + offset;
+        TRY(graph_read_literal(&plan->graph, id, to));
     }
-    return STATUS_OK;
-}
-
-Status plan_check_literals(const Plan *plan) {
-    for (ValueId id = 0; id < plan->graph.value_count; id++)
-        if (plan->graph.values[id].kind == VALUE_LITERAL)
-            TRY(read_literal(plan, id, (Sink){discard}));
     return STATUS_OK;
 }
 

@@ -65,8 +65,6 @@ Status plan_create(const PlanRequest *request, Backend *backend, Plan **created)
 Status plan_create_preparation(const Plan *plan, const bool *is_wanted, Plan **created);
 // Converts the literals, which completes it.
 Status plan_load_literals(Plan *plan);
-// Fails as that would, for a plan that only tells types.
-Status plan_check_literals(const Plan *plan);
 // The host memory that it takes when complete.
 size_t plan_bytes(const Plan *plan);
 // Takes NULL.

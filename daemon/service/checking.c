@@ -1,5 +1,6 @@
 #include "daemon/service/checking.h"
 
+#include "daemon/graph/constants.h"
 #include "daemon/graph/specialize.h"
 
 #include <stdlib.h>
@@ -60,6 +61,7 @@ Status definition_check(Function *function) {
                                            function->loose_end_count, &symbols};
     Status status = describe_inputs(function, &symbols, specs);
     if (status == STATUS_OK) status = graph_specialize(&typed, graph, &specialization);
+    if (status == STATUS_OK) status = graph_check_literals(&typed);
     if (status == STATUS_OK) status = declare_loose_ends(function, &typed);
     if (symbols.has_failed) status = fail_out_of_host_memory();
     graph_free(&typed);

@@ -59,7 +59,7 @@ class Checker:
         except TensordError as error:
             # An older daemon, or a proxy, may not have the route.
             self._is_served = error.status not in (403, 404)
-            if not self._is_served or (is_guess and error.code == "bad_datatype"):
+            if not self._is_served or (is_guess and error.code in ("bad_datatype", "bad_data")):
                 return {}
             if error.status != 400:
                 raise
