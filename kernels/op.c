@@ -27,8 +27,9 @@ static Status fail_datatype(const Port *port, const Tensor *input, const char *n
 
 static Status fail_mixed_types(const char *name, const Tensor *tensor, const char *other_name,
                                const Tensor *other) {
-    return fail(STATUS_BAD_DATATYPE, "input \"%s\" is %s and \"%s\" is %s: they must have one type",
-                name, datatype_name(tensor->datatype), other_name, datatype_name(other->datatype));
+    return fail(STATUS_BAD_DATATYPE,
+                "input \"%s\" is %s and \"%s\" is %s: they must have one type, so cast one", name,
+                datatype_name(tensor->datatype), other_name, datatype_name(other->datatype));
 }
 
 // What the port's type must be, or NULL if this one will do.

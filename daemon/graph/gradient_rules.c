@@ -183,10 +183,11 @@ static Status refuse_second_derivative(const Pullback *pullback) {
     const Operator *op = pullback->node->op;
     size_t wanted = 0;
     while (!pullback->wanted[wanted]) wanted++;
-    return fail(STATUS_BAD_PROGRAM,
-                "input \"%s\" is being trained, and %s has no second derivative; pass its gradient "
-                "through detach to make it a constant",
-                op->inputs.items[wanted].port.name, op->row->name);
+    return fail(
+        STATUS_BAD_PROGRAM,
+        "input \"%s\" is being trained, and %s has no second derivative; write it "
+        "with arithmetic and where, or pass its gradient through detach if that is a constant",
+        op->inputs.items[wanted].port.name, op->row->name);
 }
 
 static Status through_backward(Graph *graph, const Pullback *pullback) {

@@ -76,6 +76,22 @@ def test_a_factor_is_not_rounded_to_a_half_type(td):
     assert p.run(np.array([2**-10], "f2")) == np.float16(100000 * 2**-10)
 
 
+@pytest.mark.parametrize("declared", [-1, 2**17])
+def test_a_count_is_not_rounded_to_a_half_type(td, declared):
+    p = td.program()
+    x = p.input("x", "f2", (declared,))
+    masked = x.sum() / (x > 0).sum()
+    p.output(mean=x.sum() / x.shape[0], masked=masked, slope=p.gradients(masked, x)[0])
+    assert list(p.run(np.full(2**17, 0.25, "f2"))) == [0.25, 0.25, 2**-17]
+
+
+def test_the_method_where_is_pytorchs(td):
+    p = td.program()
+    x = p.input("x")
+    p.output(y=x.where(x > 0, 7))
+    assert p.run([-2.0, 3.0]).tolist() == [7, 3]
+
+
 @pytest.mark.parametrize("length", [4, 4096])
 @pytest.mark.parametrize("exponent", [0.5, -0.5])
 def test_a_root_is_pytorchs_whether_or_not_it_is_fused(td, length, exponent):
@@ -132,6 +148,14 @@ def test_shapes_follow_from_declarations_and_tensors(td):
         (lambda x: x[0, 0, 0], IndexError, "too many"),
         (lambda x: x[[0], [1]], IndexError, "gather"),
         (lambda x: x[[True, False]], IndexError, "where"),
+        (lambda x: x[x > 0], IndexError, "where"),
+        (lambda x: (x > 0).where(x, 0), TypeError, "needs BOOL"),
+        (lambda x: x.std(1, False), TypeError, "positional"),
+        (lambda x: x.program.concat([x, x], 1), TypeError, "dim="),
+        (lambda x: x.program.stack([x, x], 1), TypeError, "dim="),
+        (lambda x: x.program.minimize("any", x), TypeError, "a loss and then one optimizer"),
+        (lambda x: x + 1e39, tensord.TensordError, "does not fit FP32"),
+        (lambda x: x[None].transpose(1, 2), ValueError, "swapaxes"),
         (lambda x: x[::-1], ValueError, "positive"),
         (lambda x: x & x, TypeError, "take BOOL"),
         (lambda x: x.sum(axis=0, dim=1), TypeError, "twice"),
@@ -250,3 +274,11 @@ def test_a_fisher_vector_product_is_pytorchs(td):
     for call in p.run, p.save("fisher"):
         for result, right in zip(call(states), wanted, strict=True):
             np.testing.assert_allclose(result, right.detach(), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((20001,), 0), ((3, 9001), 1), ((5003, 3), 0)])
+def test_topk_is_a_stable_sort_of_lines_that_span_many_tasks(td, shape, dim):
+    x = np.random.default_rng(0).integers(0, 3000, shape).astype("f4")
+    order = np.argsort(-x, dim, kind="stable")
+    for k in 1, 17, shape[dim] // 3, shape[dim]:
+        np.testing.assert_array_equal(td.topk(x, k=k, dim=dim).indices, order.take(range(k), dim))

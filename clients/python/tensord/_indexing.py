@@ -8,6 +8,7 @@ import numpy as np
 from ._checking import ValueType
 
 LARGEST_BOUND = 2**53 - 1
+NO_MASKS = "an index must be of integers: use where for a mask"
 
 V = TypeVar("V", bound="Indexable")
 
@@ -61,6 +62,8 @@ def _apply(value: V, item: Any, dim: int) -> V:
     length = -1 if shape is None else shape[dim]
     if _is_integer(item):
         return _pick(value, int(item), dim, length)._apply("squeeze", dim=dim)
+    if getattr(item, "_type", ValueType()).datatype == "BOOL":
+        raise IndexError(NO_MASKS)
     if isinstance(item, list | tuple | range | np.ndarray | bool | float):
         item = _positions(item, length)
     # A leading 1, which is taken off again, keeps a scalar from counting as a vector.
@@ -94,7 +97,7 @@ def _pick(value: V, position: int, dim: int, length: int) -> V:
 def _positions(given: Any, length: int) -> Any:
     positions = np.asarray(given)
     if positions.size and positions.dtype.kind not in "iu":
-        raise IndexError("an index must be of integers: use where for a mask")
+        raise IndexError(NO_MASKS)
     positions = positions.astype(np.int64)
     if length < 0:
         return positions

@@ -301,6 +301,8 @@ class Program:
 
         Several optimizers may each minimize a loss: all of them step, or none does.
         """
+        if not isinstance(optimizer, Optimizer | str):
+            raise TypeError(f"minimize() takes a loss and then one optimizer, not {optimizer!r}")
         if not isinstance(optimizer, str):
             self._client._check_shares_names(optimizer.client, optimizer)
             optimizer = optimizer.name
@@ -431,7 +433,12 @@ def _values_read(step: _Step) -> list[Value]:
 
 def _spread(given: Sequence[Any]) -> Sequence[Any]:
     """Several things come one by one, or as one list."""
-    return given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
+    if len(given) == 1 and isinstance(given[0], list | tuple):
+        return given[0]
+    for each in given:
+        if isinstance(each, list | tuple) and any(isinstance(x, Value | Tensor) for x in each):
+            raise TypeError("a list of values must stand alone: give a dimension as dim=")
+    return given
 
 
 def _numbered(given: Sequence[object]) -> dict[str, object]:

@@ -16,7 +16,8 @@ from ._signatures import with_daemon_names
 
 Operator = Callable[["Value", Any], "Value"]
 
-FLOAT_TYPES = ("FP16", "BF16", "FP32", "FP64")
+HALF_TYPES = ("FP16", "BF16")
+FLOAT_TYPES = (*HALF_TYPES, "FP32", "FP64")
 
 
 class Recorder(Protocol):
@@ -133,7 +134,7 @@ class Value:
 
     __add__, __radd__ = _operator("add"), _reflected("add")
     __sub__, __rsub__ = _operator("sub"), _reflected("sub")
-    __truediv__, __rtruediv__ = _operator("div"), _reflected("div")
+    __rtruediv__ = _reflected("div")
     __matmul__, __rmatmul__ = _operator("matmul"), _reflected("matmul")
     __lt__, __le__ = _operator("lt"), _operator("le")
     __gt__, __ge__ = _operator("gt"), _operator("ge")
@@ -147,6 +148,13 @@ class Value:
         return self._combine("mul", other)
 
     __rmul__ = __mul__
+
+    def __truediv__(self, other: Any) -> "Value":
+        other = other.item() if isinstance(other, np.generic) else other
+        # As in PyTorch, the divisor is not rounded to a half type.
+        if self._type.datatype in HALF_TYPES and isinstance(other, int | float) and other != 0:
+            return self * (1 / other)
+        return self._combine("div", other)
 
     def __pow__(self, other: Any) -> "Value":
         if type(other) is int and other == 2:
@@ -196,9 +204,23 @@ class Value:
         result: Value = self.amin(*positional, **named)
         return result
 
-    def std(self, *positional: Any, **named: Any) -> "Value":
-        """As PyTorch's, it divides by n - 1. NumPy's has ddof=0."""
-        result: Value = self.var(*positional, **named).sqrt()
+    def var(self, dim: Any = None, **named: Any) -> "Value":
+        """As PyTorch's, it divides by n - 1. NumPy's has ddof=0.
+
+        Only `dim` may come by position, since PyTorch's next is `unbiased` and not `keepdim`.
+        """
+        return self._apply("var", *(() if dim is None else (dim,)), **named)
+
+    def std(self, dim: Any = None, **named: Any) -> "Value":
+        return self.var(dim, **named)._apply("sqrt")
+
+    def where(self, condition: object, other: object) -> "Value":
+        """As PyTorch's method: this value where the condition holds, and `other` elsewhere."""
+        if isinstance(condition, Value) and condition._type.datatype not in (None, "BOOL"):
+            raise TypeError(
+                f"x.where(condition, other) needs BOOL, and its condition is {condition.datatype}"
+            )
+        result: Value = self.program.where(condition, self, other)
         return result
 
     def _along(self, op: str, dim: int | None, named: dict[str, Any]) -> "Value":
@@ -254,6 +276,10 @@ class Value:
         if dims in ((0, 1), (-2, -1)):
             raise ValueError(
                 f"transpose{dims} does nothing in NumPy, and swaps in PyTorch: use swapaxes"
+            )
+        if len(dims) == 2 and len(self._type.shape or ()) > 2:
+            raise ValueError(
+                f"transpose takes all {self.ndim} dimensions, as in NumPy: use swapaxes"
             )
         return self.permute(*dims)
 

@@ -7,8 +7,8 @@ Status concatenation_extend(Call *call, size_t position, const Tensor *input) {
     const Tensor *first = call->inputs;
     if (input->datatype != first->datatype)
         return fail(STATUS_BAD_DATATYPE,
-                    "input \"x%zu\" is %s and \"x0\" is %s: they must have one type", position,
-                    datatype_name(input->datatype), datatype_name(first->datatype));
+                    "input \"x%zu\" is %s and \"x0\" is %s: they must have one type, so cast one",
+                    position, datatype_name(input->datatype), datatype_name(first->datatype));
     const int dimension = op_checked_dimension(call, DIM);
     Shape shape = call->outputs[0].shape;
     Shape others = input->shape;
