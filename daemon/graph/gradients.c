@@ -8,6 +8,9 @@
 typedef struct {
     bool is_trained;  // a variable, or a float that is computed from one
     ValueId gradient; // the sum so far
+    // Each is one more than a value's id, or 0.
+    ValueId tested;   // of which this is `isnan`
+    ValueId replaced; // the flags by which a `where` replaces the NaNs of this one
 } Flow;
 
 typedef struct {
@@ -66,11 +69,21 @@ static bool carries_training(const Pass *pass, const Node *node, size_t input) {
            derivative_by(node, input) != DERIVATIVE_CONSTANT;
 }
 
+static void note_replaced_nans(const Pass *pass, const Node *node) {
+    enum { CONDITION, IF_TRUE, IF_FALSE };
+    if (node->input_count == 0 || node->inputs[0] < pass->start.values) return;
+    if (node_is(node, "isnan")) flow_of(pass, node->outputs[0])->tested = node->inputs[0] + 1;
+    if (node_is(node, "where") &&
+        flow_of(pass, node->inputs[CONDITION])->tested == node->inputs[IF_FALSE] + 1)
+        flow_of(pass, node->inputs[IF_FALSE])->replaced = node->inputs[CONDITION] + 1;
+}
+
 // Once the variables are marked.
 static void spread_training(const Pass *pass) {
     const Graph *source = pass->source;
     for (size_t position = pass->start.nodes; position < pass->end.nodes; position++) {
         const Node *node = &source->nodes[position];
+        note_replaced_nans(pass, node);
         bool is_trained = false;
         for (size_t i = 0; i < node->input_count; i++)
             is_trained |= carries_training(pass, node, i);
@@ -120,6 +133,21 @@ static Status add_to_inputs(const Pass *pass, const Node *node) {
     return STATUS_OK;
 }
 
+// PyTorch exports attention with where(isnan(y), 0, y), for queries that see no key, as under left
+// padding. Their upstream gradient is zero, which NaN would spoil, so zeros stand in for the rows.
+static Status differentiate_masked_softmax(const Pass *pass, Pullback pullback, ValueId is_nan) {
+    Node finite = *pullback.node;
+    Builder b = {pass->graph, finite.origin};
+    const ValueId zero = constant(&b, 0, datatype_of(&b, finite.inputs[0]));
+    const ValueId x = where(&b, is_nan, zero, finite.inputs[0]);
+    const ValueId y = where(&b, is_nan, zero, finite.outputs[0]);
+    TRY(b.status);
+    finite.inputs = &x;
+    finite.outputs = &y;
+    pullback.node = &finite;
+    return finite.op->differentiate(pass->graph, &pullback);
+}
+
 static Status pull_back(const Pass *pass, const Node *node) {
     bool is_reached = false;
     for (size_t i = 0; i < node->output_count; i++) {
@@ -133,7 +161,10 @@ static Status pull_back(const Pass *pass, const Node *node) {
     for (size_t i = 0; i < node->input_count; i++) is_wanted |= pass->wanted[i];
     if (!is_wanted) return STATUS_OK;
     const Pullback pullback = {node, pass->upstream, pass->wanted, pass->gradients};
-    TRY(node->op->differentiate(pass->graph, &pullback));
+    const ValueId replaced =
+        node_is(node, "softmax") ? flow_of(pass, node->outputs[0])->replaced : 0;
+    TRY(replaced ? differentiate_masked_softmax(pass, pullback, replaced - 1)
+                 : node->op->differentiate(pass->graph, &pullback));
     return add_to_inputs(pass, node);
 }
 

@@ -58,7 +58,7 @@ typedef struct {
     unsigned shaping;    // the inputs whose values are needed on the host
     unsigned unread;     // those of which only the type is read
     unsigned statistics; // those that are never weights
-    unsigned indices;    // the position of an input that can be out of range, or 0
+    uint8_t indices;     // the position of an input that can be out of range, or 0
     bool takes_numbers;  // an input of one element is a constant, whatever its rank
     bool widens;         // it is given half types as FP32, and its results are cast back
 } OnnxRule;

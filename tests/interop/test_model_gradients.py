@@ -1,5 +1,7 @@
 """The gradient of every weight of real models, beside PyTorch's autograd."""
 
+import io
+
 import numpy as np
 import pytest
 import real_models
@@ -64,3 +66,57 @@ def test_every_weight_has_pytorchs_gradient(td, name):
         error = np.abs(results[f"g{i}"] - expected).max()
         assert error <= 1e-3 * np.abs(expected).max() + rounding, weight
     model.delete()
+
+
+class LeftPadded(torch.nn.Module):
+    """Its first queries see no key. A bias that is trained keeps the attention from being fused."""
+
+    def __init__(self, has_bias):
+        super().__init__()
+        self.layer = torch.nn.Linear(8, 48)
+        self.bias = torch.nn.Parameter(torch.randn(12, 12)) if has_bias else torch.zeros(12, 12)
+
+    def forward(self, x):
+        hidden = torch.ones(12, 12).tril() * (torch.arange(12) >= 3) == 0
+        mask = self.bias.masked_fill(hidden, -torch.inf)
+        query, key, value = self.layer(x).chunk(3, -1)
+        weights = (query @ key.transpose(-1, -2) / 4 + mask).softmax(-1)
+        if torch.onnx.is_in_onnx_export():
+            return torch.where(weights.isnan(), 0, weights) @ value
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask)
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("rows", [1, 16])
+def test_a_query_that_sees_no_key_has_no_gradient(td, has_bias, rows):
+    torch.manual_seed(0)
+    module, x, file = LeftPadded(has_bias), torch.randn(rows, 1, 12, 8), io.BytesIO()
+    torch.onnx.export(module, (x,), file, dynamo=False, do_constant_folding=False)
+    module(x).square().mean().backward()
+    model = td.load("padded", file.getvalue())
+    weights = dict(model.named_weights())
+
+    p, optimizer = td.program(), td.sgd("step", model.weights, lr=1)
+    loss = p.model(model, x.numpy()).square().mean()
+    p.minimize(loss, optimizer)
+    p.run()
+    for name, parameter in module.named_parameters():
+        step = parameter.data - torch.tensor(weights[name].numpy())
+        np.testing.assert_allclose(step, parameter.grad, rtol=1e-3, atol=1e-6)
+    optimizer.delete()
+    model.delete()
+
+
+def test_a_row_of_nan_that_is_replaced_has_no_gradient_of_any_order(td):
+    x = torch.tensor([[0.5, 1, 3], [1, 2, 3]], requires_grad=True)
+    (first,) = torch.autograd.grad(x[0].softmax(0).square().sum(), x, create_graph=True)
+    (second,) = torch.autograd.grad(first.square().sum(), x)
+
+    p = td.program()
+    given = p.input("x", "f4", (2, 3))
+    y = p.softmax(given + np.array([[0], [-np.inf]], "f4"))
+    slope = p.gradients(p.where(p.isnan(y), 0, y).square().sum(), given)
+    p.output(first=slope, second=p.gradients(slope.square().sum(), given))
+    results = p.run(x.detach().numpy())
+    np.testing.assert_allclose(results.first, first.detach(), atol=1e-6)
+    np.testing.assert_allclose(results.second, second, atol=1e-6)
