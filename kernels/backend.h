@@ -67,6 +67,13 @@ typedef struct {
     size_t bytes; // of host memory
 } Recording;
 
+// Lets some of a recording's work run beside what follows it.
+typedef enum {
+    BRANCH_BEGIN,
+    BRANCH_END,  // what comes next does not wait for the work since the beginning
+    BRANCH_JOIN, // until now
+} Branching;
+
 typedef struct Attention Attention;
 typedef struct Convolution Convolution;
 typedef struct Pooling Pooling;
@@ -152,6 +159,9 @@ struct Backend {
 
     // Runs none of the work. NULL if it cannot be recorded, which is no error.
     Recording *(*record)(Lane *lane, Work work);
+    // One branch at a time, which uses none of the lane's own memory. Outside a recording it does
+    // nothing. NULL if is_host.
+    void (*branch)(Lane *lane, Branching branching);
     void (*replay)(Lane *lane, const Recording *recording);
     void (*forget)(Backend *backend, Recording *recording);
 };

@@ -159,6 +159,10 @@ static Status prepare(Journal *journal, Transaction *transaction) {
     return STATUS_OK;
 }
 
+static void write_early(Record *record) {
+    if (record->is_reserved) wal_write_early(&record->archive->wal, &record->text);
+}
+
 // Returns the bytes in files that no earlier record had.
 static size_t note_logged(Draft *draft, uint64_t end) {
     if (!draft) return 0;
@@ -219,7 +223,7 @@ static Status note_idle(Journal *journal, const Claims *tensors) {
 
 void log_writer_init(LogWriter *writer, Archive *archive) {
     *writer = (LogWriter){{begin_draft, draft_advance, draft_finish, draft_drop, save, hasten,
-                           prepare, append, release, note_idle},
+                           prepare, write_early, append, release, note_idle},
                           archive,
                           maker_of(archive->device->backend)};
     sem_init(&writer->alarm, 0, 0);

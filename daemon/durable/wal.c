@@ -13,6 +13,7 @@ enum {
     ROOM_STEP = 128 << 10,
     RECORDS_AHEAD = 32,
     MOST_AHEAD = 4 << 20,
+    LEAST_EARLY_BYTES = 16 << 10, // fewer add little to a sync
     // Kept for deletions, so that a tenant can free a full disk.
     SPARE_ROOM = 16 << 10,
 };
@@ -105,6 +106,7 @@ static Status begin_segment(Wal *wal) {
         return give_up(wal);
     if (wal->file >= 0) close(wal->file);
     wal->file = file;
+    wal->early = NULL;
     wal->segment_count++;
     wal->room_end = wal->end + wal->reserved + SPARE_ROOM;
     return STATUS_OK;
@@ -202,10 +204,13 @@ Status wal_reserve(Wal *wal, const Text *record) {
 void wal_cancel(Wal *wal, const Text *record) {
     pthread_mutex_lock(&wal->mutex);
     wal->reserved -= record->size;
+    if (wal->early == record) wal->early = NULL;
     pthread_mutex_unlock(&wal->mutex);
 }
 
 static Status append_locked(Wal *wal, Text *record, Appending how) {
+    const size_t unwritten = wal->early == record ? sizeof(RecordHeader) : record->size;
+    wal->early = NULL;
     if (how.is_reserved) wal->reserved -= record->size;
     TRY(make_room(wal, record->size, how.is_reserved || how.frees_space));
     RecordHeader header;
@@ -214,7 +219,7 @@ static Status append_locked(Wal *wal, Text *record, Appending how) {
     header.flags = how.flags;
     header.check = record_header_check(&header, last_segment(wal), wal->end);
     memcpy(record->data, &header, sizeof header);
-    const Status status = write_at(wal, record->data, record->size, wal->end);
+    const Status status = write_at(wal, record->data, unwritten, wal->end);
     if (status == STATUS_OK) wal->end += record->size;
     return status != STATUS_OK && how.is_reserved ? give_up(wal) : status;
 }
@@ -245,6 +250,19 @@ static Status lead_sync(Wal *wal, bool keeps_mutex) {
     pthread_cond_signal(&wal->sync_ended[wal->turn]);
     pthread_cond_broadcast(ended);
     return status;
+}
+
+// Without its header it is no record. If it cannot be written here, it is written as usual.
+void wal_write_early(Wal *wal, const Text *record) {
+    const size_t skipped = sizeof(RecordHeader);
+    if (record->size < LEAST_EARLY_BYTES || pthread_mutex_trylock(&wal->mutex) != 0) return;
+    if (!wal->early && !wal->is_syncing && !wal->has_failed &&
+        write_at(wal, record->data + skipped, record->size - skipped, wal->end + skipped) ==
+            STATUS_OK) {
+        wal->early = record;
+        (void)lead_sync(wal, false); // a failure is remembered
+    }
+    pthread_mutex_unlock(&wal->mutex);
 }
 
 static void await_sync(Wal *wal, uint64_t end) {

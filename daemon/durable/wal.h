@@ -5,7 +5,8 @@
 //
 //     512 bytes   two SyncMarks, which are written in turn, and zeros
 //     records     each a RecordHeader and a body, which newlines pad to a multiple of 8
-//     zeros       room for more: a write that has its room cannot meet a full disk
+//     zeros       room for more: a write that has its room cannot meet a full disk. It may hold the
+//                 body of a record that was written early, and then went elsewhere or nowhere
 //
 // Numbers are little-endian, and checks are XXH3. A header's check is seeded with the salt and the
 // position, so neither a client's bytes nor an older record can pass for one.
@@ -58,7 +59,8 @@ typedef struct {
     _Atomic uint64_t end;
     uint64_t synced;
     uint64_t room_end;
-    size_t reserved; // of that room
+    size_t reserved;   // of that room
+    const Text *early; // the reserved record whose body lies after the end already
     bool is_syncing;
     uint64_t syncing_to;
     unsigned turn;
@@ -97,6 +99,8 @@ typedef struct {
 // Keeps room for the record until it is appended, or the reservation is cancelled.
 Status wal_reserve(Wal *wal, const Text *record);
 void wal_cancel(Wal *wal, const Text *record);
+// Syncs a reserved record's body in case it is the next, unless the log is busy.
+void wal_write_early(Wal *wal, const Text *record);
 // Gives the position after it.
 Status wal_append(Wal *wal, Text *record, Appending how, uint64_t *end);
 Status wal_sync(Wal *wal, uint64_t end);

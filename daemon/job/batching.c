@@ -133,13 +133,23 @@ static size_t write_key(const BatchedCall *call, size_t *key) {
     return (size_t)(word - key);
 }
 
+static void set_members(const BatchedCall *leader, TicketState state) {
+    Ticket *first = NULL;
+    for (BatchMember *member = leader->member.batch; member; member = member->next) {
+        Ticket *ticket = &call_of(member)->job->ticket;
+        ticket->fellow = first;
+        first = ticket;
+    }
+    scheduler_set_fellows(job_scheduler(leader->job), first, state);
+}
+
 static Status hand_out(const Batch *batch, const BatchedCall *leader, Nanoseconds input) {
     const Ticket *ticket = &batch->job.ticket;
     const Nanoseconds computed = clock_now();
     TRY(batch_share_results(batch, leader));
+    set_members(leader, TICKET_UNLISTED);
     for (BatchMember *member = leader->member.batch; member; member = member->next) {
         Job *job = call_of(member)->job;
-        scheduler_forget(job_scheduler(job), &job->ticket);
         job->batch_rows = batch->rows;
         job->ticket.queue_time += ticket->queue_time;
         job->ticket.device_time =
@@ -152,9 +162,7 @@ static Status hand_out(const Batch *batch, const BatchedCall *leader, Nanosecond
 
 // The batch takes the leader's place in the list of requests, so it ends if that is cancelled.
 static Status take_over(Batch *batch, const BatchedCall *leader) {
-    Scheduler *scheduler = job_scheduler(leader->job);
-    for (BatchMember *member = leader->member.batch; member; member = member->next)
-        scheduler_carry(scheduler, &call_of(member)->job->ticket);
+    set_members(leader, TICKET_RUNNING);
     batch->job.ticket.stands_for = &leader->job->ticket;
     return ticket_check_quickly(&leader->job->ticket, clock_now());
 }

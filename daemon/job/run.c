@@ -195,6 +195,10 @@ static Status launch(const Run *run) {
     if (job->plan) TRY(queue_plan(run));
     if (job->trainings.count > 0) queue_updates(run);
     profile_queue_copy(&job->profile, lane);
+    // Work on the CPU, or in segments, is over by now.
+    if (job->plan && job->trainings.count > 0 && !lane->backend->is_host &&
+        !plan_has_segments(job->plan))
+        transaction_write_early(run->transaction, job->ticket.turn.cost);
     TRY(finish(run));
     memcpy(job->results.staged, staged_outputs(lane), job->results.staged_bytes);
     trainings_note_norms(&job->trainings);

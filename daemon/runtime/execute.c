@@ -39,8 +39,20 @@ static void queue_all(Lane *lane, void *context) {
     const Run *run = context;
     const Graph *graph = &run->plan->graph;
     Launch launch = launch_of(run, lane);
-    for (unsigned i = 0; i < graph->node_count; i++)
-        if (!node_is_view(graph, &graph->nodes[i])) queue_node(run, &launch, i);
+    const uint32_t *joins = run->plan->layout.joins;
+    for (unsigned i = 0, join = 0; i < graph->node_count; i++) {
+        if (node_is_view(graph, &graph->nodes[i])) continue;
+        // A profile times each node by itself.
+        const bool runs_aside = joins[i] > 0 && !run->stamps;
+        if (runs_aside) lane->backend->branch(lane, BRANCH_BEGIN);
+        queue_node(run, &launch, i);
+        if (runs_aside) {
+            lane->backend->branch(lane, BRANCH_END);
+            join = joins[i];
+        } else if (join > 0 && i == join) {
+            lane->backend->branch(lane, BRANCH_JOIN);
+        }
+    }
     queue_copies(run, &launch);
 }
 

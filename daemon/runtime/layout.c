@@ -14,6 +14,7 @@ typedef struct {
     ValueId root;      // the value whose memory it is, which alone has the rest
     uint32_t last_use; // a node's position
     bool is_read;
+    bool is_gradient;
     bool is_placed;
     BlockId block; // while it is in the arena
 } Life;
@@ -24,6 +25,8 @@ typedef struct {
     const Backend *backend;
     Life *lives; // by value
     Heap heap;
+    size_t aside; // the latest node that runs so
+    BlockId aside_scratch;
 } Placer;
 
 static Life *root_life(const Placer *placer, ValueId id) {
@@ -49,6 +52,36 @@ static void note_node(const Placer *placer, const Node *node, uint32_t position)
 }
 
 // NOLINTBEGIN(clang-analyzer-security.ArrayBound): every value has a life and a location
+static bool may_run_aside(const Placer *placer, const Node *node) {
+    enum { MOST_RESULTS = 1 << 20 };
+    return node_is(node, "matmul") && placer->lives[node->outputs[0]].is_gradient &&
+           !placer->lives[node->outputs[0]].is_read &&
+           shape_count(&graph_type(placer->graph, node->outputs[0])->shape) <= MOST_RESULTS;
+}
+
+static void choose_nodes_aside(const Placer *placer) {
+    enum { MOST_BESIDE = 4 };
+    const Graph *graph = placer->graph;
+    uint32_t *join = NULL;
+    const Node *aside = NULL;
+    int beside = 0;
+    for (uint32_t position = 0; position < graph->node_count; position++) {
+        const Node *node = &graph->nodes[position];
+        if (node_is_view(graph, node)) continue;
+        if (may_run_aside(placer, node)) {
+            aside = node;
+            join = &placer->layout->joins[position];
+            beside = 0;
+        } else if (aside && beside++ < MOST_BESIDE) {
+            *join = position;
+            for (size_t i = 0; i < aside->input_count; i++) {
+                Life *life = root_life(placer, aside->inputs[i]);
+                if (life->last_use < position) life->last_use = position;
+            }
+        }
+    }
+}
+
 static void place(const Placer *placer, ValueId root, Location location) {
     placer->layout->locations[root] = location;
     placer->lives[root].is_placed = true;
@@ -124,9 +157,17 @@ static void give_back_ended(Placer *placer, const ValueId *values, size_t count,
     }
 }
 
+static void end_node_aside(Placer *placer, size_t position) {
+    const Node *node = &placer->graph->nodes[placer->aside];
+    give_back_ended(placer, node->inputs, node->input_count, position);
+    if (placer->aside_scratch) heap_give(&placer->heap, placer->aside_scratch);
+    placer->aside_scratch = 0;
+}
+
 static Status place_node(Placer *placer, size_t position) {
     const Graph *graph = placer->graph;
     const Node *node = &graph->nodes[position];
+    const uint32_t *joins = placer->layout->joins;
     Heap *heap = &placer->heap;
     if (node_is_view(graph, node)) return STATUS_OK;
     for (const ValueId *id = node->outputs; id < node->outputs + node->output_count; id++) {
@@ -141,8 +182,13 @@ static Status place_node(Placer *placer, size_t position) {
         BlockId scratch = 0;
         TRY(heap_take(heap, scratch_bytes, &scratch));
         placer->layout->scratch_offsets[position] = heap_offset(heap, scratch);
-        heap_give(heap, scratch);
+        if (joins[position] > 0)
+            placer->aside_scratch = scratch;
+        else
+            heap_give(heap, scratch);
     }
+    if (joins[position] > 0) placer->aside = position;
+    if (position > 0 && joins[placer->aside] == position) end_node_aside(placer, position);
     give_back_ended(placer, node->inputs, node->input_count, position);
     give_back_ended(placer, node->outputs, node->output_count, position);
     return STATUS_OK;
@@ -151,13 +197,16 @@ static Status place_node(Placer *placer, size_t position) {
 static Status place_all(Placer *placer, const Output *outputs, size_t output_count) {
     const Graph *graph = placer->graph;
     Layout *layout = placer->layout;
-    if (!placer->lives || !layout->locations || !layout->scratch_offsets || !layout->outputs ||
-        !layout->buffer_sizes)
+    if (!placer->lives || !layout->locations || !layout->scratch_offsets || !layout->joins ||
+        !layout->outputs || !layout->buffer_sizes)
         return fail_out_of_host_memory();
     for (ValueId id = 0; id < graph->value_count; id++) placer->lives[id].root = id;
     for (uint32_t i = 0; i < graph->node_count; i++) note_node(placer, &graph->nodes[i], i);
-    for (size_t i = 0; i < output_count; i++)
+    for (size_t i = 0; i < output_count; i++) {
         root_life(placer, outputs[i].value)->last_use = FOR_EVER;
+        root_life(placer, outputs[i].value)->is_gradient |= outputs[i].keeping == KEPT_FOR_UPDATE;
+    }
+    if (placer->backend->branch) choose_nodes_aside(placer);
     TRY(place_given(placer));
     place_outputs(placer, outputs, output_count);
     for (size_t i = 0; i < graph->node_count; i++)
@@ -177,6 +226,7 @@ Status layout_create(Layout *layout, const Graph *graph, const Output *outputs, 
                      const Backend *backend) {
     *layout = (Layout){.locations = calloc(graph->value_count + 1, sizeof(Location)),
                        .scratch_offsets = calloc(graph->node_count + 1, sizeof(size_t)),
+                       .joins = calloc(graph->node_count + 1, sizeof(uint32_t)),
                        .outputs = calloc(output_count + 1, sizeof(Location)),
                        .buffer_sizes = calloc(output_count + 1, sizeof(size_t)),
                        .first_buffer_base = FIRST_INPUT_BASE + graph->input_count};
@@ -190,6 +240,7 @@ Status layout_create(Layout *layout, const Graph *graph, const Output *outputs, 
 void layout_free(Layout *layout) {
     free(layout->locations);
     free(layout->scratch_offsets);
+    free(layout->joins);
     free(layout->outputs);
     free(layout->buffer_sizes);
     *layout = (Layout){0};

@@ -3,6 +3,9 @@
 // Intermediates share one arena, in which each keeps its place only until its last use. A view lies
 // where its input does. A small output goes to the lane's staging, so that a small request
 // allocates nothing; any other has a buffer, which outlives the run.
+//
+// Nothing waits for a weight's gradient but the update, and a small product leaves most of a GPU
+// idle. So such a node runs *aside*, beside the next few, and keeps its memory until they end.
 #pragma once
 
 #include "daemon/graph/operator.h"
@@ -30,6 +33,7 @@ typedef struct {
 typedef struct {
     Location *locations;     // by value
     size_t *scratch_offsets; // by node, in the arena
+    uint32_t *joins;         // by node: the last that it runs beside, or 0 unless it runs aside
     // By output. Where that is not its value's location, a run ends by copying it there.
     Location *outputs;
     size_t *buffer_sizes;

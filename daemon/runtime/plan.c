@@ -123,7 +123,8 @@ size_t plan_bytes(const Plan *plan) {
     const size_t for_each_port = sizeof(Output) + sizeof(Location) + 2 * sizeof(size_t);
     return sizeof *plan + graph_bytes(graph) + graph_bytes(&plan->preparation) +
            kernel_set_bytes(&plan->kernels) + plan->layout.literal_bytes +
-           graph->value_count * sizeof(Location) + graph->node_count * sizeof(size_t) +
+           graph->value_count * sizeof(Location) +
+           graph->node_count * (sizeof(size_t) + sizeof(uint32_t)) +
            plan->recipe_count * sizeof(Recipe) +
            (graph->input_count + plan->output_count) * for_each_port;
 }

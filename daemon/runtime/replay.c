@@ -6,13 +6,18 @@
 enum {
     LEAST_REPLAYED_LAUNCHES = 3, // with fewer, a recording saves nothing
     RUNS_BEFORE_RECORDING = 2,   // making one costs as much as several runs
-    REPLAYS_PER_LANE = 8,        // the pool hands out a few addresses in turn
+    // For each lane. The pool hands out a few addresses in turn, and a base's adapters take turns
+    // with one plan. Beyond the first number, one is kept only while it is in use.
+    USUAL_REPLAYS = 8,
+    MOST_REPLAYS = 64,
+    LONGEST_DISUSE = 8 * MOST_REPLAYS, // in the lane's runs of the plan
 };
 
 struct Replay {
     Replay *next; // used less recently
     uint64_t unmappings;
     uint64_t runs;
+    uint64_t last_use;
     Recording *recording;
     char *bases[];
 };
@@ -37,10 +42,12 @@ static Replay *create(const Plan *plan) {
 }
 
 // Takes it off the list: the one for these bases, or else one to use for them.
-static Replay *take(const Plan *plan, Replay **link, char *const *bases) {
+static Replay *take(const Plan *plan, Replay **link, char *const *bases, uint64_t now) {
     for (int count = 1; *link; link = &(*link)->next, count++) {
         Replay *replay = *link;
-        if (count < REPLAYS_PER_LANE &&
+        const bool is_spare = count == MOST_REPLAYS ||
+                              (count >= USUAL_REPLAYS && now - replay->last_use > LONGEST_DISUSE);
+        if (!is_spare &&
             memcmp((const void *)replay->bases, (const void *)bases, bases_bytes(plan)) != 0)
             continue;
         *link = replay->next;
@@ -61,8 +68,10 @@ static Recording *record(const Plan *plan, Lane *lane, Work work) {
 Recording *replay_find(Plan *plan, Lane *lane, char *const *bases, Work work) {
     if (!plan->entry || plan->launch_count < LEAST_REPLAYED_LAUNCHES) return NULL;
     Replay **first = &plan->replays[lane->number];
-    Replay *replay = take(plan, first, bases);
+    const uint64_t now = *first ? (*first)->last_use + 1 : 0;
+    Replay *replay = take(plan, first, bases, now);
     if (!replay) return NULL;
+    replay->last_use = now;
     replay->next = *first;
     *first = replay;
     const uint64_t unmappings = backend_unmappings(plan->backend);

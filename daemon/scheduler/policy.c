@@ -10,8 +10,8 @@ static const Nanoseconds most_backlog[TRACK_COUNT] = {2 * MILLISECOND, 4 * MILLI
 #define BRIEF_ABSENCE (10 * MILLISECOND)
 #define LONGEST_LAG (250.0 * MILLISECOND)
 #define LONGEST_EXPECTATION (5 * MILLISECOND)
+#define SLOW_RETURN MILLISECOND
 #define LONGEST_GRANT (20 * MILLISECOND)
-#define LONGEST_TINY (100 * MICROSECOND)
 #define ALLOWANCE_RATE (1.0 / 16)
 
 enum {
@@ -244,6 +244,10 @@ static bool is_held_back(const Policy *policy, const Turn *turn) {
     const unsigned expected = expected_before(policy, turn);
     if (load + expected < WHOLE_DEVICE) return false;
     if (expected > 0) return true;
+    const Share *departed = policy->departed;
+    if (departed && departed->turns == 0 && policy->now - departed->last_end < SLOW_RETURN &&
+        is_ahead(share, departed))
+        return true;
     unsigned wanted = 0;
     for (const Share *other = policy->active; other; other = other->next)
         if (is_ahead(share, other))
@@ -380,7 +384,11 @@ static bool is_worth_expecting(const Turn *turn, Nanoseconds patience) {
 static void finish(Policy *policy, Turn *turn, Nanoseconds elapsed) {
     if (turn->track == TRACK_SHORT) charge_short(policy, turn, elapsed);
     turn->ran = least(turn->ran, elapsed);
-    const Nanoseconds patience = least(turn->ran / EXPECTATION_PARTS, LONGEST_EXPECTATION);
+    if (is_wide(turn) && turn->share->turns == 1) policy->departed = turn->share;
+    // Two of a tenant's turns that share the device end together, and its clients are then all
+    // away.
+    const Nanoseconds stay = is_wide(turn) ? least(elapsed, 2 * turn->ran) : turn->ran;
+    const Nanoseconds patience = least(stay / EXPECTATION_PARTS, LONGEST_EXPECTATION);
     if (!is_worth_expecting(turn, patience)) return;
     Expected *place = policy->expected;
     for (size_t i = 1; i < MOST_EXPECTED; i++)

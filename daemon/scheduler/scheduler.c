@@ -260,8 +260,14 @@ void scheduler_stand_by(Scheduler *scheduler, Ticket *ticket) {
     set_aside(scheduler, ticket, TICKET_QUEUED);
 }
 
-void scheduler_carry(Scheduler *scheduler, Ticket *ticket) {
-    set_aside(scheduler, ticket, TICKET_RUNNING);
+void scheduler_set_fellows(Scheduler *scheduler, Ticket *first, TicketState state) {
+    const Nanoseconds now = clock_now();
+    lock(scheduler);
+    for (Ticket *ticket = first; ticket; ticket = ticket->fellow) {
+        give_up_turn(scheduler, ticket, now);
+        set_state(ticket, state, now);
+    }
+    unlock(scheduler);
 }
 
 void scheduler_forget(Scheduler *scheduler, Ticket *ticket) {
@@ -293,6 +299,20 @@ static void begin_slice(Ticket *ticket, Nanoseconds now) {
     ticket->slice_end = ticket->turn.track == TRACK_LONG ? now + SLICE : NEVER;
 }
 
+// A tenant that gets the device in short bursts would pay, in each, for the time that its thread
+// takes to wake. So a short turn starts only then, unless it is too tiny to be worth the mutex.
+static Status start_after_waiting(Scheduler *scheduler, Ticket *ticket, Nanoseconds now) {
+    const bool starts_itself =
+        ticket->turn.track == TRACK_SHORT && ticket->turn.cost >= LONGEST_TINY;
+    ticket->starts_when_granted = !starts_itself;
+    TRY(wait_in_queue(scheduler, ticket, now));
+    if (!starts_itself) return STATUS_OK;
+    lock(scheduler);
+    start(scheduler, ticket, clock_now());
+    unlock(scheduler);
+    return STATUS_OK;
+}
+
 Status scheduler_enter(Scheduler *scheduler, Ticket *ticket, const Cost *cost, Nanoseconds now) {
     Turn *turn = &ticket->turn;
     TRY(ticket_check_quickly(ticket, now));
@@ -304,7 +324,7 @@ Status scheduler_enter(Scheduler *scheduler, Ticket *ticket, const Cost *cost, N
     if (turn->state == TURN_RUNNING || ask(scheduler, ticket, cost, true, now)) {
         unlock(scheduler);
     } else {
-        TRY(wait_in_queue(scheduler, ticket, now));
+        TRY(start_after_waiting(scheduler, ticket, now));
         now = clock_now();
     }
     begin_slice(ticket, now);

@@ -34,8 +34,8 @@ void scheduler_set_weight(Scheduler *scheduler, Queue *queue, double weight);
 // Shows it as queued, and lets it be cancelled, while it waits for something else than the device.
 // It gives up any room that it was admitted to.
 void scheduler_stand_by(Scheduler *scheduler, Ticket *ticket);
-// Shows it as running, as part of another ticket's work.
-void scheduler_carry(Scheduler *scheduler, Ticket *ticket);
+// For a ticket and its fellows, which another's work carries: shows them as running, or not at all.
+void scheduler_set_fellows(Scheduler *scheduler, Ticket *first, TicketState state);
 // Each keeps room for it, but only for a moment.
 bool scheduler_try_admit(Scheduler *scheduler, Ticket *ticket, const Cost *cost);
 Status scheduler_admit(Scheduler *scheduler, Ticket *ticket, const Cost *cost);

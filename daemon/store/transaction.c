@@ -211,6 +211,12 @@ Status transaction_prepare(Transaction *transaction) {
     return STATUS_OK;
 }
 
+void transaction_write_early(const Transaction *transaction, Nanoseconds wait) {
+    Journal *journal = journal_of(transaction);
+    if (transaction->record && transaction->runs == 0 && 2 * journal->sync_time < wait)
+        journal->write_early(transaction->record);
+}
+
 // An exported tensor keeps its buffer, so new contents are copied into that.
 static Status fill_exported(const Transaction *transaction) {
     for (size_t i = 0; i < transaction->change_count; i++) {

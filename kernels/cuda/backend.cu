@@ -99,6 +99,7 @@ static void set_functions(Backend *backend) {
     backend->pooling = cuda_pooling;
     backend->update = cuda_update;
     backend->record = cuda_record;
+    backend->branch = cuda_branch;
     backend->replay = cuda_replay;
     backend->forget = cuda_forget;
 }

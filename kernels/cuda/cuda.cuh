@@ -61,9 +61,10 @@ struct CudaLane {
     LaneMemory *memory; // NULL for a transfer lane
     LaneSignals *signals;
     uint32_t finishes;
-    size_t staged_bytes; // of tables that queued work has yet to read
-    void *cudnn_handle;  // NULL until it needs one
-    cudaError_t error;   // the first since the last finish()
+    size_t staged_bytes;     // of tables that queued work has yet to read
+    void *cudnn_handle;      // NULL until it needs one
+    struct Capture *capture; // NULL unless it is recording
+    cudaError_t error;       // the first since the last finish()
 };
 
 static inline CudaLane *cuda_lane(Lane *lane) {
@@ -157,6 +158,7 @@ Status cuda_open_lane(Backend *backend, LaneKind kind, Lane **lane);
 void cuda_close_lane(Lane *lane);
 Status cuda_finish(Lane *lane);
 Recording *cuda_record(Lane *lane, Work work);
+void cuda_branch(Lane *lane, Branching branching);
 void cuda_replay(Lane *lane, const Recording *recording);
 void cuda_forget(Backend *backend, Recording *recording);
 

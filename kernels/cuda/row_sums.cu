@@ -41,33 +41,6 @@ __global__ void list_keys(const __grid_constant__ Job job) {
     }
 }
 
-// Up to so many, comparing every pair is quicker than a sort's passes.
-constexpr size_t MOST_RANKED = 8192;
-
-struct Ranking {
-    const uint32_t *keys;
-    unsigned count;
-    uint32_t *sorted;
-    uint32_t *positions;
-};
-
-// A warp finds each key's place.
-__global__ void rank_keys(const Ranking ranking) {
-    await_earlier_kernels();
-    const unsigned own = (blockIdx.x * BLOCK + threadIdx.x) / WARP;
-    if (own >= ranking.count) return;
-    const uint32_t key = ranking.keys[own];
-    unsigned place = 0;
-#pragma unroll 8
-    for (unsigned other = threadIdx.x % WARP; other < ranking.count; other += WARP)
-        place += ranking.keys[other] < key + (other < own);
-    for (unsigned distance = WARP / 2; distance > 0; distance /= 2)
-        place += __shfl_down_sync(ALL_LANES, place, distance);
-    if (threadIdx.x % WARP != 0) return;
-    ranking.sorted[place] = key;
-    ranking.positions[place] = own;
-}
-
 // No row has it.
 constexpr uint32_t NO_KEY = UINT32_MAX;
 
@@ -162,12 +135,6 @@ size_t sort_bytes(size_t rows) {
 }
 
 void sort(Lane *lane, const Job &job, Lists &keys, Lists &positions, void *scratch) {
-    if (job.count <= MOST_RANKED) {
-        cuda_launch(lane, rank_keys, {divide_up(size_t{job.count} * WARP, BLOCK)},
-                    Ranking{keys.Current(), job.count, keys.Alternate(), positions.Current()});
-        keys.selector = 1;
-        return;
-    }
     size_t bytes = sort_bytes(job.count);
     const int bits = __builtin_ctzl(power_of_two_from(max_size(job.table_rows, 2)));
     cuda_note(lane, cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, positions,

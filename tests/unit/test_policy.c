@@ -77,6 +77,15 @@ TEST(tenants_share_by_weight_whatever_their_connections_and_calls) {
     assert_true(are_fair);
 }
 
+TEST(a_client_that_is_slow_to_come_back_loses_one_turn_and_no_backlog) {
+    EACH_DEVICE(device) {
+        const Habit prompt = {.time = 350 * US, .pause = 150 * US};
+        assert_true(shares_by_weight(device, 2, prompt, prompt, 3));
+        const Habit slow = {.time = 350 * US, .pause = 300 * US};
+        assert_true(shares_by_weight(device, 2, slow, slow, 2));
+    }
+}
+
 TEST(a_small_call_never_queues_behind_long_ones) {
     for (size_t tenant = 0; tenant < 2; tenant++) {
         for (size_t heavy = 1; heavy <= 36; heavy *= 6) {
@@ -261,6 +270,7 @@ TEST(a_cost_follows_measurements_and_not_their_noise) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tenants_share_by_weight_whatever_their_connections_and_calls),
+        cmocka_unit_test(a_client_that_is_slow_to_come_back_loses_one_turn_and_no_backlog),
         cmocka_unit_test(a_small_call_never_queues_behind_long_ones),
         cmocka_unit_test(a_tenants_connections_share_evenly),
         cmocka_unit_test(work_that_cannot_fill_the_device_runs_side_by_side),

@@ -71,8 +71,8 @@ TEST(a_call_stays_listed_in_its_place_while_a_batch_stands_for_it) {
     queue_init(&queue);
     Ticket leader = {.queue = &queue};
     Ticket member = {.queue = &queue};
-    scheduler_carry(&scheduler, &leader);
-    scheduler_carry(&scheduler, &member);
+    leader.fellow = &member;
+    scheduler_set_fellows(&scheduler, &leader, TICKET_RUNNING);
     const Cost cost = cost_of(SECOND);
     Ticket batch = {.queue = &queue, .stands_for = &leader};
     assert_ok(scheduler_enter(&scheduler, &batch, &cost, clock_now()));

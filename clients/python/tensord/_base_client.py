@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, TypeVar
 
 from ._session import Session
@@ -125,6 +126,10 @@ class BaseClient:
     def info(self) -> dict[str, Any]:
         """The daemon's version and device, and this tenant's memory."""
         return dict(self.request("GET", "/v2"))
+
+    @cached_property
+    def _has_gpu(self) -> bool:
+        return bool(self.info()["device"] != "cpu")
 
     def _check_shares_names(self, owner: "BaseClient", handle: object) -> None:
         """A handle is only a name, which another daemon or tenant may give to something else."""

@@ -19,6 +19,7 @@ def infer(
     inputs: Mapping[str, object],
     ending: bytes,
     written: Sequence[str] = (),
+    spins: float = 0,
 ) -> _inference.Reply:
     """As _inference.infer, where an input may also be a Tensor. It may create `written`."""
     by_name = {
@@ -26,7 +27,7 @@ def infer(
         for port, value in inputs.items()
     }
     lines = header_lines(client._session.headers_to_write(*written)) if written else ""
-    return _inference.infer(client._transport, client._shared, path, by_name, ending, lines)
+    return _inference.infer(client._transport, client._shared, path, by_name, ending, lines, spins)
 
 
 def stored_names(parameters: Mapping[str, object]) -> list[str]:

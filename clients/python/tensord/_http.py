@@ -19,6 +19,8 @@ import numpy as np
 Bytes = bytes | bytearray | memoryview
 
 LARGEST_JOINED = 1 << 16
+# PyTorch spins while it waits for a GPU, too. Waking can take half as long as a large step.
+STEP_SPIN_SECONDS = 0.01
 LARGEST_HEAD = 1 << 16
 CONNECT_SECONDS = 10
 RECONNECTS = 16

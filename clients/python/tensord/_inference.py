@@ -118,12 +118,17 @@ def ending_of(parameters: Mapping[str, object], outputs: Sequence[str] = ()) -> 
 
 
 def send(
-    transport: Transport, path: str, text: bytes, data: Sequence[Bytes] = (), lines: str = ""
+    transport: Transport,
+    path: str,
+    text: bytes,
+    data: Sequence[Bytes] = (),
+    lines: str = "",
+    spins: float = 0,
 ) -> Reply:
     """`lines` are further headers."""
     if data:  # the daemon takes a body with no such header as JSON alone
         lines += f"Inference-Header-Content-Length: {len(text)}\r\n"
-    response = transport.post(path, (text, *data), lines)
+    response = transport.post(path, (text, *data), lines, spins)
     body = response.body
     end = int(response.headers.get("inference-header-content-length") or len(body))
     return Reply(body[:end].tobytes(), body[end:])
@@ -154,6 +159,7 @@ def infer(
     inputs: Mapping[str, object],
     ending: bytes,
     lines: str = "",
+    spins: float = 0,
 ) -> Reply:
     """An input is a resident tensor's name, an array, or numbers whose type the op settles."""
     members: list[bytes] = []
@@ -179,4 +185,4 @@ def infer(
         action = partial(_send_shared, transport, path, members, arrays, ending, lines)
         if reply := shared.use(size, action):
             return reply
-    return send(transport, path, REQUEST % (b",".join(members), ending), data, lines)
+    return send(transport, path, REQUEST % (b",".join(members), ending), data, lines, spins)

@@ -13,6 +13,7 @@ from ._arrays import datatype_of, to_raw
 from ._base_client import BaseClient
 from ._checking import Checker, ValueType
 from ._lengths import FreeLength, as_declared
+from ._http import STEP_SPIN_SECONDS
 from ._signatures import Signature, add_once, with_daemon_names
 from ._transport import decode_json, encode_json, path_of
 from ._unnamed import UNNAMED
@@ -373,8 +374,10 @@ class Program:
             add_once(parameters, key, tensor)
         ending = b"%b,%b" % (defined.members, _inference.ending_of(parameters))
         created = defined.may_create(parameters) if parameters else ()
+        # On the CPU, the daemon may need this core.
+        spins = STEP_SPIN_SECONDS if self._minimizations and self._client._has_gpu else 0
         try:
-            return _calls.infer(self._client, "/v2/run", given, ending, created)
+            return _calls.infer(self._client, "/v2/run", given, ending, created, spins)
         except TensordError as error:
             defined.signature.explain_unknown_name(error)
             self._note_lines(error)

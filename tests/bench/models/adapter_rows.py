@@ -40,6 +40,8 @@ def many_adapters(daemon: Daemon, options: Namespace) -> Iterator[Line]:
         ("a whole call of one adapter, at batch 1", partial(adapters[0], **feeds)),
         ("the same, of each adapter in turn", lambda: next(turns)(**feeds)),
     ):
+        for _ in range(4 * ADAPTERS):  # until each has a recording
+            call()
         seconds = median_call(call, options.seconds)
         timed = replace(line, work=work, figure=microseconds(seconds), cost=seconds)
         yield timed.times(plain / seconds, None)

@@ -16,7 +16,6 @@ from model_rows import (
     LENGTH,
     TITLES,
     Case,
-    median_call,
     process,
     random_file,
     seconds_of,
@@ -73,6 +72,15 @@ def repeating(work: Callable[[], object]) -> Iterator[list[float]]:
         thread.join()
 
 
+def mean_call(work: Callable[[], object], seconds: float) -> float:
+    """Not the median, which would leave out the steps that grow the log."""
+    calls, start = 0, time.perf_counter()
+    while time.perf_counter() - start < seconds:
+        work()
+        calls += 1
+    return (time.perf_counter() - start) / calls
+
+
 def used_bytes(daemon: Daemon) -> int:
     return daemon.call("GET", "/v2/usage")["used"]
 
@@ -95,7 +103,7 @@ def steps(daemon: Daemon, options: Namespace) -> Iterator[Line]:
                 peaks[case] = max(used_bytes(daemon) for _ in range(50)) - before
         eager_bytes = {case: each.result() for case, each in ready.items()}
         for case, target in TARGETS.items():
-            ours = median_call(works[case], options.seconds)
+            ours = mean_call(works[case], options.seconds)
             timing = pytorch_trainer.seconds_by_way, *case, LENGTH, options.seconds
             theirs = peers[case].submit(*timing).result()
             way = f"PyTorch eager: {microseconds(theirs['eager'])}; {BEST}"

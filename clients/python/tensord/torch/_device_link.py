@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
-from .._http import Request
+from .._http import STEP_SPIN_SECONDS, Request
 from ..errors import TensordError
 from ._cuda import Gpu
 from ._gradients import GradientRegions, Table
@@ -20,8 +20,6 @@ from ._remote import Remote, unless_absent
 from ._slots import Selection, Slot
 from ._tensors import is_aliased
 
-# PyTorch spins while it waits for the GPU, too. Waking can take half as long as a large step.
-STEP_SPIN_SECONDS = 0.01
 REQUEST = b'{"inputs":%b,"parameters":{"gradients":%b,%b}}'
 
 
