@@ -73,9 +73,10 @@ static void note_replaced_nans(const Pass *pass, const Node *node) {
     enum { CONDITION, IF_TRUE, IF_FALSE };
     if (node->input_count == 0 || node->inputs[0] < pass->start.values) return;
     if (node_is(node, "isnan")) flow_of(pass, node->outputs[0])->tested = node->inputs[0] + 1;
-    if (node_is(node, "where") &&
-        flow_of(pass, node->inputs[CONDITION])->tested == node->inputs[IF_FALSE] + 1)
-        flow_of(pass, node->inputs[IF_FALSE])->replaced = node->inputs[CONDITION] + 1;
+    if (!node_is(node, "where")) return;
+    const ValueId tested = flow_of(pass, node->inputs[CONDITION])->tested;
+    if (tested > 0 && tested - 1 == node->inputs[IF_FALSE])
+        flow_of(pass, tested - 1)->replaced = node->inputs[CONDITION] + 1;
 }
 
 // Once the variables are marked.
