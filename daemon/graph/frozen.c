@@ -27,10 +27,6 @@ bool *graph_find_frozen(const Graph *graph) {
     return is_frozen;
 }
 
-static bool node_is_frozen(const Node *node, const bool *is_frozen) {
-    return node->outputs[0] != NO_VALUE && is_frozen[node->outputs[0]];
-}
-
 Status graph_put_frozen_first(Graph *graph, const Graph *source) {
     TRY(graph_copy_values(graph, source));
     bool *is_frozen = graph_find_frozen(source);

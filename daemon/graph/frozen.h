@@ -17,6 +17,10 @@ typedef struct {
 // By value: whether it is a frozen input, or is only rearranged from such. NULL if memory is short.
 bool *graph_find_frozen(const Graph *graph);
 
+static inline bool node_is_frozen(const Node *node, const bool *is_frozen) {
+    return node->outputs[0] != NO_VALUE && is_frozen[node->outputs[0]];
+}
+
 // Moves their nodes to the start, so that any node can be made to read any of them. Free the graph
 // whatever the result.
 Status graph_put_frozen_first(Graph *graph, const Graph *source);

@@ -9,6 +9,7 @@
 #include "daemon/graph/narrowing.h"
 #include "daemon/graph/panels.h"
 #include "daemon/graph/positions.h"
+#include "daemon/graph/second_copies.h"
 #include "daemon/graph/uses.h"
 #include "daemon/graph/weight_casts.h"
 
@@ -122,15 +123,24 @@ static Status rewrite(Plan *plan, Kept kept) {
     return has_weights || may_attend ? prune(graph, kept) : STATUS_OK;
 }
 
+// The CPU's gradients want every weight in another layout, which would double what a version takes.
+static bool spares_copies(const Plan *plan) {
+    return plan->backend->is_host && plan->trained_count > 0;
+}
+
 static Status set_preparation_aside(Plan *plan, Kept kept) {
     Graph *graph = &plan->graph;
     TRY(graph_list_recipes(graph, kept, &plan->recipes, &plan->recipe_count));
     if (plan->recipe_count == 0) return STATUS_OK;
+    if (spares_copies(plan))
+        TRY(graph_drop_second_copies(graph, plan->recipes, &plan->recipe_count));
     TRY(graph_keep_recipes(&plan->preparation, graph, plan->recipes, plan->recipe_count, NULL));
     Graph made = {0};
     TRY(replace(graph, &made,
                 graph_take_as_inputs(&made, graph, plan->recipes, plan->recipe_count)));
-    return prune(graph, kept);
+    TRY(prune(graph, kept));
+    return spares_copies(plan) ? replace(graph, &made, graph_put_frozen_last(&made, graph))
+                               : STATUS_OK;
 }
 
 static Status optimize(Plan *plan, Kept kept) {

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 import real_models
 import torch
+from harness import DEVICE
 from real_model_checks import assert_aligned, assert_exact, cosines
 from torch import nn
 
@@ -132,6 +133,19 @@ def test_calls_are_batched_and_share_the_prepared_weights(td, exporter, precisio
     assert statistics["execution_count"] < statistics["inference_count"]
     parameters = td.request("GET", "/v2/models/a/config")["parameters"]
     assert parameters == td.request("GET", "/v2/models/base/config")["parameters"]
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU keeps what its gradients read")
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_training_does_not_prepare_the_base_again(td, precision):
+    base = td.load("base", real_models.onnx_file("minilm"), precision=precision)
+    adapter, feeds = base.adapter("a"), real_models.feeds("minilm", 2, 9)
+    adapter(**feeds)
+    prepared = td.usage()["plans"]["bytes"]
+    p = td.program()
+    p.minimize(p.model(adapter, **feeds).square().mean(), td.sgd("tune", adapter.weights))
+    p.run()
+    assert td.usage()["plans"]["bytes"] == prepared
 
 
 def test_gradients_in_bf16_point_where_those_in_fp32_do(td):
