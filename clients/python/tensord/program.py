@@ -12,8 +12,8 @@ from . import _calls, _inference
 from ._arrays import datatype_of, to_raw
 from ._base_client import BaseClient
 from ._checking import Checker, ValueType
-from ._lengths import FreeLength, as_declared
 from ._http import STEP_SPIN_SECONDS
+from ._lengths import FreeLength, as_declared
 from ._signatures import Signature, add_once, with_daemon_names
 from ._transport import decode_json, encode_json, path_of
 from ._unnamed import UNNAMED
