@@ -44,7 +44,7 @@ struct Lane {
     unsigned number;   // in its pool
     unsigned position; // where the caller is in its work; it is recorded with a fault
     uint64_t fault;    // set by finish(): NO_FAULT, or the first since the last finish()
-    // May be NULL. The CPU asks it within a product, and finish() reports a stop.
+    // May be NULL. The CPU asks it within a kernel, and finish() reports a stop.
     const Interrupter *interrupter;
 };
 

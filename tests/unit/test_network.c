@@ -153,8 +153,9 @@ TEST(a_clash_with_the_sample_lengths_passes) {
     assert_string_equal(shape_text(&graph_type(&use.graph, use.outputs[0])->shape).text, "[3,5]");
     use.inputs[0].type.shape.dims[0] = 16;
     assert_int_equal(specialize(&use), STATUS_SHAPE_MISMATCH);
-    assert_string_equal(status_message(),
-                        "node \"y\" (Reshape): the shape [16] cannot become [-1,5]");
+    assert_string_equal(
+        status_message(),
+        "given \"x\" [16]: node \"y\" (Reshape): the shape [16] cannot become [-1,5]");
     use.inputs[0].type.datatype = DATATYPE_FP64;
     assert_int_equal(specialize(&use), STATUS_BAD_DATATYPE);
     assert_string_equal(status_message(), "input \"x\" is FP64, and the model takes FP32");
