@@ -35,11 +35,13 @@ def load(td: tensord.Client, name: str) -> tensord.Model:
     return td.load(name, random_file(name), precision="bf16")
 
 
-def training_step(model: tensord.Model, case: Case) -> Callable[[], object]:
-    """Tokens come with each request. Images are resident, or the disk would set the pace."""
+def training_step(
+    model: tensord.Model, case: Case, is_resident: bool = False
+) -> Callable[[], object]:
+    """The batch comes with each request, unless it is resident, as PyTorch's is."""
     td, feeds = model.client, case.feeds()
-    if "pixel_values" in feeds:
-        feeds = {port: td.put(port, images) for port, images in feeds.items()}
+    if is_resident:
+        feeds = {port: td.put(port, array) for port, array in feeds.items()}
     p = td.program()
     output = p.model(model, **{port: p.input(port) for port in feeds})
     logits = output[:, 0] if "input_ids" in feeds else output
@@ -74,6 +76,8 @@ def repeating(work: Callable[[], object]) -> Iterator[list[float]]:
 
 def mean_call(work: Callable[[], object], seconds: float) -> float:
     """Not the median, which would leave out the steps that grow the log."""
+    for _ in range(4):
+        work()
     calls, start = 0, time.perf_counter()
     while time.perf_counter() - start < seconds:
         work()
@@ -98,16 +102,22 @@ def steps(daemon: Daemon, options: Namespace) -> Iterator[Line]:
         for case, export in zip(TARGETS, exports, strict=True):
             export.result()
             before = used_bytes(daemon)
-            works[case] = training_step(load(td, case.name), case)
-            with repeating(works[case]):
+            model = load(td, case.name)
+            resident = training_step(model, case, is_resident=True)
+            with repeating(resident):
                 peaks[case] = max(used_bytes(daemon) for _ in range(50)) - before
+            works[case] = {"a resident batch": resident}
+            # Logging images would make the disk set the pace.
+            if "input_ids" in model.inputs:
+                works[case]["its batch in the request"] = training_step(model, case)
         eager_bytes = {case: each.result() for case, each in ready.items()}
         for case, target in TARGETS.items():
-            ours = mean_call(works[case], options.seconds)
             timing = pytorch_trainer.seconds_by_way, *case, LENGTH, options.seconds
             theirs = peers[case].submit(*timing).result()
             way = f"PyTorch eager: {microseconds(theirs['eager'])}; {BEST}"
-            yield compared(f"a step of {case}", ours, way, theirs[BEST], target)
+            for label, work in works[case].items():
+                ours = mean_call(work, options.seconds)
+                yield compared(f"a step of {case}, {label}", ours, way, theirs[BEST], target)
             yield Line("its memory, with the version that serves", mebibytes(peaks[case])).at_most(
                 peaks[case], eager_bytes[case], mebibytes
             )
