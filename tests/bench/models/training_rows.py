@@ -36,16 +36,20 @@ def load(td: tensord.Client, name: str) -> tensord.Model:
 
 
 def training_step(
-    model: tensord.Model, case: Case, is_resident: bool = False
+    model: tensord.Model, case: Case, is_resident: bool = False, part: str = ""
 ) -> Callable[[], object]:
-    """The batch comes with each request, unless it is resident, as PyTorch's is."""
+    """The batch comes with each request, unless it is resident, as PyTorch's is.
+
+    It trains the weights whose names have `part`.
+    """
     td, feeds = model.client, case.feeds()
     if is_resident:
         feeds = {port: td.put(port, array) for port, array in feeds.items()}
     p = td.program()
     output = p.model(model, **{port: p.input(port) for port in feeds})
     logits = output[:, 0] if "input_ids" in feeds else output
-    optimizer = td.adamw(f"{model.name}-adamw", model.weights, lr=1e-7)
+    weights = [weight for name, weight in model.named_weights() if part in name]
+    optimizer = td.adamw(f"{model.name}-adamw", weights, lr=1e-7)
     p.minimize(p.cross_entropy(logits, p.input("labels")), optimizer)
     step = partial(p.run, **feeds, labels=np.arange(case.batch))
     for _ in range(8):
@@ -123,6 +127,21 @@ def steps(daemon: Daemon, options: Namespace) -> Iterator[Line]:
             )
 
 
+def subsets(daemon: Daemon, options: Namespace) -> Iterator[Line]:
+    td, case = tensord.connect(daemon.url), Case("bert", 32 // options.shrink)
+    base = load(td, case.name)
+    times = {}
+    for label, model, part in (
+        ("all its weights", base, ""),
+        ("its last layer", base, ".layer.11."),
+        ("an adapter of rank 8", base.adapter("adapter", rank=8), ""),
+    ):
+        times[label] = mean_call(training_step(model, case, part=part), options.seconds)
+        td.optimizer(f"{model.name}-adamw").delete()
+        line = Line(f"a step of {case}, for {label}", microseconds(times[label]))
+        yield line.times(times["all its weights"] / times[label], None)
+
+
 def sentence_calls(daemon: Daemon, model: tensord.Model) -> Callable[[float], dict]:
     """One client, which calls for so many seconds."""
     feeds = real_models.feeds(model.name, 1, SENTENCE_LENGTH)
@@ -184,4 +203,7 @@ def synced(row: Callable, _: Daemon, options: Namespace) -> Iterator[Line]:
         yield from row(daemon, options)
 
 
-ROWS = {row.__name__: partial(synced, row) for row in (steps, serving_while_training, publishing)}
+ROWS = {
+    row.__name__: partial(synced, row)
+    for row in (steps, subsets, serving_while_training, publishing)
+}
