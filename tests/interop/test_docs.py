@@ -1,4 +1,5 @@
 import re
+import runpy
 import sys
 
 import pytest
@@ -37,6 +38,20 @@ def test_links_lead_somewhere():
             if heading:
                 text = target.read_text().lower().replace("`", "").replace(" ", "-")
                 assert f"#-{heading}\n" in text, heading
+
+
+def test_the_chart_shows_the_figures_of_its_page():
+    chart = runpy.run_path(ROOT / "tests/bench/chart.py")
+    drawn = chart["draw"](chart["PAGE"].read_text())
+    assert chart["CHART"].read_text() == drawn, "run python3 tests/bench/chart.py"
+
+
+def test_the_kernel_benchmark_replaces_only_its_own_sections():
+    with_sections = runpy.run_path(ROOT / "tests/bench/kernels/page.py")["with_sections"]
+    page = (ROOT / "docs/kernels.md").read_text()
+    assert with_sections(page, {}) == page
+    longer = with_sections(page, {"One": "a\n\nb", "Two": "c"})
+    assert with_sections(longer, {"One": "d"}) == f"{page}\n## One\n\nd\n\n## Two\n\nc\n"
 
 
 def test_every_op_and_error_code_is_documented(daemon):

@@ -32,7 +32,7 @@ def parse_options() -> argparse.Namespace:
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="on each side")
     add("--cpu-time", action="store_true", help="one CPU thread, timed by the processor time used")
     add("--shrink", type=int, help=f"divides every size (default: 1, or {CPU_SHRINK} on the CPU)")
-    add("--output", type=Path, metavar="FILE", help="also write the table there")
+    add("--output", type=Path, metavar="FILE", help="a page in which to replace these tables")
     options = parser.parse_args()
     if options.cpu_time:
         options.device, options.threads, options.compile = "cpu", 1, False
@@ -58,8 +58,9 @@ def main() -> int:
     bridge.open_device(torch.device(options.device).index or 0 if on_gpu else -1, options.threads)
     compilers = Compilers(selection, rows, options.threads) if options.compile else None
 
-    report = Report(options.output, on_gpu, copy_rate(options.device, options.shrink))
-    report.begin(f"{bridge.describe_device().decode()}; PyTorch {torch.__version__}")
+    card = torch.cuda.get_device_name(options.device) if on_gpu else None
+    setting = f"{bridge.describe_device().decode()}; PyTorch {torch.__version__}"
+    report = Report(options.output, card, setting, copy_rate(options.device, options.shrink))
     for index, row in enumerate(rows):
         compiled = partial(compilers.seconds, index) if compilers and row.compiles else None
         report.add(row, measure(row, not options.no_torch, compiled))

@@ -41,7 +41,7 @@ def copy_rate(device: str, shrink: int) -> float:
 
 
 def prepare_job(row: Row, operands: Operands) -> int:
-    """Returns the floor's bytes: each input read once, and each output written once."""
+    """Returns the bytes that must move: each input read once, and each output written once."""
     if row.op is None:
         pointers = [tensor.data_ptr() for tensor in operands.inputs]
         bridge.plan_adam(*pointers, *row.data.shape, row.check_finite)

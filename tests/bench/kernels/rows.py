@@ -37,7 +37,7 @@ SHAPES: dict[str, Shape] = {
     "gae": (128, 262144),
     "quantile_boundaries": (2**23,),
 }
-# Shares of the floor that replace the target of a row's kind.
+# Shares of a device copy's rate that replace the target of a row's kind.
 OWN_TARGETS = {
     "histogram FP32": 0.85,
     "gae FP32": 0.85,
@@ -68,7 +68,7 @@ class Row:
     op: Op | None  # None: an Adam update, with a tensor for each row of the shape
     data: Data
     inputs: Inputs
-    floor_target: float | None  # on a GPU
+    rate_target: float | None  # on a GPU, the share of a device copy's rate
     detail: str = ""
     cpu_target: float = 0.9  # times PyTorch's speed
     gpu_target: float = 0.97
@@ -109,7 +109,7 @@ class Selection:
 def op_rows(op: Op, data: Data, target: float | None, cpu_target: float = 0.9) -> Iterator[Row]:
     row = Row(op, data, inputs_of(op.name, op.is_loss), target, cpu_target=cpu_target)
     # nll_loss reads one element of each row.
-    yield replace(row, floor_target=None) if op.name == "nll_loss" else row
+    yield replace(row, rate_target=None) if op.name == "nll_loss" else row
     if op.gradients:
         yield replace(row, backward=True)
 
@@ -157,7 +157,7 @@ def select_rows(selection: Selection) -> list[Row]:
             rows += catalogue_rows(op, selection)
     rows += program_rows(selection)
     return [
-        replace(row, floor_target=OWN_TARGETS.get(row.op_and_type, row.floor_target))
+        replace(row, rate_target=OWN_TARGETS.get(row.op_and_type, row.rate_target))
         for row in rows
         if re.search(selection.pattern, row.name)
     ]
