@@ -1,7 +1,7 @@
 """Teaches MiniLM which of Debian's fortune files a saying is from, while it serves.
 
     sudo apt install fortunes
-    pip install ./clients/python huggingface-hub tokenizers tqdm
+    pip install ./clients/python huggingface-hub 'tokenizers<1' tqdm
     python clients/examples/fortunes.py
 
 The encoder is Hugging Face's ONNX file, and the head is two tensors. Any client can call both as

@@ -1,6 +1,6 @@
 """Embeds sentences with MiniLM, and finds those that are closest in meaning to each question.
 
-    pip install ./clients/python huggingface-hub tokenizers
+    pip install ./clients/python huggingface-hub 'tokenizers<1'
     python clients/examples/search.py "What should I cook?" [--sentences FILE]
 
 The model is Hugging Face's ONNX file. A stored program runs it and pools its tokens on the device,
