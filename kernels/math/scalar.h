@@ -24,7 +24,7 @@ SCALAR uint16_t fp16_from_float(float value) {
 }
 
 SCALAR uint16_t bf16_from_float(float value) {
-    return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+    return __nv_bfloat16_raw(__float2bfloat16_rn(value)).x; // CUDA 12.0 has no intrinsic on sm_75
 }
 #else
 #include "protocol/half.h"
