@@ -5,7 +5,7 @@ import sys
 import pytest
 from harness import ROOT, Daemon
 
-PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 
 pytestmark = pytest.mark.skipif(not (ROOT / "README.md").exists(), reason="this is not a checkout")
 
@@ -14,20 +14,26 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
+@pytest.fixture(scope="module")
+def readers_daemon():
+    """A reader keeps one daemon from page to page, so their names must not clash."""
+    with Daemon() as daemon:
+        yield daemon
+
+
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if blocks(page, "(?:console|python)")],
     ids=lambda page: page.name,
 )
-def test_the_examples_print_what_the_page_shows(page, tmp_path):
-    with Daemon() as daemon:
-        for block in blocks(page, "console"):
-            for command, shown in re.findall(r"^\$ (.*\n(?: .*\n)*)((?:[^$].*\n)*)", block, re.M):
-                line = command.replace("127.0.0.1:8000", daemon.address)
-                line = line.replace("-o /dev/null", "--fail -o /dev/null")
-                assert daemon.run("bash", "-c", line, cwd=tmp_path).strip() == shown.strip()
-        for block in blocks(page, "python"):
-            daemon.run(sys.executable, "-c", block)
+def test_the_examples_print_what_the_page_shows(page, readers_daemon, tmp_path):
+    for block in blocks(page, "console"):
+        for command, shown in re.findall(r"^\$ (.*\n(?: .*\n)*)((?:[^$].*\n)*)", block, re.M):
+            line = command.replace("127.0.0.1:8000", readers_daemon.address)
+            line = line.replace("-o /dev/null", "--fail -o /dev/null")
+            assert readers_daemon.run("bash", "-c", line, cwd=tmp_path).strip() == shown.strip()
+    for block in blocks(page, "python"):
+        readers_daemon.run(sys.executable, "-c", block)
 
 
 def test_links_lead_somewhere():
