@@ -11,7 +11,7 @@ import time
 import numpy as np
 import pytest
 from client_process import HOLDER, PAST_TTL, TTL, client_process, held, next_line
-from harness import ROOT, Daemon, wait_until
+from harness import Daemon, wait_until
 
 import tensord
 from tensord import SessionEndedError, _transfers
@@ -254,8 +254,17 @@ def test_a_session_outlasts_a_crash_and_not_a_restart_without_state(tmp_path):
         assert td.put(X).numpy().tolist() == [0, 1, 2]
 
 
-@pytest.mark.skipif(not (ROOT / "README.md").exists(), reason="this is not a checkout")
-def test_the_readmes_example_runs_twice(daemon):
-    [example] = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+def test_a_script_with_no_names_starts_afresh_each_time(daemon):
+    script = """
+import tensord
+
+td = tensord.connect()
+w = td.full(3)
+adam = td.adam([w], lr=0.1)
+for _ in range(20):
+    loss, slope = td.squared_hinge_loss_grad(w, [1, -1, 1])
+    adam.step({w: slope})
+assert (loss, adam.info()["step"]) == (0, 20)
+"""
     for _ in range(2):
-        daemon.run(sys.executable, "-c", f"{example}assert adam.info()['step'] == 20")
+        daemon.run(sys.executable, "-c", script)
