@@ -12,7 +12,7 @@ enum {
     // A sync is quicker when the file has not grown, so it grows seldom.
     ROOM_STEP = 128 << 10,
     RECORDS_AHEAD = 32,
-    MOST_AHEAD = 4 << 20,
+    MOST_BYTES_AHEAD = 4 << 20,
     LEAST_EARLY_BYTES = 16 << 10, // fewer add little to a sync
     // Kept for deletions, so that a tenant can free a full disk.
     SPARE_ROOM = 16 << 10,
@@ -143,7 +143,7 @@ static Status make_room(Wal *wal, size_t bytes, bool frees_space) {
 // disk while the step runs. Nothing depends on them.
 static void make_room_ahead(Wal *wal, size_t bytes) {
     const size_t start = segment_offset(last_segment(wal), wal->room_end);
-    const size_t ahead = min_size(RECORDS_AHEAD * bytes, MOST_AHEAD);
+    const size_t ahead = min_size(RECORDS_AHEAD * bytes, MOST_BYTES_AHEAD);
     if (ahead > ROOM_STEP && grow_to(wal, wal->room_end + ahead, false) == STATUS_OK)
         sync_file_range(wal->file, (off_t)start, 0, SYNC_FILE_RANGE_WRITE);
 }
@@ -208,6 +208,11 @@ void wal_cancel(Wal *wal, const Text *record) {
     pthread_mutex_unlock(&wal->mutex);
 }
 
+// After a failed write. The same request's body, written early, would make the record whole.
+static void erase_header(const Wal *wal) {
+    (void)write_at(wal, &(RecordHeader){0}, sizeof(RecordHeader), wal->end);
+}
+
 static Status append_locked(Wal *wal, Text *record, Appending how) {
     const size_t unwritten = wal->early == record ? sizeof(RecordHeader) : record->size;
     wal->early = NULL;
@@ -220,8 +225,12 @@ static Status append_locked(Wal *wal, Text *record, Appending how) {
     header.check = record_header_check(&header, last_segment(wal), wal->end);
     memcpy(record->data, &header, sizeof header);
     const Status status = write_at(wal, record->data, unwritten, wal->end);
-    if (status == STATUS_OK) wal->end += record->size;
-    return status != STATUS_OK && how.is_reserved ? give_up(wal) : status;
+    if (status != STATUS_OK && how.is_reserved) return give_up(wal);
+    if (status == STATUS_OK)
+        wal->end += record->size;
+    else
+        erase_header(wal);
+    return status;
 }
 
 Status wal_append(Wal *wal, Text *record, Appending how, uint64_t *end) {
