@@ -18,6 +18,16 @@ def td(daemon):
         yield client
 
 
+@pytest.fixture
+def no_model_is_left(td):
+    """Deletes a test's optimizers and models, the adapters before their bases."""
+    yield
+    for optimizer in td.optimizers():
+        td.optimizer(optimizer["name"]).delete()
+    for model in reversed(td.usage()["models"]):
+        td.model(model["name"]).delete()
+
+
 @pytest.fixture(params=["copying", "sharing"])
 def link(request, monkeypatch):
     """Each way in which tensord.torch reaches the daemon. Without a GPU, sharing is simulated."""

@@ -15,6 +15,8 @@ from torch import nn
 
 import tensord
 
+pytestmark = pytest.mark.usefixtures("no_model_is_left")
+
 RANK, ALPHA = 4, 8
 
 
@@ -26,15 +28,6 @@ class LowRank(nn.Module):
 
     def forward(self, x):
         return self.base(x) + ALPHA / RANK * (x @ self.a.T @ self.b.T)
-
-
-@pytest.fixture(autouse=True)
-def nothing_is_left(td):
-    yield
-    for optimizer in td.optimizers():
-        td.optimizer(optimizer["name"]).delete()
-    for model in reversed(td.usage()["models"]):
-        td.model(model["name"]).delete()
 
 
 def disturbed(td, adapter, deviation):

@@ -11,6 +11,8 @@ from torch import nn
 
 import tensord
 
+pytestmark = pytest.mark.usefixtures("no_model_is_left")
+
 X = torch.linspace(-2, 2, 80).reshape(2, 5, 8)
 MATRICES = [f"layers.{i}.{each}.weight" for i in (1, 10) for each in ("query", "value")]
 
@@ -50,15 +52,6 @@ def exported(dynamo):
     file = io.BytesIO()
     torch.onnx.export(Sample().eval(), (X,), file, dynamo=False)
     return file.getvalue()
-
-
-@pytest.fixture(autouse=True)
-def nothing_is_left(td):
-    yield
-    for optimizer in td.optimizers():
-        td.optimizer(optimizer["name"]).delete()
-    for model in reversed(td.usage()["models"]):
-        td.model(model["name"]).delete()
 
 
 def test_buffers_and_tables_do_not_train(td):
