@@ -127,7 +127,7 @@ Status emit_attention(Graph *graph, const Node *origins, const Attention *sizes,
 }
 
 double attention_multiply_adds(const Graph *graph, const Node *node) {
-    const double gradients_effort = 3.5;
+    const double gradients_effort = 7.0 / 2; // they take seven products, and the result two
     if (node->op != &op && node->op != &backward) return 0;
     const Attention sizes = sizes_of(graph, node);
     return (double)(attention_matrices(&sizes) * sizes.queries) * (double)sizes.keys *

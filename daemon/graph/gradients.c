@@ -9,8 +9,8 @@ typedef struct {
     bool is_trained;  // a variable, or a float that is computed from one
     ValueId gradient; // the sum so far
     // Each is one more than a value's id, or 0.
-    ValueId tested;   // of which this is `isnan`
-    ValueId replaced; // the flags by which a `where` replaces the NaNs of this one
+    ValueId tested;    // x, if this is isnan(x)
+    ValueId nan_flags; // isnan() of this, if a `where` replaces its NaNs by that
 } Flow;
 
 typedef struct {
@@ -76,7 +76,7 @@ static void note_replaced_nans(const Pass *pass, const Node *node) {
     if (!node_is(node, "where")) return;
     const ValueId tested = flow_of(pass, node->inputs[CONDITION])->tested;
     if (tested > 0 && tested - 1 == node->inputs[IF_FALSE])
-        flow_of(pass, tested - 1)->replaced = node->inputs[CONDITION] + 1;
+        flow_of(pass, tested - 1)->nan_flags = node->inputs[CONDITION] + 1;
 }
 
 // Once the variables are marked.
@@ -162,10 +162,10 @@ static Status pull_back(const Pass *pass, const Node *node) {
     for (size_t i = 0; i < node->input_count; i++) is_wanted |= pass->wanted[i];
     if (!is_wanted) return STATUS_OK;
     const Pullback pullback = {node, pass->upstream, pass->wanted, pass->gradients};
-    const ValueId replaced =
-        node_is(node, "softmax") ? flow_of(pass, node->outputs[0])->replaced : 0;
-    TRY(replaced ? differentiate_masked_softmax(pass, pullback, replaced - 1)
-                 : node->op->differentiate(pass->graph, &pullback));
+    const ValueId nan_flags =
+        node_is(node, "softmax") ? flow_of(pass, node->outputs[0])->nan_flags : 0;
+    TRY(nan_flags ? differentiate_masked_softmax(pass, pullback, nan_flags - 1)
+                  : node->op->differentiate(pass->graph, &pullback));
     return add_to_inputs(pass, node);
 }
 

@@ -106,6 +106,7 @@ static ValueId unchanged_input(const Pass *pass, const Node *node) {
         const double condition = number_of(pass, in[0]);
         return isnan(condition) ? NO_VALUE : in[condition != 0 ? 1 : 2];
     }
+    // This undoes a widening if it casts to the former type, which the caller checks.
     if (node_is(node, "cast"))
         return in[0] < pass->source->value_count ? pass->fates[in[0]].half : NO_VALUE;
     if (node_is(node, "scale"))

@@ -16,7 +16,7 @@ static void launch(const Launch *launch, const Node *node) {
     if (lane->backend->narrow) lane->backend->narrow(lane, &narrowings);
 }
 
-// Of the node's result if it is such a cast, and otherwise DATATYPE_NONE.
+// The half type to which the node casts a working weight, or else DATATYPE_NONE.
 static Datatype narrowed_type(const Graph *graph, const Node *node) {
     if (!node_is(node, "cast") || !node->is_implied) return DATATYPE_NONE;
     const Value *weight = &graph->values[node->inputs[0]];

@@ -25,8 +25,8 @@ typedef struct {
     const Backend *backend;
     Life *lives; // by value
     Heap heap;
-    size_t aside; // the latest node that runs so
-    BlockId aside_scratch;
+    size_t aside;          // the position of the latest node that runs aside
+    BlockId aside_scratch; // which it keeps until its join
 } Placer;
 
 static Life *root_life(const Placer *placer, ValueId id) {
@@ -52,6 +52,7 @@ static void note_node(const Placer *placer, const Node *node, uint32_t position)
 }
 
 // NOLINTBEGIN(clang-analyzer-security.ArrayBound): every value has a life and a location
+// Only a matmul is known to use none of the lane's own memory, which a branch may not.
 static bool may_run_aside(const Placer *placer, const Node *node) {
     enum { MOST_RESULTS = 1 << 20 };
     return node_is(node, "matmul") && placer->lives[node->outputs[0]].is_gradient &&
@@ -59,6 +60,7 @@ static bool may_run_aside(const Placer *placer, const Node *node) {
            shape_count(&graph_type(placer->graph, node->outputs[0])->shape) <= MOST_RESULTS;
 }
 
+// Each is joined before the next begins. Its inputs live until then.
 static void choose_nodes_aside(const Placer *placer) {
     enum { MOST_BESIDE = 4 };
     const Graph *graph = placer->graph;

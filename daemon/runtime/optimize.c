@@ -128,7 +128,7 @@ static bool spares_copies(const Plan *plan) {
     return plan->backend->is_host && plan->trained_count > 0;
 }
 
-static Status set_preparation_aside(Plan *plan, Kept kept) {
+static Status split_off_preparation(Plan *plan, Kept kept) {
     Graph *graph = &plan->graph;
     TRY(graph_list_recipes(graph, kept, &plan->recipes, &plan->recipe_count));
     if (plan->recipe_count == 0) return STATUS_OK;
@@ -145,7 +145,7 @@ static Status set_preparation_aside(Plan *plan, Kept kept) {
 
 static Status optimize(Plan *plan, Kept kept) {
     TRY(rewrite(plan, kept));
-    if (has_frozen_input(&plan->graph)) TRY(set_preparation_aside(plan, kept));
+    if (has_frozen_input(&plan->graph)) TRY(split_off_preparation(plan, kept));
     return fuse(plan, kept);
 }
 

@@ -6,11 +6,10 @@
 enum {
     LEAST_REPLAYED_LAUNCHES = 3, // with fewer, a recording saves nothing
     RUNS_BEFORE_RECORDING = 2,   // making one costs as much as several runs
-    // For each lane. The pool hands out a few addresses in turn, and a base's adapters take turns
-    // with one plan. Beyond the first number, one is kept only while it is in use.
-    USUAL_REPLAYS = 8,
-    MOST_REPLAYS = 64,
-    LONGEST_DISUSE = 8 * MOST_REPLAYS, // in the lane's runs of the plan
+    USUAL_REPLAYS = 8,           // for each lane: the pool hands out a few addresses in turn
+    MOST_REPLAYS = 64,           // since a base's adapters take turns with one plan
+    // In the lane's runs of the plan. After that, one beyond the usual may be replaced.
+    LONGEST_DISUSE = 8 * MOST_REPLAYS,
 };
 
 struct Replay {

@@ -385,8 +385,8 @@ static void finish(Policy *policy, Turn *turn, Nanoseconds elapsed) {
     if (turn->track == TRACK_SHORT) charge_short(policy, turn, elapsed);
     turn->ran = least(turn->ran, elapsed);
     if (is_wide(turn) && turn->share->turns == 1) policy->departed = turn->share;
-    // Two of a tenant's turns that share the device end together, and its clients are then all
-    // away.
+    // Two wide turns that share the device end together, and their clients are then both away. So
+    // the patience goes by the time that they took together.
     const Nanoseconds stay = is_wide(turn) ? least(elapsed, 2 * turn->ran) : turn->ran;
     const Nanoseconds patience = least(stay / EXPECTATION_PARTS, LONGEST_EXPECTATION);
     if (!is_worth_expecting(turn, patience)) return;

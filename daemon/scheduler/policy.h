@@ -14,7 +14,7 @@
 // then by priority its connection that has used least. An order alone would not do, since a client
 // has nothing waiting between a reply and its next request. So a full device takes no more from a
 // tenant that is ahead, and a client that is behind and tends to come straight back is waited for.
-// One that is slower loses a turn meanwhile, and not the milliseconds more.
+// While a slower one is away, the tenant that is ahead may fill the device, but gets no backlog.
 //
 // A tiny call is over sooner than a thread wakes. Were those served in order, a queue of them would
 // never drain, and each would sleep. So on a busy device, a connection passes the queue for a
@@ -120,7 +120,7 @@ typedef struct {
     double clock; // the `used` at which a tenant starts
     Expected expected[MOST_EXPECTED];
     Nanoseconds expects_until; // the latest of theirs
-    const Share *departed;     // the last whose wide turn left it with none
+    const Share *departed;     // the latest tenant whose only turn was wide, and ended
     Turn *newcomer;            // it has just asked, and its thread is awake
     unsigned passes;           // newcomers in a row that went before a tiny turn
     Turn *held;                // by the last policy_grant(), for a reason that time alone may end

@@ -299,8 +299,8 @@ static void begin_slice(Ticket *ticket, Nanoseconds now) {
     ticket->slice_end = ticket->turn.track == TRACK_LONG ? now + SLICE : NEVER;
 }
 
-// A tenant that gets the device in short bursts would pay, in each, for the time that its thread
-// takes to wake. So a short turn starts only then, unless it is too tiny to be worth the mutex.
+// A short turn starts once its thread is awake, or a tenant that gets the device in bursts would be
+// charged for waking in each. A tiny one is not worth taking the mutex again.
 static Status start_after_waiting(Scheduler *scheduler, Ticket *ticket, Nanoseconds now) {
     const bool starts_itself =
         ticket->turn.track == TRACK_SHORT && ticket->turn.cost >= LONGEST_TINY;

@@ -41,7 +41,7 @@ struct Ticket {
     // A listed ticket whose place in the list, number and cancellation it has whenever it is listed
     // itself. It may be NULL.
     Ticket *stands_for;
-    Ticket *fellow; // the next of a batch's, for the calls that take all of those
+    Ticket *fellow; // the next member of its batch, for scheduler_set_fellows()
 
     TicketState state;
     uint64_t number; // among its tenant's, once it has been listed

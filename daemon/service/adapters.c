@@ -13,8 +13,8 @@ typedef struct {
     const AdapterSpec *spec;
     Adapter *adapter;
     Adaptation adaptation;
-    ModelFile *file; // NULL while the name is taken to have this adapter already
-    bool needs_file; // after all
+    ModelFile *file; // NULL in the first edit, which hopes to find this adapter there already
+    bool needs_file; // that edit found the name free
     Collection weights;
 } Making;
 

@@ -75,7 +75,7 @@ Status transaction_write_tensor(Transaction *transaction, Resident *tensor, Buff
 
 // Once all changes have been added: does what can refuse them.
 Status transaction_prepare(Transaction *transaction);
-// For a thread that would otherwise wait so long for the device. It shortens the commit's sync.
+// Shortens the commit's sync, if a sync fits well within the time that the device will take.
 void transaction_write_early(const Transaction *transaction, Nanoseconds wait);
 // With the locks held, and no lane. It prepares the transaction if that has not been done.
 Status transaction_commit(Transaction *transaction);

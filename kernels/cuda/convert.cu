@@ -37,8 +37,9 @@ DEVICE Pack<HALF> narrowed(const void *from, size_t index) {
 template <Datatype HALF>
 __global__ void narrow(const Conversion job) {
     await_earlier_kernels();
-    FOR_GRID(pack, job.count / HALVES)
-    static_cast<Pack<HALF> *>(job.to)[pack] = narrowed<HALF>(job.from, pack * HALVES);
+    FOR_GRID(pack, job.count / HALVES) {
+        static_cast<Pack<HALF> *>(job.to)[pack] = narrowed<HALF>(job.from, pack * HALVES);
+    }
 }
 
 constexpr size_t BLOCK_HALVES = size_t{BLOCK} * HALVES;

@@ -13,7 +13,7 @@ struct Tails {
 };
 
 struct Capture {
-    Tails others; // before the branch, and once that has ended, its own
+    Tails others; // within a branch, those from before it; after it, the branch's own
 };
 
 namespace {
@@ -91,6 +91,8 @@ Recording *cuda_record(Lane *lane, Work work) {
     return &recording->base;
 }
 
+// A branch's beginning saves the stream's tails, its end swaps them with those, and a join waits
+// for both.
 void cuda_branch(Lane *lane, Branching branching) {
     Capture *capture = cuda_lane(lane)->capture;
     if (!capture || cuda_lane(lane)->error != cudaSuccess) return;

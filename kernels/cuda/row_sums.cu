@@ -1,8 +1,9 @@
 // The rows are sorted by index, and that order is cut into spans. A thread adds one column of a
 // span, in doubles. A run of equal indices that crosses spans leaves a part in each, which a second
 // launch adds. So the bits are always the same, and a token that fills a batch costs no more than
-// others. First, since our fail() macro would rename a member of the standard streams that it
-// includes.
+// others.
+
+// First, since our fail() macro would rename a member of the standard streams that it includes.
 #include <cub/device/device_radix_sort.cuh>
 
 #include "kernels/cuda/pack.cuh"
