@@ -19,6 +19,8 @@ VECTOR_FLAGS := -O3 -fno-math-errno -fno-trapping-math -Wdouble-promotion
 # These passes of gcc's turn a formula's selections into branches, which it then cannot vectorise.
 ifeq ($(findstring clang,$(shell $(CC) --version)),)
 VECTOR_FLAGS += -fno-thread-jumps -fno-tree-pre -fno-code-hoisting
+# gcc 14 would leave a lone sum's multiply-add unfused, so its bits would depend on its tile.
+VECTOR_FLAGS += --param=avoid-fma-max-bits=0
 endif
 CPU_TARGETS := portable $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),avx2 avx512)
 TARGET_FLAGS_avx2 := -mavx2 -mfma -mf16c -ffp-contract=fast
