@@ -53,19 +53,19 @@ static void extend(const Pass *pass, Match *match) {
 }
 
 // A gradient is written as its operand lies, and must leave no element out.
-static StrideNeeds operand_needs(const Pass *pass, Datatype datatype, int dense,
+static StrideNeeds operand_needs(const Pass *pass, Datatype datatype, bool is_transposed,
                                  bool may_be_scaled) {
-    return (StrideNeeds){datatype, dense, may_be_scaled, pass->is_trained != NULL};
+    return (StrideNeeds){datatype, is_transposed, may_be_scaled, pass->is_trained != NULL};
 }
 
 static bool are_stored_as(const Pass *pass, const AttentionPattern *pattern, Datatype datatype) {
-    const StrideNeeds scaled = operand_needs(pass, datatype, 0, true);
+    const StrideNeeds scaled = operand_needs(pass, datatype, false, true);
     const StrideNeeds transposed = operand_needs(pass, datatype, pattern->is_key_transposed, true);
     Strided found;
     return strided_find(&pass->uses, pattern->query, scaled, &found) &&
            (strided_find(&pass->uses, pattern->key, transposed, &found) ||
             strided_find(&pass->uses, pattern->key, scaled, &found)) &&
-           strided_find(&pass->uses, pattern->value, operand_needs(pass, datatype, 0, false),
+           strided_find(&pass->uses, pattern->value, operand_needs(pass, datatype, false, false),
                         &found);
 }
 
@@ -191,11 +191,12 @@ static Status emit_match(const Pass *pass, Match *match) {
     Builder b = {pass->graph, pattern->last->origin};
     Strided stacks[STACK_COUNT] = {[BIAS_STACK] = {NO_VALUE}};
     stacks[QUERY_STACK] = in_type(
-        &b, find_rows(pass, pattern->query, operand_needs(pass, match->stored, 0, true)), datatype);
+        &b, find_rows(pass, pattern->query, operand_needs(pass, match->stored, false, true)),
+        datatype);
     stacks[KEY_STACK] = in_type(&b, find_keys(pass, &b, match), datatype);
-    stacks[VALUE_STACK] =
-        in_type(&b, find_rows(pass, pattern->value, operand_needs(pass, match->stored, 0, false)),
-                datatype);
+    stacks[VALUE_STACK] = in_type(
+        &b, find_rows(pass, pattern->value, operand_needs(pass, match->stored, false, false)),
+        datatype);
     stacks[VISIBLE_STACK] = find_visible(pass, &b, pattern);
     if (pattern->bias != NO_VALUE)
         stacks[BIAS_STACK] =

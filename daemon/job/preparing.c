@@ -70,6 +70,7 @@ static Status prepare_missing(Preparation *preparation) {
     if (!preparation->is_missing) return fail_out_of_host_memory();
     for (size_t i = 0; i < plan->recipe_count; i++)
         preparation->is_missing[i] = !job->binding.prepared[i];
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the caller frees the flags
     TRY(plan_create_preparation(plan, preparation->is_missing, &preparation->plan));
     TRY(give_memory(preparation));
     TRY(compute(preparation));

@@ -56,7 +56,8 @@ __global__ void narrow_several(const __grid_constant__ NarrowingJob job) {
     for (unsigned step = MOST_NARROWINGS / 2; step > 0; step /= 2)
         if (job.ends[which + step - 1] <= blockIdx.x) which += step;
     const Narrowing &own = job.narrowings.items[which];
-    const size_t index = (job.ends[which] - 1 - blockIdx.x) * BLOCK_HALVES + threadIdx.x * HALVES;
+    const size_t index =
+        (job.ends[which] - 1 - blockIdx.x) * BLOCK_HALVES + size_t{threadIdx.x} * HALVES;
     const int count = elements_before(own.count, index, HALVES);
     if (count == HALVES && is_pack_aligned(own.from) && is_pack_aligned(own.to)) {
         static_cast<Pack<HALF> *>(own.to)[index / HALVES] = narrowed<HALF>(own.from, index);

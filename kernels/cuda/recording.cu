@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+namespace {
+
 // The nodes that the next one to be captured will wait for.
 struct Tails {
     static constexpr size_t MOST = 16;
@@ -11,6 +13,8 @@ struct Tails {
     cudaGraphNode_t nodes[MOST];
     size_t count;
 };
+
+} // namespace
 
 struct Capture {
     Tails others; // within a branch, those from before it; after it, the branch's own

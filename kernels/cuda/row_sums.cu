@@ -88,7 +88,7 @@ DEVICE unsigned end_of_run(const Job &job, uint32_t key, unsigned low) {
     auto high = static_cast<unsigned>(divide_up(job.count, SPAN));
     while (low < high) {
         const unsigned middle = (low + high) / 2;
-        if (job.keys[middle * SPAN] == key)
+        if (key_at(job, middle * SPAN) == key)
             low = middle + 1;
         else
             high = middle;

@@ -31,23 +31,26 @@ def port_of(daemon: Server | None) -> int:
 
 
 def call_arguments(
-    daemon: Server | None, clients: int, seconds: float, path: str, body: object
+    daemon: Server | None, clients: int, seconds: float, path: str, body: object, threads: int = 0
 ) -> list[str]:
     token = [daemon.token] if daemon and daemon.token else []
     return [
-        *map(str, (port_of(daemon), clients, round(seconds * 1000))),
+        *map(str, (port_of(daemon), clients, threads or clients, round(seconds * 1000))),
         path,
         f"@{body}" if isinstance(body, Path) else json.dumps(body),
         *token,
     ]
 
 
-def calls(daemon: Server | None, clients: int, seconds: float, path: str, body: object) -> dict:
+def calls(
+    daemon: Server | None, clients: int, seconds: float, path: str, body: object, threads: int = 0
+) -> dict:
     """The `rate` of all clients together, and the `median`, `p99` and `longest` latency in seconds.
 
-    A `body` that is a path has one on each line, and each call takes one at random.
+    A `body` that is a path has one on each line, and each call takes one at random. Each client has
+    a thread, unless they share `threads`.
     """
-    return run_program("calls", *call_arguments(daemon, clients, seconds, path, body))
+    return run_program("calls", *call_arguments(daemon, clients, seconds, path, body, threads))
 
 
 @contextmanager

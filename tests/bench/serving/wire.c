@@ -51,7 +51,7 @@ int wire_connect(int port) {
     return connection;
 }
 
-static void send_message(int socket, const char *head, Bytes body) {
+void wire_send(int socket, const char *head, Bytes body) {
     char text[HEAD_ROOM];
     const int length = snprintf(
         text, sizeof text, "%s\r\nHost: 127.0.0.1\r\nContent-Length: %zu\r\n\r\n", head, body.size);
@@ -83,12 +83,16 @@ static bool receive_message(int socket, char head[HEAD_ROOM], Bytes *body) {
                                   (ssize_t)(length - early);
 }
 
-size_t wire_call(int socket, const char *head, Bytes body, Bytes room) {
+size_t wire_receive(int socket, Bytes room) {
     char reply[HEAD_ROOM];
-    send_message(socket, head, body);
     require(receive_message(socket, reply, &room), "the connection closed before the reply");
     require(strncmp(reply, "HTTP/1.1 20", strlen("HTTP/1.1 20")) == 0, reply);
     return room.size;
+}
+
+size_t wire_call(int socket, const char *head, Bytes body, Bytes room) {
+    wire_send(socket, head, body);
+    return wire_receive(socket, room);
 }
 
 static struct {
@@ -104,7 +108,7 @@ static void *serve_plainly(void *unused) {
     require(pthread_create(&next, NULL, serve_plainly, NULL) == 0, "cannot start a thread");
     char head[HEAD_ROOM];
     for (Bytes body = plain.memory; receive_message(connection, head, &body); body = plain.memory)
-        send_message(connection, "HTTP/1.1 200 OK", (Bytes){plain.memory.data, plain.reply_size});
+        wire_send(connection, "HTTP/1.1 200 OK", (Bytes){plain.memory.data, plain.reply_size});
     return unused;
 }
 

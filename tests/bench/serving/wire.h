@@ -16,7 +16,10 @@ Bytes bytes_touched(size_t size);
 int wire_connect(int port);
 
 // Sends `head`, which is a request line and any headers with no CRLF at the end, and then the body.
+void wire_send(int socket, const char *head, Bytes body);
 // Receives a successful reply's body into `room`, and returns its size.
+size_t wire_receive(int socket, Bytes room);
+// Both.
 size_t wire_call(int socket, const char *head, Bytes body, Bytes room);
 
 // Starts a bare server of one connection, as a baseline, and returns its port. It receives

@@ -146,6 +146,10 @@ def connections(daemon: Daemon, options: Namespace) -> Lines:
     ).times(rates[1000] / max(rates.values()), 0.8)
     crowd = loads[1000]
     yield Line("their p99", milliseconds(crowd["p99"]), f"longest {milliseconds(crowd['longest'])}")
+    shared = probes.calls(daemon, 1000, options.seconds, HINGE, RESIDENT, threads=16)["rate"]
+    yield Line(
+        "the same, if the clients share 16 threads", f"{shared:,.0f} a second", cost=1 / shared
+    ).times(shared / max(shared, *rates.values()), 0.8)
     plain = {
         count: probes.calls(probes.PLAIN_SOCKET, count, options.seconds, HINGE, RESIDENT)["rate"]
         for count in (16, 64, 1000)
