@@ -60,9 +60,9 @@ static Extent output_extent(const Writer *w, const FusionOutput *output) {
 
 static void put_head(const Writer *w) {
     put("#define REAL_BITS %zu\n#define LANES %d\n#define PACKS %d\n#define IS_FLAT %d\n"
-        "#define HOLDS_ROWS %d\n#define JOINS_ROWS %d\n%s",
+        "#define HOLDS_ROWS %d\n#define HAS_SHORT_ROWS %d\n#define JOINS_ROWS %d\n%s",
         8 * datatype_size(w->fusion->precision), w->form.lanes, w->form.packs, w->form.is_flat,
-        w->fusion->holds_rows, w->form.joins_rows,
+        w->fusion->holds_rows, w->form.has_short_rows, w->form.joins_rows,
         w->fusion->is_coarse ? "#define IS_COARSE\n" : "");
     put("#include \"kernels/jit/%s_reductions.cuh\"\n", w->form.joins_rows ? "joined" : "team");
     FOR_INSTRUCTIONS(i) {

@@ -96,6 +96,23 @@ struct RowExtreme : RowReduction<Ranking<SIGN>> {
     }
 };
 
+// The sum over a block's teams, for those threads that are in the first.
+__device__ __noinline__ double across_teams(real own, unsigned team) {
+    __shared__ double shared[LARGEST_TEAM];
+    auto sum = static_cast<double>(own);
+    for (unsigned distance = team; distance < WARP; distance *= 2)
+        sum += __shfl_xor_sync(ALL_LANES, sum, static_cast<int>(distance));
+    if (team == blockDim.x) return sum;
+    __syncthreads();
+    shared[threadIdx.x] = sum;
+    __syncthreads();
+    const unsigned stride = max(team, WARP);
+    for (unsigned other = threadIdx.x + stride; threadIdx.x < team && other < blockDim.x;
+         other += stride)
+        sum += shared[other];
+    return sum;
+}
+
 struct alignas(16) PackOfSums {
     Lanes lanes;
 };
@@ -134,9 +151,18 @@ struct ColumnSums {
         FOR_PACKS(k) {
             const size_t first = tile.column - tile.member * LANES + tile.offset(k);
             if (first >= columns) break;
-            PackOfSums own;
-            FOR_LANES(i) own.lanes[i] = sums[k][i];
-            leave_columns(own, tile.team, 1 / WEIGHT, parts + first, columns - first);
+            // With a thread to a column, a short row's many teams would be added one by one.
+            if (HAS_SHORT_ROWS) {
+                FOR_LANES(i) {
+                    const double part = across_teams(sums[k][i], tile.team) / WEIGHT;
+                    const size_t column = tile.column + tile.offset(k) + i;
+                    if (tile.place == 0 && column < columns) parts[column] = part;
+                }
+            } else {
+                PackOfSums own;
+                FOR_LANES(i) own.lanes[i] = sums[k][i];
+                leave_columns(own, tile.team, 1 / WEIGHT, parts + first, columns - first);
+            }
         }
     }
 };

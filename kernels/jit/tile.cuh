@@ -1,6 +1,6 @@
 // A thread's share of a fusion. The source that includes this first defines LANES, the elements of
-// a pack; PACKS, those that a thread has of a tile; HOLDS_ROWS; JOINS_ROWS; and IS_FLAT, for a walk
-// that has no rows of its own, and is cut into some.
+// a pack; PACKS, those that a thread has of a tile; HOLDS_ROWS; HAS_SHORT_ROWS; JOINS_ROWS; and
+// IS_FLAT, for a walk that has no rows of its own, and is cut into some.
 #pragma once
 
 #include "kernels/jit/arguments.h"
