@@ -1,6 +1,7 @@
 #pragma once
 
 #include "protocol/status.h"
+#include "protocol/text.h"
 
 #include <string.h>
 
@@ -20,4 +21,13 @@ static inline Status sink_write_to_memory(void *cursor, const void *bytes, size_
 // Writes at `*cursor`, and moves it on.
 static inline Sink sink_to_memory(char **cursor) {
     return (Sink){sink_write_to_memory, (void *)cursor};
+}
+
+static inline Status sink_write_to_text(void *text, const void *bytes, size_t count) {
+    text_append((Text *)text, (const char *)bytes, count);
+    return text_status((Text *)text);
+}
+
+static inline Sink sink_to_text(Text *text) {
+    return (Sink){sink_write_to_text, text};
 }

@@ -44,7 +44,9 @@ static Status write_pending(Writing *writing) {
     return write_now(writing, writing->pending.data, count);
 }
 
-static Status write_bytes(Writing *writing, const char *bytes, size_t count) {
+static Status write_bytes(void *context, const void *piece, size_t count) {
+    Writing *writing = context;
+    const char *bytes = piece;
     for (size_t length = 0; count > 0; bytes += length, count -= length) {
         length = min_size(count, PIECE);
         if (writing->pending.size + length >= PIECE) TRY(write_pending(writing));
@@ -58,17 +60,9 @@ static Status write_bytes(Writing *writing, const char *bytes, size_t count) {
 }
 
 static Status write_part(Writing *writing, const Item *item, size_t start, size_t size) {
-    Download download;
-    Status status =
-        download_open(&download, item->is_on_host ? NULL : writing->writer->tenant->device,
-                      (const char *)item->tensor.data + start, size);
-    const char *bytes = NULL;
-    for (size_t count = 1; status == STATUS_OK && count > 0;) {
-        status = download_next(&download, &bytes, &count);
-        if (status == STATUS_OK) status = write_bytes(writing, bytes, count);
-    }
-    download_close(&download);
-    return status;
+    return download_to((Sink){write_bytes, writing},
+                       item->is_on_host ? NULL : writing->writer->tenant->device,
+                       (const char *)item->tensor.data + start, size);
 }
 
 static Status write_item(Writing *writing, Item *item, uint64_t number) {

@@ -96,16 +96,9 @@ Status draft_begin(Archive *archive, Tenant *tenant, const Entry *entry, bool is
 }
 
 static Status gather_item(Draft *draft, const Item *item) {
-    Download download;
-    Status status = download_open(&download, item->is_on_host ? NULL : draft->archive->device,
-                                  item->tensor.data, tensor_bytes(&item->tensor));
-    const char *bytes = NULL;
-    for (size_t count = 1; status == STATUS_OK && count > 0;) {
-        status = download_next(&download, &bytes, &count);
-        if (status == STATUS_OK && count > 0) text_append(&draft->bytes, bytes, count);
-    }
-    download_close(&download);
-    return status;
+    return download_to(sink_to_text(&draft->bytes),
+                       item->is_on_host ? NULL : draft->archive->device, item->tensor.data,
+                       tensor_bytes(&item->tensor));
 }
 
 static Status gather(Draft *draft) {

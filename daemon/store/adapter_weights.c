@@ -68,15 +68,8 @@ Status adapter_weights_create(const ModelFile *file, uint64_t seed, FrozenTensor
 static Status fetch(HostMemory *host, const Contents *contents, void **data) {
     const Buffer *buffer = contents->buffer;
     TRY(allocate(host, buffer->bytes, data));
-    Download download;
-    Status status = download_open(&download, host->tenant->device, buffer->data, buffer->bytes);
-    const char *bytes = NULL;
-    for (size_t at = 0, count = 0; status == STATUS_OK && at < buffer->bytes; at += count) {
-        status = download_next(&download, &bytes, &count);
-        if (status == STATUS_OK) memcpy((char *)*data + at, bytes, count);
-    }
-    download_close(&download);
-    return status;
+    char *cursor = *data;
+    return download_to(sink_to_memory(&cursor), host->tenant->device, buffer->data, buffer->bytes);
 }
 
 static Status fetch_doubles(HostMemory *host, const Contents *matrix, bool transposes,

@@ -69,15 +69,7 @@ Status model_file_adapt(ModelFile *base, FrozenTensors *weights, const Adaptatio
 }
 
 static Status download(const Buffer *buffer, Text *text) {
-    Download download;
-    Status status = download_open(&download, buffer->tenant->device, buffer->data, buffer->bytes);
-    const char *bytes = NULL;
-    for (size_t count = 1; status == STATUS_OK && count > 0;) {
-        status = download_next(&download, &bytes, &count);
-        if (status == STATUS_OK && count > 0) text_append(text, bytes, count);
-    }
-    download_close(&download);
-    return status == STATUS_OK ? text_status(text) : status;
+    return download_to(sink_to_text(text), buffer->tenant->device, buffer->data, buffer->bytes);
 }
 
 Status model_file_read(Tenant *tenant, const FileTerms *terms, const Contents *skeleton,

@@ -128,3 +128,16 @@ Status download_next(Download *download, const char **bytes, size_t *count) {
 void download_close(Download *download) {
     relay_close(&download->relay);
 }
+
+Status download_to(Sink sink, Device *device, const void *from, size_t size) {
+    Download download;
+    Status status = download_open(&download, device, from, size);
+    while (status == STATUS_OK && download.remaining > 0) {
+        const char *bytes = NULL;
+        size_t count = 0;
+        status = download_next(&download, &bytes, &count);
+        if (status == STATUS_OK) status = sink.write(sink.context, bytes, count);
+    }
+    download_close(&download);
+    return status;
+}

@@ -47,3 +47,5 @@ Status download_open(Download *download, Device *device, const void *from, size_
 // The next piece, valid until the next call; empty at the end. It never splits an element.
 Status download_next(Download *download, const char **bytes, size_t *count);
 void download_close(Download *download);
+// All three, for a caller that takes the pieces as they come.
+Status download_to(Sink sink, Device *device, const void *from, size_t size);
