@@ -69,8 +69,7 @@ static ValueId new_value(Pass *pass, ValueId like, Shape shape) {
     Graph *graph = pass->builder.graph;
     const Value old = graph->values[like];
     ValueId id = NO_VALUE;
-    check(pass, graph_add_value(graph, old.name, &id));
-    if (is_well(pass)) graph->values[id].type = (ValueType){old.type.datatype, shape};
+    check(pass, graph_add_typed_value(graph, old.name, (ValueType){old.type.datatype, shape}, &id));
     return id;
 }
 

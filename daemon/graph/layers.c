@@ -75,8 +75,7 @@ static Status emit_joined(const Pass *pass, const Siblings *siblings, ProductNod
     ValueType type = *graph_type(graph, product.result);
     const int last = type.shape.rank > 0 ? type.shape.rank - 1 : 0;
     type.shape.dims[last] = shape_of(&b, product.inputs[PRODUCT_WEIGHT]).dims[across];
-    TRY(graph_add_value(graph, "product", &product.result));
-    graph->values[product.result].type = type;
+    TRY(graph_add_typed_value(graph, "product", type, &product.result));
     for (product.origin_count = 0; product.origin_count < siblings->count; product.origin_count++)
         product.origins[product.origin_count] = siblings->nodes[product.origin_count]->origin;
     TRY(emit_product(graph, &product));

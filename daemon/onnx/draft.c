@@ -273,8 +273,7 @@ static Status copy_node(Draft *draft, Graph *graph, Node node, Precision precisi
     for (size_t i = 0; i < node.output_count; i++) {
         const Value *value = &draft->graph.values[node.outputs[i]];
         ValueId *outer = &draft->facts[node.outputs[i]].outer;
-        TRY(graph_add_value(graph, value->name, outer));
-        graph->values[*outer].type = value->type;
+        TRY(graph_add_typed_value(graph, value->name, value->type, outer));
         ports[node.input_count + i] = *outer;
     }
     node.inputs = ports;
