@@ -40,6 +40,31 @@ static inline Text scaling_file(float factor) {
     return linear_model_file((float[]){factor, 0, 0, factor}, (float[]){0, 0});
 }
 
+// The client of a session.
+typedef struct {
+    Client client;
+    char header[96];
+} Owner;
+
+static inline void owner_send(Owner *owner, Request request) {
+    request.headers[0] = owner->header;
+    assert_int_equal(client_send(&owner->client, &request)->status, 200);
+}
+
+// Opens a session, and in it loads y = x as "m".
+static inline void owner_open(Owner *owner) {
+    *owner = (Owner){{.port = tensord.port}};
+    snprintf(owner->header, sizeof owner->header, "Tensord-Session: %s",
+             json_string_value(json_object_get(expect("POST /v2/sessions")->json, "id")));
+    Text file = scaling_file(1);
+    owner_send(owner, upload_of("m", &file));
+    text_free(&file);
+}
+
+static inline void owner_end_session(const Owner *owner) {
+    expect(format("DELETE /v2/sessions/%s", strchr(owner->header, ' ') + 1));
+}
+
 // y has one column, the sum of x's, and its only weight is v.
 static inline Text summing_file(void) {
     Text graph = {0};

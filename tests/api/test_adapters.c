@@ -267,25 +267,17 @@ TEST(what_does_not_fit_is_refused_and_leaves_no_pin) {
 }
 
 TEST(a_session_owns_its_adapters_and_its_base_goes_with_the_last) {
-    char session[96];
-    snprintf(session, sizeof session, "Tensord-Session: %s",
-             json_string_value(json_object_get(expect("POST /v2/sessions")->json, "id")));
-    Text file = scaling_file(1);
-    Client member = {.port = tensord.port};
-    Request request = upload_of("m", &file);
-    request.headers[0] = session;
-    assert_int_equal(client_send(&member, &request)->status, 200);
-    request = (Request){"PUT " MODEL("own"), OF_M(""), .headers = {session}};
-    assert_int_equal(client_send(&member, &request)->status, 200);
+    Owner owner;
+    owner_open(&owner);
+    owner_send(&owner, (Request){"PUT " MODEL("own"), OF_M("")});
     expect(USAGE, NULL, format("{'sessions':[{'bytes':%d}]}", (int)used()));
     expect("PUT " MODEL("outside"), OF_M(""));
-    expect(format("DELETE /v2/sessions/%s", strchr(session, ' ') + 1));
+    owner_end_session(&owner);
     expect(USAGE, NULL, "{'models':[{'name':'m'},{'name':'outside'}]}");
     expect_call("outside", 1, "[1,2]");
     expect("DELETE " MODEL("outside"));
     eventually(USAGE, NULL, "{'tensors':[],'models':[],'sessions':[],'used':0}");
-    client_close(&member);
-    text_free(&file);
+    client_close(&owner.client);
 }
 
 static atomic_bool is_publishing;

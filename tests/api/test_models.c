@@ -261,24 +261,16 @@ TEST(a_model_with_no_room_for_prepared_weights_still_answers) {
 }
 
 TEST(a_session_owns_its_model_with_the_weights) {
-    char session[96];
-    snprintf(session, sizeof session, "Tensord-Session: %s",
-             json_string_value(json_object_get(expect("POST /v2/sessions")->json, "id")));
-    Text file = scaling_file(1);
-    Client member = {.port = tensord.port};
-    Request request = upload_of("m", &file);
-    request.headers[0] = session;
-    assert_int_equal(client_send(&member, &request)->status, 200);
-    request = (Request){"PUT /v2/optimizers/opt", "{'params':['m/w']}", .headers = {session}};
-    assert_int_equal(client_send(&member, &request)->status, 200);
+    Owner owner;
+    owner_open(&owner);
+    owner_send(&owner, (Request){"PUT /v2/optimizers/opt", "{'params':['m/w']}"});
     expect(USAGE, NULL, format("{'sessions':[{'bytes':%d}]}", (int)used()));
     expect("PUT " MODEL("p"), STORING("'name':'m'"));
-    expect(format("DELETE /v2/sessions/%s", strchr(session, ' ') + 1));
+    owner_end_session(&owner);
     expect_call("p", 1, "[1,2]");
     expect("DELETE " MODEL("p"));
     eventually(USAGE, NULL, "{'tensors':[],'models':[],'sessions':[],'used':0}");
-    client_close(&member);
-    text_free(&file);
+    client_close(&owner.client);
 }
 
 static atomic_bool is_publishing;
