@@ -11,7 +11,7 @@ typedef struct {
     const char *name;
     const RequestInput *given;       // its data comes with the request
     Resident *resident;              // or else it is this tensor
-    const Contents *frozen;          // or a published version's
+    const Contents *frozen;          // or a published version's; or both, if they share a buffer
     const RequestInput *declaration; // a stored program's, which it must fit
     Resident *param;                 // in an optimizer step, the parameter whose gradient it is
     ValueType param_type;

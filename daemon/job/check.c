@@ -50,6 +50,10 @@ static Status describe_residents(const Binding *binding, const Trainings *traini
         const size_t trainer = trainings_find(trainings, tensor->optimizer);
         binding->specs[i].is_trained = trainer < trainings->count;
         binding->specs[i].objective = (uint8_t)trainer;
+        // A weight that is left out of the training then runs as it does for callers.
+        const bool may_freeze = binding->linkage && !binding->specs[i].is_trained;
+        binding->inputs[i].frozen =
+            may_freeze ? linkage_find_published(binding->linkage, tensor) : NULL;
     }
     return STATUS_OK;
 }

@@ -93,7 +93,10 @@ static void take_step(Tenant *tenant, Submission *submission) {
 }
 
 static void mark_weights(const Model *model, bool is_weight) {
-    for (size_t i = 0; i < model_weight_count(model); i++) model->weights[i]->is_weight = is_weight;
+    for (size_t i = 0; i < model_weight_count(model); i++) {
+        model->weights[i]->is_weight = is_weight;
+        model->weights[i]->weight_place = i;
+    }
 }
 
 static void replace_model(const Context *context, ModelChange *change) {

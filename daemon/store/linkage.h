@@ -6,7 +6,8 @@
 // What one of a function's uses stands for.
 typedef struct {
     ModelFile *file;
-    FrozenTensors *weights; // NULL: the working ones
+    FrozenTensors *weights;   // NULL: the working ones
+    FrozenTensors *published; // beside those, for a function that trains: the newest version's
 } ModelLink;
 
 // Zero is an empty one. It has a reference to each of its parts.
@@ -22,6 +23,9 @@ typedef struct {
 Status linkage_make_room(Linkage *linkage, size_t link_count);
 Status linkage_copy(Linkage *linkage, const Linkage *original);
 void linkage_free(Linkage *linkage);
+
+// What the newest version has of a working weight, if they still share a buffer. Otherwise NULL.
+const Contents *linkage_find_published(const Linkage *linkage, const Resident *weight);
 
 // Whether it has the networks that the function was made for.
 bool linkage_fits(const Linkage *linkage, const Function *function);

@@ -6,7 +6,8 @@
 static Status find_link(const Tenant *tenant, const char *name, uint64_t number, ModelLink *link) {
     const Model *model = tenant_model(tenant, name);
     TRY(model_check_is_onnx(model, name));
-    *link = (ModelLink){model->file};
+    const ModelVersion *newest = model->versions[model->version_count - 1];
+    *link = (ModelLink){model->file, .published = newest->linkage.links[0].weights};
     if (number == WORKING_WEIGHTS) return STATUS_OK;
     ModelVersion *version = NULL;
     TRY(status_about(model_find_version(model, name, number, &version), "model", name));
@@ -28,13 +29,14 @@ NetworkFinder tenant_network_finder(Tenant *tenant) {
     return (NetworkFinder){find_network, tenant};
 }
 
-static Status resolve_use(const Tenant *tenant, const ModelUse *use, bool needs_loaded,
+static Status resolve_use(const Tenant *tenant, const ModelUse *use, bool trains, bool needs_loaded,
                           ModelLink *resolved) {
     ModelLink link;
     TRY(find_link(tenant, use->model, use->version, &link));
     if (needs_loaded && tenant_model(tenant, use->model)->is_unloaded)
         return fail_unloaded(use->model);
-    *resolved = (ModelLink){model_file_retain(link.file), frozen_retain(link.weights)};
+    *resolved = (ModelLink){model_file_retain(link.file), frozen_retain(link.weights),
+                            trains ? frozen_retain(link.published) : NULL};
     return STATUS_OK;
 }
 
@@ -46,9 +48,9 @@ Status linkage_resolve(Linkage *linkage, Tenant *tenant, const Function *functio
     registry_lock(&tenant->models);
     linkage->stamp = tenant->model_changes;
     for (size_t i = 0; status == STATUS_OK && i < function->use_count; i++)
-        status =
-            status_at(resolve_use(tenant, &function->uses[i], needs_loaded, &linkage->links[i]),
-                      function->uses[i].origin);
+        status = status_at(resolve_use(tenant, &function->uses[i], function->minimization_count > 0,
+                                       needs_loaded, &linkage->links[i]),
+                           function->uses[i].origin);
     registry_unlock(&tenant->models);
     return status;
 }

@@ -20,7 +20,8 @@ struct Resident {
     Optimizer *optimizer; // the one that trains it, and its place there
     size_t position;
     atomic_size_t program_holds; // by stored programs; it rises under the lock
-    bool is_weight;              // a model's working one
+    bool is_weight;              // a model's working one, and its place there
+    size_t weight_place;
     bool exported; // its buffer never moves: readers copy from it, and commits into it
 
     Nanoseconds ttl; // 0: it stays

@@ -193,6 +193,25 @@ def test_a_subset_moves_as_it_would_among_all_and_the_rest_stay(td, task):
 
 
 @tasks(*BOTH)
+def test_a_subset_shares_the_versions_prepared_weights_until_they_change(td, task):
+    model = td.load("tuned", task.file, precision="bf16")
+    p = task.program(td, model, td.sgd("tuned", model.weights[-2:], lr=0))
+    batch = task.batch(0)
+
+    def loss_and_kernels():
+        return p.run(**batch), len(p.profile(**batch)["kernels"])
+
+    first_loss, fewest = loss_and_kernels()
+    for weight in model.weights[:-2]:
+        td.put(weight.name, 0.9 * weight.numpy())
+    changed_loss, kernels = loss_and_kernels()
+    assert kernels > fewest
+    assert changed_loss != pytest.approx(first_loss, rel=0.01)
+    model.publish()
+    assert loss_and_kernels() == (pytest.approx(changed_loss, rel=0.003), fewest)
+
+
+@tasks(*BOTH)
 def test_clients_that_accumulate_take_the_joined_batchs_steps(daemon, td, task):
     clients, rounds = 3, 2
     joined, shared = td.load("joined", task.file), td.load("shared", task.file)
@@ -219,15 +238,21 @@ def test_clients_that_accumulate_take_the_joined_batchs_steps(daemon, td, task):
 
 
 @pytest.mark.parametrize(
-    ("task", "precision"), [("minilm", "bf16"), ("resnet18", "fp32")], indirect=["task"]
+    ("task", "precision", "part"),
+    [
+        ("minilm", "bf16", slice(None)),
+        ("minilm", "bf16", slice(1, None, 7)),
+        ("resnet18", "fp32", slice(None)),
+    ],
+    indirect=["task"],
 )
-def test_training_survives_kills_bit_for_bit(td, task, precision, tmp_path, monkeypatch):
+def test_training_survives_kills_bit_for_bit(td, task, precision, part, tmp_path, monkeypatch):
     """After each kill the script is run again, and goes on from the optimizer's step."""
     monkeypatch.delenv("TENSORD_EPHEMERAL", raising=False)
 
     def script(client, until):
         model = client.load("tuned", task.file, precision=precision)
-        optimizer = client.adamw("tuned", model.weights, lr=LR)
+        optimizer = client.adamw("tuned", model.weights[part], lr=LR)
         p = task.program(client, model, optimizer)
         for step in range(optimizer.info()["step"], until):
             p.run(**task.batch(step), expected_step=step)
