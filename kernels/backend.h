@@ -156,6 +156,9 @@ struct Backend {
     void (*attention)(Lane *lane, const Attention *attention);
     // Does nothing if the lane has a fault. Uses the lower half of the lane's staging.
     void (*update)(Lane *lane, const Update *update);
+    // Waits for the work before the writes of an update that `signals_checks`. True if it had no
+    // fault or error. False also if that is not known soon. NULL if is_host.
+    bool (*passes_checks)(Lane *lane);
 
     // Runs none of the work. NULL if it cannot be recorded, which is no error.
     Recording *(*record)(Lane *lane, Work work);

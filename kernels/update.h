@@ -88,6 +88,7 @@ typedef struct {
     double grad_scale;
     double max_grad_norm; // 0: no clipping
     bool check_finite;    // an unusable gradient is a fault
+    bool signals_checks;  // for the back end's passes_checks()
     double *grad_norm;    // written when clipping; kernels can address it
     void *scratch;
 

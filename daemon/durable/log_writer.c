@@ -160,7 +160,7 @@ static Status prepare(Journal *journal, Transaction *transaction) {
 }
 
 static void write_early(Record *record) {
-    if (record->is_reserved) wal_write_early(&record->archive->wal, &record->text);
+    wal_write_early(&record->archive->wal, &record->text);
 }
 
 // Returns the bytes in files that no earlier record had.

@@ -72,7 +72,6 @@ static void mark_synced(Wal *wal, int file, FileId segment, uint64_t position) {
     const SyncMark mark = {position, sync_mark_check(segment, position)};
     const off_t offset = (off_t)(wal->next_mark * sizeof mark);
     if (pwrite(file, &mark, sizeof mark, offset) == sizeof mark) wal->next_mark ^= 1;
-    wal->syncs++;
 }
 
 // It comes into being whole, with room for what is reserved and for deletions.
@@ -134,9 +133,12 @@ static Status grow_to(Wal *wal, uint64_t wanted, bool frees_space) {
     return STATUS_OK;
 }
 
+static uint64_t room_end_for(const Wal *wal, size_t bytes, bool frees_space) {
+    return wal->end + wal->reserved + bytes + (frees_space ? 0 : SPARE_ROOM);
+}
+
 static Status make_room(Wal *wal, size_t bytes, bool frees_space) {
-    return grow_to(wal, wal->end + wal->reserved + bytes + (frees_space ? 0 : SPARE_ROOM),
-                   frees_space);
+    return grow_to(wal, room_end_for(wal, bytes, frees_space), frees_space);
 }
 
 // Training logs one large record after another, and each would grow the file. The zeros go to the
@@ -246,10 +248,12 @@ static Status lead_sync(Wal *wal, bool keeps_mutex) {
     const uint64_t end = wal->syncing_to = wal->end;
     const FileId segment = last_segment(wal);
     const int file = wal->file;
+    const bool goes_further = end > wal->synced; // a needless mark would lengthen the next sync
     wal->is_syncing = true;
     if (!keeps_mutex) pthread_mutex_unlock(&wal->mutex);
     const Status status = file_sync(file) == STATUS_OK ? STATUS_OK : give_up(wal);
-    if (status == STATUS_OK) mark_synced(wal, file, segment, end);
+    if (status == STATUS_OK && goes_further) mark_synced(wal, file, segment, end);
+    wal->syncs += status == STATUS_OK;
     if (!keeps_mutex) pthread_mutex_lock(&wal->mutex);
     if (status == STATUS_OK) wal->synced = end;
     wal->is_syncing = false;
@@ -269,6 +273,8 @@ void wal_write_early(Wal *wal, const Text *record) {
         write_at(wal, record->data + skipped, record->size - skipped, wal->end + skipped) ==
             STATUS_OK) {
         wal->early = record;
+        if (wal->room_end < room_end_for(wal, record->size, false))
+            make_room_ahead(wal, record->size);
         (void)lead_sync(wal, false); // a failure is remembered
     }
     pthread_mutex_unlock(&wal->mutex);

@@ -183,6 +183,26 @@ static Status queue_plan(const Run *run) {
     return STATUS_OK;
 }
 
+static bool can_hide_sync(const Run *run) {
+    return run->job->trainings.count > 0 && run->workspace.lane->backend->passes_checks &&
+           transaction_can_hide_sync(run->transaction, run->job->ticket.turn.cost);
+}
+
+// Past its checks a step is certain, so the disk can work beside its update. The sync may outlast
+// that, and the device would then stand idle, so this is not done while others wait for it.
+static Status finish_beside_sync(const Run *run) {
+    const Job *job = run->job;
+    Lane *lane = run->workspace.lane;
+    if (job->plan && !plan_has_segments(job->plan)) transaction_write_early(run->transaction);
+    if (!lane->backend->passes_checks(lane) || job_scheduler(job)->long_work_waits)
+        return finish(run);
+    const Status logged = transaction_log_early(run->transaction);
+    const Status status = finish(run);
+    if (status == STATUS_OK) return logged;
+    status_prefix_message("the step may stand after a restart: ");
+    return status;
+}
+
 static Status launch(const Run *run) {
     Job *job = run->job;
     const Feeds *feeds = &job->feeds;
@@ -193,13 +213,11 @@ static Status launch(const Run *run) {
         lane->backend->copy(lane, run->workspace.memory, staged_inputs(lane), feeds->packed_bytes);
     }
     if (job->plan) TRY(queue_plan(run));
+    const bool hides_sync = can_hide_sync(run);
+    if (hides_sync) trainings_signal_checks(&job->trainings);
     if (job->trainings.count > 0) queue_updates(run);
     profile_queue_copy(&job->profile, lane);
-    // Work on the CPU, or in segments, is over by now.
-    if (job->plan && job->trainings.count > 0 && !lane->backend->is_host &&
-        !plan_has_segments(job->plan))
-        transaction_write_early(run->transaction, job->ticket.turn.cost);
-    TRY(finish(run));
+    TRY(hides_sync ? finish_beside_sync(run) : finish(run));
     memcpy(job->results.staged, staged_outputs(lane), job->results.staged_bytes);
     trainings_note_norms(&job->trainings);
     return STATUS_OK;

@@ -161,13 +161,19 @@ static void queue_pass(Lane *lane, Update update, size_t position, Effect effect
 }
 
 // The one pass of a training that writes what cannot be undone.
+static Update *lasting_update(Training *training) {
+    return training->submission.takes_step ? &training->step.update : &training->sum.update;
+}
+
 static void queue_lasting_pass(const Trainings *trainings, size_t index, Lane *lane,
                                Effect effect) {
-    const Training *training = &trainings->items[index];
-    if (training->submission.takes_step)
-        queue_pass(lane, training->step.update, FIRST_STEP + index, effect);
-    else
-        queue_pass(lane, training->sum.update, FIRST_SUM + index, effect);
+    Training *training = &trainings->items[index];
+    const size_t first = training->submission.takes_step ? FIRST_STEP : FIRST_SUM;
+    queue_pass(lane, *lasting_update(training), first + index, effect);
+}
+
+void trainings_signal_checks(const Trainings *trainings) {
+    lasting_update(trainings->items)->signals_checks = true;
 }
 
 void trainings_queue(const Trainings *trainings, Lane *lane, const Binding *binding,

@@ -38,6 +38,8 @@ Status trainings_add(const Trainings *trainings, Transaction *transaction, const
                      const Plan *plan);
 size_t trainings_scratch_bytes(const Trainings *trainings);
 
+// Has the lane signal when all the checks of the updates that are queued next are over.
+void trainings_signal_checks(const Trainings *trainings);
 // Once the binding has its bases. `norms` is host memory that kernels can address, for one number
 // each. The updates stay outside the plan's recordings, so rates and step counts never get into
 // one.

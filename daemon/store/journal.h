@@ -27,7 +27,8 @@ struct Journal {
     Status (*prepare)(Journal *journal, Transaction *transaction);
     // While the device works: gets on with what it can of the append.
     void (*write_early)(Record *record);
-    // Inside the gate. Returns once the record, for that many runs, is on disk.
+    // Inside the gate, to commit or to write in place. Returns once the record, for that many runs,
+    // is on disk.
     Status (*append)(Journal *journal, Transaction *transaction, uint64_t runs);
     void (*release)(Record *record);
 

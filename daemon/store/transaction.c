@@ -211,10 +211,15 @@ Status transaction_prepare(Transaction *transaction) {
     return STATUS_OK;
 }
 
-void transaction_write_early(const Transaction *transaction, Nanoseconds wait) {
-    Journal *journal = journal_of(transaction);
-    if (transaction->record && transaction->runs == 0 && 2 * journal->sync_time < wait)
-        journal->write_early(transaction->record);
+// A snapshot waits for one that writes in place, so it cannot come between the log and the commit.
+bool transaction_can_hide_sync(const Transaction *transaction, Nanoseconds wait) {
+    return transaction->record && transaction->writes_in_place && !transaction->is_deferred &&
+           !transaction->has_sequel && transaction->runs == 0 &&
+           2 * journal_of(transaction)->sync_time < wait;
+}
+
+void transaction_write_early(const Transaction *transaction) {
+    journal_of(transaction)->write_early(transaction->record);
 }
 
 // An exported tensor keeps its buffer, so new contents are copied into that.
@@ -284,12 +289,20 @@ static void cast_doubt(const Transaction *transaction) {
     for (size_t i = 0; i < slots.count; i++) slots.items[i]->is_in_doubt = true;
 }
 
+Status transaction_log_early(Transaction *transaction) {
+    Journal *journal = journal_of(transaction);
+    const Status status = journal->append(journal, transaction, 1);
+    transaction->is_logged = status == STATUS_OK;
+    if (status != STATUS_OK) cast_doubt(transaction);
+    return status;
+}
+
 static Status log_and_apply(Transaction *transaction, uint64_t runs) {
     Context *context = transaction->context;
     Journal *journal = journal_of(transaction);
     // The last checkpoint waits for those that write in place, and for no others.
     if (!transaction->writes_in_place) TRY(check_running());
-    if (journal) TRY(journal->append(journal, transaction, runs));
+    if (journal && !transaction->is_logged) TRY(journal->append(journal, transaction, runs));
     apply(transaction, true);
     if (transaction->is_deferred) deferrals_end(transaction);
     transaction->runs = 0;

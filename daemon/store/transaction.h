@@ -40,6 +40,7 @@ struct Transaction {
     Nanoseconds start;    // of its work
     bool writes_in_place; // the gate has admitted it
     bool is_prepared;
+    bool is_logged;
     ptrdiff_t new_tensors; // what it adds to the counts; a gain is reserved against the limit
     ptrdiff_t new_models;
     bool met_checkpoint;
@@ -75,8 +76,12 @@ Status transaction_write_tensor(Transaction *transaction, Resident *tensor, Buff
 
 // Once all changes have been added: does what can refuse them.
 Status transaction_prepare(Transaction *transaction);
-// Shortens the commit's sync, if a sync fits well within the time that the device will take.
-void transaction_write_early(const Transaction *transaction, Nanoseconds wait);
+// Whether it may use the next two while the device works, because a sync fits well within `wait`.
+bool transaction_can_hide_sync(const Transaction *transaction, Nanoseconds wait);
+// Shortens the sync that is to come.
+void transaction_write_early(const Transaction *transaction);
+// Logs it ahead of the commit, once nothing but the loss of the device can fail it.
+Status transaction_log_early(Transaction *transaction);
 // With the locks held, and no lane. It prepares the transaction if that has not been done.
 Status transaction_commit(Transaction *transaction);
 

@@ -98,6 +98,7 @@ static void set_functions(Backend *backend) {
     backend->convolution = cuda_convolution;
     backend->pooling = cuda_pooling;
     backend->update = cuda_update;
+    backend->passes_checks = cuda_passes_checks;
     backend->record = cuda_record;
     backend->branch = cuda_branch;
     backend->replay = cuda_replay;

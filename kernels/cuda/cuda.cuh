@@ -50,7 +50,7 @@ struct LaneMemory {
 
 // Host memory that the device writes, so that finish() learns what happened without a call.
 struct LaneSignals {
-    volatile uint32_t finished;
+    volatile uint32_t reached; // the latest signal that the stream has come to
     volatile uint32_t has_fault;
 };
 
@@ -60,7 +60,8 @@ struct CudaLane {
     cudaEvent_t event;
     LaneMemory *memory; // NULL for a transfer lane
     LaneSignals *signals;
-    uint32_t finishes;
+    uint32_t last_signal;
+    bool has_check_signal;   // the last one follows an update's checks
     size_t staged_bytes;     // of tables that queued work has yet to read
     void *cudnn_handle;      // NULL until it needs one
     struct Capture *capture; // NULL unless it is recording
@@ -157,6 +158,8 @@ static inline Faults faults_of(Lane *lane) {
 Status cuda_open_lane(Backend *backend, LaneKind kind, Lane **lane);
 void cuda_close_lane(Lane *lane);
 Status cuda_finish(Lane *lane);
+void cuda_signal_checks(Lane *lane);
+bool cuda_passes_checks(Lane *lane);
 Recording *cuda_record(Lane *lane, Work work);
 void cuda_branch(Lane *lane, Branching branching);
 void cuda_replay(Lane *lane, const Recording *recording);

@@ -87,22 +87,37 @@ static bool spin_until(const volatile uint32_t *word, uint32_t value,
     return true;
 }
 
-// Watches a word that the stream writes. Polling the driver would take a lock that launches need.
-static bool finishes_soon(CudaLane *lane) {
+static bool queue_signal(CudaLane *lane) {
     WriteValue *write_value = cuda_of(lane->base.backend)->write_value;
-    const uint32_t ticket = ++lane->finishes;
-    volatile uint32_t *finished = &lane->signals->finished;
-    if (!write_value || write_value(lane->stream, finished, ticket, 0) != 0) return false;
-    if (spin_until(finished, ticket, SPIN_TIME)) return true;
+    return write_value &&
+           write_value(lane->stream, &lane->signals->reached, ++lane->last_signal, 0) == 0;
+}
+
+// Watches a word that the stream writes. Polling the driver would take a lock that launches need.
+static bool reaches_signal_soon(const CudaLane *lane) {
+    const volatile uint32_t *reached = &lane->signals->reached;
+    if (spin_until(reached, lane->last_signal, SPIN_TIME)) return true;
     if (has_long_spinner.exchange(true)) return false;
-    const bool has_finished = spin_until(finished, ticket, LONG_SPIN_TIME);
+    const bool has_reached = spin_until(reached, lane->last_signal, LONG_SPIN_TIME);
     has_long_spinner = false;
-    return has_finished;
+    return has_reached;
+}
+
+void cuda_signal_checks(Lane *lane) {
+    cuda_enter(lane->backend);
+    cuda_lane(lane)->has_check_signal = queue_signal(cuda_lane(lane));
+}
+
+bool cuda_passes_checks(Lane *lane) {
+    const CudaLane *own = cuda_lane(lane);
+    return own->has_check_signal && own->error == cudaSuccess && reaches_signal_soon(own) &&
+           !own->signals->has_fault;
 }
 
 static void wait_for(Lane *lane) {
     CudaLane *own = cuda_lane(lane);
-    if (finishes_soon(own)) return;
+    own->has_check_signal = false;
+    if (queue_signal(own) && reaches_signal_soon(own)) return;
     cuda_note(lane, cudaEventRecord(own->event, own->stream));
     cuda_note(lane, cudaEventSynchronize(own->event));
 }
@@ -136,7 +151,7 @@ static Status open_parts(CudaLane *own, LaneKind kind) {
                                   cudaHostAllocMapped));
     TRY(cuda_status(lane->backend, own->error, "open a stream"));
     own->signals = reinterpret_cast<LaneSignals *>(lane->staging + LANE_STAGING_BYTES);
-    own->signals->finished = 0;
+    own->signals->reached = 0;
     own->signals->has_fault = 0;
     if (kind == LANE_TRANSFER) return STATUS_OK;
     TRY(cuda_allocate(lane->backend, sizeof(LaneMemory), reinterpret_cast<void **>(&own->memory)));

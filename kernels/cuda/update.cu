@@ -121,6 +121,7 @@ void cuda_update(Lane *lane, const Update *update) {
                                           reinterpret_cast<Squares *>(rules + update->rule_count));
     if (needs_size_check(update))
         cuda_launch(lane, inspect, {update->chunk_count}, Inspection{job, true, nullptr});
+    if (update->signals_checks) cuda_signal_checks(lane);
     if (update->has_precision[0]) train_cuda_32(lane, job, update->chunk_count);
     if (update->has_precision[1]) train_cuda_64(lane, job, update->chunk_count);
 }

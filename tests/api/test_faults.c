@@ -288,6 +288,33 @@ TEST(a_lost_device_ends_the_daemon_without_a_checkpoint) {
     assert_true(losses > 0);
 }
 
+// Only the first after a start is sure to be, since no sync has been timed by then.
+TEST(a_step_that_is_logged_beside_its_update_is_whole_or_absent) {
+    const Request step = {"POST /v2/optimizers/adam/step", "{'inputs':{'b':3}}"};
+    Text after = {0};
+    keep_sample_state();
+    go_back();
+    faults->overlaps = true;
+    assert_true(fail_the_disk_in_turn(&step, FAULT_DISK) > 0);
+
+    go_back();
+    expect(step.line, "{'inputs':{'b':1e38}}", "422 bad_gradient");
+    api_end(SIGKILL);
+    start();
+    expect_sample_state();
+
+    go_back();
+    assert_int_equal(client_send(&client, &step)->status, 200);
+    describe_state(&after);
+    go_back();
+    assert_int_equal(send_with_fault(&step, FAULT_DEVICE_WORK, 1), 503);
+    assert_non_null(strstr(client.reply.body.data, "may stand"));
+    assert_int_equal(api_end(0), 1);
+    start();
+    assert_true(state_is(&after));
+    text_free(&after);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         api_test_alone(lack_of_memory_is_an_error_with_no_leak_and_no_change),
@@ -297,6 +324,7 @@ int main(void) {
         api_test_alone(what_was_trained_when_the_log_failed_cannot_be_read),
         api_test_alone(a_failed_checkpoint_leaves_a_whole_one),
         api_test_alone(a_lost_device_ends_the_daemon_without_a_checkpoint),
+        api_test_alone(a_step_that_is_logged_beside_its_update_is_whole_or_absent),
     };
     return run_api_tests(tests);
 }

@@ -18,4 +18,5 @@ typedef struct {
     _Atomic InjectedFault kind;
     atomic_int countdown;     // the call of that kind that finds it at 1 fails
     atomic_size_t disk_bytes; // unless 0, the size of a disk that has only the state directory
+    atomic_bool overlaps;     // the CPU lets a step be logged beside its update, as a GPU does
 } Faults;

@@ -1,5 +1,5 @@
 // Stands between the daemon and what can fail under it, by the linker's --wrap.
-#include "kernels/backend.h"
+#include "kernels/cpu/cpu.h"
 #include "tests/faults/faults.h"
 #include "tests/faults/trace.h"
 
@@ -98,6 +98,10 @@ static Status finish(Lane *lane) {
     return is_lost ? fail(STATUS_DEVICE_FAILED, "the device is lost") : STATUS_OK;
 }
 
+static bool passes_checks(Lane *lane) {
+    return faults && faults->overlaps && !cpu_has_fault(lane);
+}
+
 static bool has_failed(Backend *backend) {
     (void)backend;
     return is_lost;
@@ -110,6 +114,7 @@ Status __wrap_cpu_backend_open(const CpuOptions *options, Backend **backend) {
     real = **backend;
     (*backend)->allocate = allocate;
     (*backend)->finish = finish;
+    (*backend)->passes_checks = passes_checks;
     (*backend)->has_failed = has_failed;
     trace_open();
     const char *path = getenv(FAULTS_VARIABLE);

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from harness import Daemon
+from harness import DEVICE, Daemon
 from torch.nn import functional
 
 import tensord
@@ -107,3 +107,33 @@ def test_a_crash_loses_no_step_of_either(tmp_path):
     assert (before[1]["a"]["step"], before[1]["b"]["step"], before[2]) == (14, 4, 2)
     with Daemon(*options) as second, tensord.connect(second.url) as td:
         np.testing.assert_equal(everything(td), before)
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_crash_keeps_the_long_steps_that_succeeded_and_no_others(tmp_path, accumulate):
+    """A GPU logs these while their updates run."""
+    size = 64 if DEVICE == "cpu" else 3072
+    options = "--state-dir", tmp_path, "--checkpoint-interval", "0"
+
+    def state(td):
+        return td.get_all("long."), [td.optimizer(name).info()["step"] for name in "ab"]
+
+    with Daemon(*options) as first, tensord.connect(first.url) as td:
+        square = RANDOM.normal(0, 1 / size, (size, size)).astype("f4")
+        w = td.put_all({"a": square, "b": square.T.copy()}, "long.")
+        p = td.program()
+        loss = (p.embedding(p.input("rows"), w["a"]) @ w["b"] @ w["b"]).sum()
+        p.minimize(loss, td.adam("a", [w["a"]], accumulate=accumulate))
+        p.minimize(loss * p.input("factor"), td.adam("b", [w["b"]], max_grad_norm=1))
+        rows = np.arange(size)
+        for _ in range(4):
+            p.run(rows=rows, factor=np.float32(1))
+            with pytest.raises(tensord.TensordError, match="bad_gradient"):
+                p.run(rows=rows, factor=np.float32("nan"))
+            with pytest.raises(tensord.TensordError, match="bad_data"):
+                p.run(rows=rows + 1, factor=np.float32(1))
+        before = state(td)
+        first.kill()
+    assert before[1] == [4 // accumulate, 4]
+    with Daemon(*options) as second, tensord.connect(second.url) as td:
+        np.testing.assert_equal(state(td), before)
