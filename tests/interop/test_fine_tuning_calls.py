@@ -81,6 +81,18 @@ def test_token_types_are_zeros_unless_they_are_given(td, model):
         np.testing.assert_array_equal(p.run(ids, mask), model(ids, mask, meant).logits)
 
 
+def test_a_batch_may_come_as_one_mapping(td, model):
+    ids, mask = BATCH["ids"], BATCH["mask"]
+    batch = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % 2}
+    p = td.program()
+    p.output(logits=p.model(model, {name: p.input(name) for name in batch}).logits)
+    np.testing.assert_array_equal(p.run(batch, priority=1), model(**batch).logits)
+    assert p.profile(batch)["kernels"]
+    assert model.profile(batch)["kernels"]
+    with pytest.raises(TypeError, match="input_ids"):
+        p.run(batch, input_ids=ids)
+
+
 def test_of_several_outputs_only_logits_are_picked_unasked(td, model):
     p = td.program()
     with pytest.raises(TypeError, match=r"pick one: \['pooled'\], \['logits'\]"):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ._session import Session
 from ._shared_memory import SharedMemory
-from ._signatures import Signature, op_signatures
+from ._signatures import INSTEAD_OF_PYTORCH, Signature, op_signatures
 from ._transfers import Transfers
 from ._transport import Transport, decode_json, encode_json
 
@@ -153,5 +153,6 @@ class BaseClient:
 
     def _signature(self, op: str) -> Signature:
         if op.startswith("_") or op not in self._ops():
-            raise AttributeError(f"tensord has no op {op!r}")
+            advice = f": use {INSTEAD_OF_PYTORCH[op]}" if op in INSTEAD_OF_PYTORCH else ""
+            raise AttributeError(f"tensord has no op {op!r}{advice}")
         return self._signatures[op]

@@ -11,6 +11,23 @@ from .errors import TensordError
 
 NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "ddof": "correction", "dtype": "datatype"}
 
+# What to write for those of PyTorch's names that are no op's.
+INSTEAD_OF_PYTORCH = {
+    "backward": "p.minimize(loss, optimizer)",
+    "cat": "concat",
+    "clamp_max": "clamp(max=...)",
+    "clamp_min": "clamp(min=...)",
+    "dim": "x.ndim",
+    "masked_fill": "p.where(mask, value, x)",
+    "max": "amax or maximum",
+    "min": "amin or minimum",
+    "scaled_dot_product_attention": "attention",
+    "size": "x.shape",
+    "t": "x.T",
+    "view": "reshape",
+    **dict.fromkeys(("bool", "double", "float", "half", "int", "long", "to"), "x.astype(dtype)"),
+}
+
 
 def with_daemon_names(named: Mapping[str, Any]) -> dict[str, Any]:
     renamed = {NUMPY_NAMES.get(name, name): value for name, value in named.items()}
@@ -23,6 +40,15 @@ def add_once(given: dict[str, object], key: str, value: object) -> None:
     if key in given:
         raise TypeError(f"{key!r} is given twice")
     given[key] = value
+
+
+def with_mapping_spread(
+    positional: Sequence[object], named: Mapping[str, object]
+) -> tuple[Sequence[object], Mapping[str, object]]:
+    """A model's or a program's inputs may come as one mapping, as a tokenizer's batch does."""
+    if len(positional) == 1 and isinstance(positional[0], Mapping):
+        return (), dict(**positional[0], **named)
+    return positional, named
 
 
 @dataclass(frozen=True)

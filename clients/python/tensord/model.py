@@ -5,7 +5,7 @@ from typing import Any
 from ._base_client import BaseClient
 from ._calls import Store, call, profile
 from ._checking import ValueType
-from ._signatures import Signature, names_in
+from ._signatures import Signature, names_in, with_mapping_spread
 from ._transport import path_of, with_query
 from .errors import TensordError
 from .tensor import Tensor, name_of, one_or_many
@@ -62,18 +62,16 @@ class Model:
         self, /, *inputs: object, store: Store = None, outputs: Sequence[str] = (), **named: object
     ) -> Any:
         """Takes its inputs in order, by name, or as one mapping."""
-        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
-            named = dict(**inputs[0], **named)
-            inputs = ()
+        arguments = with_mapping_spread(inputs, named)
         try:
-            return call(self.client, self._signature, inputs, named, store, outputs)
+            return call(self.client, self._signature, *arguments, store, outputs)
         except TensordError as error:
             self._signature.explain_unknown_name(error)
             raise
 
     def profile(self, /, *inputs: object, **named: object) -> dict[str, Any]:
         """Calls it, and returns its time in the queue and that of each kernel."""
-        return profile(self.client, self._signature, inputs, named)
+        return profile(self.client, self._signature, *with_mapping_spread(inputs, named))
 
     def info(self) -> dict[str, Any]:
         """Its metadata as it is now: versions, precision, and the ports' types and shapes."""
@@ -85,7 +83,10 @@ class Model:
         return [Tensor(self.client, name) for name in self.info().get("weights", ())]
 
     def named_weights(self) -> list[tuple[str, Tensor]]:
-        """Each with its name in the module that was exported, even if the file renames it."""
+        """Each with its name in the module that was exported, even if the file renames it.
+
+        It has the file's layout, in which a renamed matrix is usually the module's transposed.
+        """
         info = self.info()
         pairs = zip(info.get("parameter_names", ()), info.get("weights", ()), strict=True)
         return [(parameter, Tensor(self.client, name)) for parameter, name in pairs]

@@ -14,7 +14,7 @@ from ._base_client import BaseClient
 from ._checking import Checker, ValueType
 from ._http import STEP_SPIN_SECONDS
 from ._lengths import FreeLength, as_declared
-from ._signatures import Signature, add_once, with_daemon_names
+from ._signatures import Signature, add_once, with_daemon_names, with_mapping_spread
 from ._transport import decode_json, encode_json, path_of
 from ._unnamed import UNNAMED
 from .errors import TensordError
@@ -182,7 +182,7 @@ class Program:
         if isinstance(model, str):
             model = Model._named(self._client, model)
         self._client._check_shares_names(model.client, model)
-        given, parameters = model._signature.bind(inputs, named)
+        given, parameters = model._signature.bind(*with_mapping_spread(inputs, named))
         for key in parameters.keys() - {"version"}:
             raise TypeError(f"{model.name}() has no input {key!r}: {model._signature.order()}")
         if model._version is not None:
@@ -349,7 +349,7 @@ class Program:
         return self._defined
 
     def run(self, /, *inputs: object, **named: object) -> Any:
-        """Takes its inputs, and parameters such as `repeat` and `lr`."""
+        """Takes its inputs as a model does, and parameters such as `repeat` and `lr`."""
         return one_or_all(self._send(inputs, named, {}).arrays())
 
     def profile(self, /, *inputs: object, **named: object) -> dict[str, Any]:
@@ -360,7 +360,7 @@ class Program:
         self, inputs: Sequence[object], named: Mapping[str, object], more: Mapping[str, object]
     ) -> _inference.Reply:
         defined = self._defined or self._define()
-        given, parameters = defined.signature.bind(inputs, named)
+        given, parameters = defined.signature.bind(*with_mapping_spread(inputs, named))
         parameters.update(more)
         for name in defined.needed:
             # The daemon would take a resident tensor of that name.

@@ -47,6 +47,11 @@ def _listed(given: tuple[Any, ...]) -> list[Any]:
     return list(given[0]) if len(given) == 1 and np.ndim(given[0]) else list(given)
 
 
+def _holds_floats(given: object) -> bool:
+    """Whether it is a float, or an array of floats from any library."""
+    return isinstance(given, float) or "float" in str(getattr(given, "dtype", ""))
+
+
 class Value:
     """An input of a program, a resident tensor in it, or what one of its steps will compute.
 
@@ -196,13 +201,17 @@ class Value:
 
     __rand__, __ror__ = __and__, __or__
 
+    def _extreme(self, name: str, *positional: Any, **named: Any) -> "Value":
+        # PyTorch's x.max(other) compares. The daemon would read a bound of 0.0 as a dimension.
+        if positional and (isinstance(positional[0], Value) or _holds_floats(positional[0])):
+            raise TypeError(f"{name}() takes a dimension: to compare, use {name}imum")
+        return self._apply(f"a{name}", *positional, **named)
+
     def max(self, *positional: Any, **named: Any) -> "Value":
-        result: Value = self.amax(*positional, **named)
-        return result
+        return self._extreme("max", *positional, **named)
 
     def min(self, *positional: Any, **named: Any) -> "Value":
-        result: Value = self.amin(*positional, **named)
-        return result
+        return self._extreme("min", *positional, **named)
 
     def var(self, dim: Any = None, **named: Any) -> "Value":
         """As PyTorch's, it divides by n - 1. NumPy's has ddof=0.
