@@ -265,6 +265,11 @@ static Status lead_sync(Wal *wal, bool keeps_mutex) {
     return status;
 }
 
+// A little at a time, or the sync would outlast the step that hides it.
+static void make_room_for_next(Wal *wal, size_t bytes) {
+    if (wal->room_end < room_end_for(wal, bytes, false)) (void)make_room(wal, 2 * bytes, false);
+}
+
 // Without its header it is no record. If it cannot be written here, it is written as usual.
 void wal_write_early(Wal *wal, const Text *record) {
     const size_t skipped = sizeof(RecordHeader);
@@ -273,8 +278,7 @@ void wal_write_early(Wal *wal, const Text *record) {
         write_at(wal, record->data + skipped, record->size - skipped, wal->end + skipped) ==
             STATUS_OK) {
         wal->early = record;
-        if (wal->room_end < room_end_for(wal, record->size, false))
-            make_room_ahead(wal, record->size);
+        make_room_for_next(wal, record->size);
         (void)lead_sync(wal, false); // a failure is remembered
     }
     pthread_mutex_unlock(&wal->mutex);
