@@ -131,10 +131,11 @@ static size_t tiles_per_piece(const Fusion *fusion, const Form *form, size_t tea
                               size_t multiprocessors) {
     const size_t per_thread = (size_t)form->packs * (size_t)form->lanes;
     const size_t threads = (is_long(fusion) ? 1 : 4) * multiprocessors * THREADS_PER_MULTIPROCESSOR;
-    const size_t for_sums =
-        form->lanes == 8 || is_long(fusion) ? MOST_PER_PIECE : MOST_PER_PIECE / 2;
+    const bool is_light = form->lanes == 4 && !is_long(fusion);
+    const size_t for_sums = is_light ? MOST_PER_PIECE / 2 : MOST_PER_PIECE;
+    const size_t without_sums = is_light ? MOST_PER_PIECE / 8 : MOST_PER_PIECE / 2;
     const size_t wanted =
-        min_size(fusion->count / threads, form->has_row_sums ? for_sums : for_sums / 2);
+        min_size(fusion->count / threads, form->has_row_sums ? for_sums : without_sums);
     const size_t in_row = divide_up(fusion->columns, per_thread * team);
     // With pieces of unequal lengths, some of a block's warps would be idle.
     return divide_up(in_row, divide_up(in_row, max_size(wanted / per_thread, 1)));
@@ -160,7 +161,7 @@ static Geometry team_geometry(const Fusion *fusion, const Form *form, size_t mul
     const size_t team = (size_t)1 << walk.team_bits;
     // A block's room is free only when all its teams have ended.
     const size_t least_threads =
-        fusion->holds_rows && !blocks_stay(form) ? FLAT_TEAM / 2 : FLAT_TEAM;
+        fusion->holds_rows && !blocks_stay(form) ? FLAT_TEAM / 4 : FLAT_TEAM;
     const size_t threads = max_size(team, least_threads);
     const size_t teams = threads / team;
     const size_t bands = band_count(form, most_blocks(fusion, form, multiprocessors) / walk.pieces,
