@@ -138,6 +138,7 @@ def subsets(daemon: Daemon, options: Namespace) -> Iterator[Line]:
     ):
         times[label] = mean_call(training_step(model, case, part=part), options.seconds)
         td.optimizer(f"{model.name}-adamw").delete()
+        base.publish()  # a subset's other weights are usually the newest version's
         line = Line(f"a step of {case}, for {label}", microseconds(times[label]))
         yield line.times(times["all its weights"] / times[label], None)
 
