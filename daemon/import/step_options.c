@@ -70,7 +70,8 @@ static Status read_option(StepOptions *options, const JsonDocument *document, co
         TRY(parameter_read(&repeat, "parameter", document, node, &value));
         options->repeat = (uint64_t)value;
     } else if (!(kinds & TAKES_UPDATE)) {
-        return fail_unknown(STATUS_BAD_PARAMETER, "parameter", key, &(NameList){"repeat"});
+        return fail_unknown(STATUS_BAD_PARAMETER, "parameter", key,
+                            &(NameList){"repeat, timeout, priority, profile"});
     } else if ((kinds & TAKES_OPTIMIZER) && strcmp(key, "optimizer") == 0) {
         options->optimizer = json_string_value(node);
         if (!options->optimizer)

@@ -96,7 +96,8 @@ static Status create(Edit *edit) {
     if (strcmp(optimizer->definition.created_as, edit->canonical.data) == 0)
         return transaction_commit(edit->transaction);
     return fail(STATUS_CONFLICT,
-                "optimizer \"%s\" was created with another definition; PATCH changes it",
+                "optimizer \"%s\" was created with another definition; delete it, or change it "
+                "with PATCH (in Python, change())",
                 optimizer->slot.name);
 }
 

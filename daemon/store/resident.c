@@ -1,6 +1,7 @@
 #include "daemon/store/resident.h"
 
 #include "daemon/store/journal.h"
+#include "daemon/store/optimizer.h"
 
 Status resident_open(Tenant *tenant, const char *name, Access access, Resident **resident) {
     Slot *slot = NULL;
@@ -41,6 +42,9 @@ static const char *holder_of(const Resident *resident) {
 
 Status resident_check_unheld(const Resident *resident) {
     if (!user_of(resident)) return STATUS_OK;
+    if (resident->optimizer)
+        return fail(STATUS_CONFLICT, "tensor \"%s\" is held by an optimizer; delete \"%s\" first",
+                    resident->slot.name, resident->optimizer->slot.name);
     return fail(STATUS_CONFLICT, "tensor \"%s\" is held by %s", resident->slot.name,
                 user_of(resident));
 }

@@ -145,7 +145,7 @@ TEST(the_same_file_changes_nothing_and_another_is_the_next_version) {
     expect(PUBLISH("m"));
     expect("PUT /v2/optimizers/opt", "{'params':['m/b']}");
     load_file("m", scaling_file(2), "409 conflict: held by an optimizer");
-    expect("DELETE " MODEL("m"), NULL, "409 conflict: held by an optimizer");
+    expect("DELETE " MODEL("m"), NULL, "409 conflict: held by an optimizer; delete \"opt\"");
     expect("DELETE /v2/optimizers/opt");
     load_file("m", summing_file(), "{'versions':['1','2','3'],'weights':['m/v']}");
     expect("GET /v2/tensors", NULL, "{'tensors':[{'name':'m/v'}]}");
