@@ -133,9 +133,9 @@ static size_t tiles_per_piece(const Fusion *fusion, const Form *form, size_t tea
     const size_t threads = (is_long(fusion) ? 1 : 4) * multiprocessors * THREADS_PER_MULTIPROCESSOR;
     const bool is_light = form->lanes == 4 && !is_long(fusion);
     const size_t for_sums = is_light ? MOST_PER_PIECE / 2 : MOST_PER_PIECE;
-    const size_t without_sums = is_light ? MOST_PER_PIECE / 8 : MOST_PER_PIECE / 2;
+    const size_t otherwise = is_light && !form->has_totals ? for_sums / 4 : for_sums / 2;
     const size_t wanted =
-        min_size(fusion->count / threads, form->has_row_sums ? for_sums : without_sums);
+        min_size(fusion->count / threads, form->has_row_sums ? for_sums : otherwise);
     const size_t in_row = divide_up(fusion->columns, per_thread * team);
     // With pieces of unequal lengths, some of a block's warps would be idle.
     return divide_up(in_row, divide_up(in_row, max_size(wanted / per_thread, 1)));
