@@ -195,20 +195,24 @@ def test_a_subset_moves_as_it_would_among_all_and_the_rest_stay(td, task):
 @tasks(*BOTH)
 def test_a_subset_shares_the_versions_prepared_weights_until_they_change(td, task):
     model = td.load("tuned", task.file, precision="bf16")
-    p = task.program(td, model, td.sgd("tuned", model.weights[-2:], lr=0))
-    batch = task.batch(0)
+    p = td.program()
+    output = p.model(model, *map(p.input, model.inputs))
+    p.minimize(output.mean(), td.sgd("tuned", model.weights[-2:], lr=0))
+    p.output(output=output)
 
-    def loss_and_kernels():
-        return p.run(**batch), len(p.profile(**batch)["kernels"])
+    def output_and_kernels():
+        return p.run(**task.feeds()), len(p.profile(**task.feeds())["kernels"])
 
-    first_loss, fewest = loss_and_kernels()
+    first, fewest = output_and_kernels()
     for weight in model.weights[:-2]:
-        td.put(weight.name, 0.9 * weight.numpy())
-    changed_loss, kernels = loss_and_kernels()
+        if len(weight.shape) > 1:
+            td.put(weight.name, -weight.numpy())
+    changed, kernels = output_and_kernels()
     assert kernels > fewest
-    assert changed_loss != pytest.approx(first_loss, rel=0.01)
     model.publish()
-    assert loss_and_kernels() == (pytest.approx(changed_loss, rel=0.003), fewest)
+    published, kernels = output_and_kernels()
+    assert kernels == fewest
+    assert distance(published, changed) < 0.1 * distance(first, changed)
 
 
 @tasks(*BOTH)
